@@ -1,0 +1,1 @@
+"""Speech from VoxCPM2 with stock vLLM."""

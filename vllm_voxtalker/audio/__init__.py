@@ -1,0 +1,1 @@
+"""Decoding, resampling and encoding. Private; it knows nothing of the model."""
