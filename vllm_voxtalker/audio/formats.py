@@ -1,0 +1,44 @@
+"""The output formats, and the sample rates that each can carry."""
+
+from typing import Literal
+
+from vllm_voxtalker.errors import InvalidRequestError
+
+Format = Literal["wav", "pcm", "mp3", "opus", "aac", "flac", "mulaw", "alaw"]
+
+MEDIA_TYPES: dict[Format, str] = {
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+    "mp3": "audio/mpeg",
+    "opus": "audio/ogg",
+    "aac": "audio/aac",
+    "flac": "audio/flac",
+    "mulaw": "audio/PCMU",
+    "alaw": "audio/PCMA",
+}
+
+MIN_RATE = 8_000
+MAX_RATE = 48_000
+_CODEC_RATES: dict[Format, tuple[int, ...]] = {
+    "mp3": (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000),
+    "aac": (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000),
+    "opus": (8000, 12000, 16000, 24000, 48000),
+}
+
+
+def check_format(format: Format, rate: int) -> None:
+    """Raise `InvalidRequestError` unless `format` can carry audio at `rate` Hz."""
+    if format not in MEDIA_TYPES:
+        raise InvalidRequestError(
+            f"Unknown format {format!r}; use one of {', '.join(MEDIA_TYPES)}.", "response_format"
+        )
+    rates = _CODEC_RATES.get(format)
+    if rates is not None and rate not in rates:
+        raise InvalidRequestError(
+            f"{format} can't carry {rate} Hz; use one of {', '.join(map(str, rates))}.",
+            "sample_rate",
+        )
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise InvalidRequestError(
+            f"{format} can't carry {rate} Hz; use {MIN_RATE} to {MAX_RATE}.", "sample_rate"
+        )
