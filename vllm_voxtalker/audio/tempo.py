@@ -16,9 +16,12 @@ class TempoChanger:
     def __init__(self, rate: int, speed: float) -> None:
         self._rate = rate
         self._position = 0
+        self._held: Samples = np.empty(0, np.float32)
         # One atempo goes no lower than 0.5, and above 2 it drops samples instead of blending them.
         factors = [speed] if 0.5 <= speed <= 2 else [math.sqrt(speed)] * 2
         self._graph = av.filter.Graph()
+        # By default each graph starts a thread per core, which atempo never uses.
+        self._graph.threads = 1
         self._graph.link_nodes(
             self._graph.add_abuffer(
                 sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)
@@ -28,11 +31,17 @@ class TempoChanger:
         ).configure()
 
     def process(self, samples: Samples, last: bool) -> Samples:
-        if len(samples):
-            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        # atempo's output lags by one input frame and depends on where the frames were cut, so it
+        # gets short frames of one size.
+        step = self._rate // 50
+        samples = np.concatenate([self._held, samples])
+        end = len(samples) if last else len(samples) - len(samples) % step
+        self._held = samples[end:]
+        for start in range(0, end, step):
+            frame = av.AudioFrame.from_ndarray(samples[None, start : start + step], "flt", "mono")
             frame.sample_rate = self._rate
             frame.pts = self._position
-            self._position += len(samples)
+            self._position += frame.samples
             self._graph.push(frame)
         if last:
             self._graph.push(None)
