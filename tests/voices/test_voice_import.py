@@ -1,0 +1,34 @@
+import numpy as np
+from safetensors.numpy import save_file
+
+from tests.audio.clips import tone
+from vllm_voxtalker.speech.voice_import import import_omni_voices
+from vllm_voxtalker.speech.voice_store import VoiceStore
+
+
+def test_vllm_omni_folder(tmp_path):
+    clip = tone(rate=16_000)
+    metadata = {"sample_rate": "16000", "ref_text": "Hi.", "consent": "c", "created_at": "1700"}
+    tensors = {
+        "Ann": {"audio": clip},
+        "embedding": {"speaker_embedding": clip},
+        "silent": {"audio": clip * 0},
+        "stereo": {"audio": np.stack([clip, clip], axis=1)},
+    }
+    for number, (name, content) in enumerate(tensors.items()):
+        save_file(content, tmp_path / f"{number}.safetensors", metadata | {"name": name})
+    (tmp_path / "broken.safetensors").write_bytes(b"broken")
+    store = VoiceStore(tmp_path / "ours", 10)
+
+    report = import_omni_voices(tmp_path, store, min_seconds=1, max_seconds=30)
+
+    assert report.imported == ["Ann", "stereo"]
+    for problem, reason in zip(report.problems, ["embedding", "silent", "damaged"], strict=True):
+        assert reason in problem
+    for name in report.imported:
+        voice = store.load(name)
+        assert (voice.info.ref_text, voice.info.consent) == ("Hi.", "c")
+        assert (voice.info.created_at, voice.audio.sample_rate) == (1700, 16_000)
+        np.testing.assert_array_equal(voice.audio.samples, clip)
+    again = import_omni_voices(tmp_path, store, min_seconds=1, max_seconds=30)
+    assert (again.imported, again.skipped) == ([], ["Ann", "stereo"])
