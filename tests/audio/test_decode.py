@@ -130,6 +130,20 @@ def test_small_file_of_an_hour_is_refused_early():
     assert peak < 2_000_000
 
 
+@pytest.mark.parametrize(("box", "offset"), [(b"stsz", 12), (b"stsc", 16), (b"trun", 8)])
+def test_m4a_that_declares_days_is_refused_before_it_is_indexed(box, offset):
+    options = {"movflags": "frag_keyframe+empty_moov"} if box == b"trun" else {}
+    data = bytearray(with_ffmpeg(tone(), 48_000, "ipod", "aac", options=options))
+    struct.pack_into(">I", data, data.index(box) + offset, 60_000_000)
+    with pytest.raises(InvalidRequestError, match="declares hours"):
+        decode(bytes(data))
+
+
+def test_m4a_starts_where_the_recording_did():
+    audio = decode(with_ffmpeg(tone(), 48_000, "ipod", "aac"))
+    assert rms(audio.samples[:72_000] - tone()) < 0.02
+
+
 def test_playlist_cannot_read_a_file(tmp_path, monkeypatch):
     (tmp_path / "private.wav").write_bytes(with_soundfile(tone(), 48_000))
     monkeypatch.chdir(tmp_path)

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 import av
 from av.container import InputContainer
 
+from vllm_voxtalker.audio.mp4 import check_mp4_index, is_mp4
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
 
@@ -15,12 +16,14 @@ _DECODERS = (
 )
 _LOCKDOWN = {
     # No playlist or concat demuxer: they name other files and URLs.
-    "format_whitelist": "aac,aiff,amr,caf,flac,matroska,mov,mp3,ogg",
+    "format_whitelist": "aac,aiff,amr,caf,flac,matroska,mp3,ogg",
     # No protocol has this name, so no demuxer can open anything, mov's data references included.
     "protocol_whitelist": "none",
     # Probing would otherwise decode video and cover art, of any size.
     "codec_whitelist": ",".join(_DECODERS.split()),
 }
+# The mov demuxer gets only files whose index was checked, and edit lists may not multiply it.
+_MP4_LOCKDOWN = _LOCKDOWN | {"format_whitelist": "mov", "advanced_editlist": "0"}
 _MAX_CHANNELS = 8
 # A recording that was cut, or has a tag at its end, has a bad packet or two. Players skip them.
 _MAX_BAD_PACKETS = 3
@@ -29,9 +32,13 @@ _NOT_AUDIO = "The clip is not audio that can be read: send wav, flac, mp3, ogg, 
 
 def read_compressed(data: bytes) -> Generator[Audio, None, None]:
     """Yield the first audio track of a file as short mono blocks."""
+    options = _LOCKDOWN
+    if is_mp4(data):
+        check_mp4_index(data)
+        options = _MP4_LOCKDOWN
     try:
         with av.open(
-            io.BytesIO(data), "r", container_options=dict(_LOCKDOWN), metadata_errors="replace"
+            io.BytesIO(data), "r", container_options=dict(options), metadata_errors="replace"
         ) as container:
             yield from _to_mono(_decode_frames(container))
     except (av.FFmpegError, OverflowError) as error:
