@@ -1,1 +1,17 @@
-"""Speech from VoxCPM2 with stock vLLM."""
+"""Speech from VoxCPM2 with stock vLLM.
+
+The names in `__all__` are the public Python API. Every submodule is private.
+"""
+
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.errors import InvalidRequestError, SynthesisError
+from vllm_voxtalker.offline import audio_of, make_params, make_prompt
+
+__all__ = [
+    "Audio",
+    "InvalidRequestError",
+    "SynthesisError",
+    "audio_of",
+    "make_params",
+    "make_prompt",
+]

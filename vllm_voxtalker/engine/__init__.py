@@ -1,0 +1,1 @@
+"""Every touch of vLLM's internals. Private."""

@@ -1,0 +1,51 @@
+"""vLLM's CPU platform, without the compiled kernels that only its CPU build has."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from vllm.platforms.cpu import CpuPlatform
+
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+
+DEFAULT_KV_CACHE_BYTES = 2**30
+
+
+@cache
+def _define_numa_binding() -> torch.library.Library:
+    """The one compiled operator that the CPU worker always calls; here it binds nothing."""
+    library = torch.library.Library("_C", "FRAGMENT")
+    library.define("init_cpu_memory_env(int[] nodes) -> ()")
+    library.impl("init_cpu_memory_env", lambda nodes: None, "CompositeExplicitAutograd")
+    return library  # the operator lives as long as the cache holds this
+
+
+class PortableCpuPlatform(CpuPlatform):
+    @classmethod
+    def import_kernels(cls) -> None:
+        _define_numa_binding()
+
+    @classmethod
+    def register_triton_kernel_overrides(cls) -> None:
+        """Those are for triton-cpu; here the runner's kernels run in Triton's interpreter."""
+
+    @classmethod
+    def get_attn_backend_cls(cls, *args: Any, **kwargs: Any) -> str:
+        return "vllm_voxtalker.engine.cpu.attention.TorchAttentionBackend"
+
+    @classmethod
+    def check_and_update_config(cls, config: "VllmConfig") -> None:
+        from vllm.config import CompilationMode
+
+        config.compilation_config.mode = CompilationMode.NONE
+        config.compilation_config.custom_ops = ["none"]
+        config.kernel_config.enable_jit_warmup = False
+        if config.cache_config.kv_cache_memory_bytes is None:
+            config.cache_config.kv_cache_memory_bytes = DEFAULT_KV_CACHE_BYTES
+        # The CPU platform would turn async scheduling off, and add a worker process.
+        is_async = config.scheduler_config.async_scheduling
+        executor = config.parallel_config.distributed_executor_backend
+        super().check_and_update_config(config)
+        config.scheduler_config.async_scheduling = is_async
+        config.parallel_config.distributed_executor_backend = executor

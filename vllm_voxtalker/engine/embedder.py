@@ -1,0 +1,50 @@
+"""Before the LMs: the local encoder, run on just those tokens of a step that are audio."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vllm_voxtalker.engine.graphs import BucketedStep, Ints, bucket_sizes, upload
+from vllm_voxtalker.engine.table import SILENT_ROW, PatchTable
+from vllm_voxtalker.model.networks import Networks
+
+# Clips are encoded in runs of at least this many patches, however few slots there are.
+SHORTEST_RUN = 128
+
+
+class Embedder:
+    def __init__(self, networks: Networks, table: PatchTable, slots: int, tokens: int) -> None:
+        self._networks, self._table = networks, table
+        self._run = min(max(slots, SHORTEST_RUN), tokens)
+        self._padding = np.array([tokens, SILENT_ROW])
+        with torch.device(networks.device):
+            hidden = networks.config.scaffold.hidden
+            self._audio = torch.zeros(tokens + 1, hidden, dtype=networks.dtype)
+            self._is_audio = torch.zeros(tokens, dtype=torch.bool)
+            self._jobs = torch.empty(self._run, 2, dtype=torch.int64)  # token, table row
+        self.steps = [BucketedStep(self._encode, bucket_sizes(self._run))]
+        self.clear()
+
+    def clear(self) -> None:
+        upload(np.tile(self._padding, (self._run, 1)), self._jobs)
+
+    def __call__(self, rows: Ints) -> None:
+        """Fill `model_inputs` for a step whose tokens lie at these rows of the table."""
+        (encode,) = self.steps
+        is_audio = self._table.is_audio[rows]
+        upload(is_audio, self._is_audio)
+        tokens = np.flatnonzero(is_audio)
+        for start in range(0, len(tokens), self._run):
+            run = tokens[start : start + self._run]
+            jobs = np.tile(self._padding, (encode.padded(len(run)), 1))
+            jobs[: len(run), 0], jobs[: len(run), 1] = run, rows[run]
+            upload(jobs, self._jobs)
+            encode(len(run))
+
+    def model_inputs(self, tokens: int) -> dict[str, Tensor]:
+        return {"audio": self._audio[:tokens], "is_audio": self._is_audio[:tokens]}
+
+    def _encode(self, n: int) -> None:
+        token, row = self._jobs[:n].unbind(1)
+        patches = self._table.rows[row].view(n, self._networks.config.patch_size, -1)
+        self._audio[token] = self._networks.local_encoder(patches)

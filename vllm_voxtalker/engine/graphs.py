@@ -1,0 +1,67 @@
+"""Runs a step at a few fixed batch sizes, from CUDA graphs once they are captured."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from vllm.utils import torch_utils
+
+Ints = NDArray[np.int64]
+
+
+def bucket_sizes(largest: int, per_octave: int = 8) -> list[int]:
+    """Sizes up to `largest`, so close that padding adds at most 1 / `per_octave` to a batch."""
+    sizes = [1]
+    while sizes[-1] < largest:
+        octave = 1 << (sizes[-1].bit_length() - 1)
+        sizes.append(min(largest, sizes[-1] + max(1, octave // per_octave)))
+    return sizes
+
+
+def upload(array: np.ndarray, out: Tensor) -> Tensor:
+    """Copy `array` to the start of `out` on the current stream, without waiting for it."""
+    return torch_utils.async_tensor_h2d(array, out=out[: len(array)])
+
+
+class BucketedStep:
+    """`step(n)` reads and writes only the first `n` rows of fixed buffers.
+
+    Eager mode pads to the same sizes as the graphs, so both run the same kernels.
+    """
+
+    def __init__(self, step: Callable[[int], None], sizes: list[int]) -> None:
+        self._step = step
+        self._sizes = sizes
+        self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
+
+    def padded(self, rows: int) -> int:
+        return self._sizes[bisect_left(self._sizes, rows)]
+
+    def __call__(self, rows: int) -> None:
+        size = self.padded(rows)
+        if self._graphs:
+            self._graphs[size].replay()
+        else:
+            self._step(size)
+
+    def warm_up(self) -> None:
+        """Meet every kernel variant. The buffers must hold only padding."""
+        for size in reversed(self._sizes):
+            self._step(size)
+
+    def capture(self, pool: tuple[int, int], stream: torch.cuda.Stream) -> None:
+        """Largest first, so that smaller graphs reuse its memory. Steps that share a `pool`
+        must never run at the same time."""
+        self._graphs = {}
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for size in reversed(self._sizes):
+                self._step(size)  # libraries set up for a new shape or stream outside the graph
+                graph = self._graphs[size] = torch.cuda.CUDAGraph()
+                graph.capture_begin(pool)
+                self._step(size)
+                graph.capture_end()
+        torch.cuda.current_stream().wait_stream(stream)

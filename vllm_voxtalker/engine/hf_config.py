@@ -1,0 +1,73 @@
+"""Lets vLLM read a config.json that names no model type, and a tokenizer with no remote code."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import huggingface_hub
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerFast
+from vllm.transformers_utils import config as vllm_configs
+
+from vllm_voxtalker.model.config import VoxConfig
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig
+
+ARCHITECTURE = "VoxCPM2ForSpeech"
+
+
+class VoxtalkerConfig(PreTrainedConfig):
+    """Both LMs as the one decoder that vLLM sizes its cache for; `voxcpm2` is the whole file."""
+
+    model_type = "voxtalker"
+
+
+class VoxCPM2Tokenizer(PreTrainedTokenizerFast):
+    """Has the name that the release's tokenizer_config.json asks for, so its code is never run."""
+
+
+class VoxConfigParser(vllm_configs.HFConfigParser):
+    def parse(
+        self,
+        model: str | Path,
+        trust_remote_code: bool,
+        revision: str | None = None,
+        code_revision: str | None = None,
+        **kwargs: Any,
+    ) -> tuple[dict[str, Any], PreTrainedConfig]:
+        raw, _ = PreTrainedConfig.get_config_dict(
+            model,
+            revision=revision,
+            token=kwargs.get("token"),
+            local_files_only=huggingface_hub.constants.HF_HUB_OFFLINE,
+        )
+        if raw.get("architecture") != "voxcpm2":
+            return super().parse(model, trust_remote_code, revision, code_revision, **kwargs)
+        config = VoxConfig.model_validate(raw)
+        shape = config.scaffold
+        return raw, VoxtalkerConfig(
+            architectures=[ARCHITECTURE],
+            dtype=config.dtype,
+            vocab_size=config.lm_config.vocab_size,
+            hidden_size=shape.hidden,
+            intermediate_size=shape.ffn,
+            head_dim=shape.head_size,
+            num_attention_heads=shape.heads,
+            num_key_value_heads=shape.kv_heads,
+            num_hidden_layers=shape.layers + config.residual.layers,
+            max_position_embeddings=config.max_length,
+            voxcpm2=config.model_dump(mode="json"),
+        )
+
+
+def register() -> None:
+    # `register_config_parser` would warn of the replacement in every server, whatever its model.
+    vllm_configs._CONFIG_FORMAT_TO_CONFIG_PARSER["hf"] = VoxConfigParser
+    AutoTokenizer.register(VoxtalkerConfig, VoxCPM2Tokenizer, exist_ok=True)
+
+
+def is_speech_model(model_config: "ModelConfig") -> bool:
+    return model_config.hf_config.model_type == VoxtalkerConfig.model_type
+
+
+def vox_config(model_config: "ModelConfig") -> VoxConfig:
+    return VoxConfig.model_validate(model_config.hf_config.voxcpm2)

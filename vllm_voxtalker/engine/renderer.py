@@ -1,0 +1,129 @@
+"""Turns a prompt into engine input. Every way into the engine passes through here."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from vllm.config import VllmConfig
+from vllm.inputs import EngineInput, tokens_input
+from vllm.renderers.hf import HfRenderer
+
+from vllm_voxtalker.audio.resample import resample
+from vllm_voxtalker.engine import clips
+from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
+from vllm_voxtalker.engine.prompts import read_cloning
+from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.model.prompt import AUDIO_START, lay_out
+from vllm_voxtalker.model.tokenizer import TextTokenizer
+
+# Text this short is tokenised in less time than it takes to hand it to a thread.
+INLINE_CHARACTERS = 1000
+# No token is longer, so a text of more than this many characters a position can't fit.
+CHARACTERS_PER_TOKEN = 32
+
+
+def choose_renderer(config: VllmConfig, tokenizer: Any) -> HfRenderer:
+    ours = is_speech_model(config.model_config)
+    return (SpeechRenderer if ours else HfRenderer)(config, tokenizer)
+
+
+class SpeechRenderer(HfRenderer):
+    def __init__(self, config: VllmConfig, tokenizer: Any) -> None:
+        super().__init__(config, tokenizer)
+        model = config.model_config
+        self._tokenize = TextTokenizer(model.tokenizer, model.tokenizer_revision)
+        self._vox = vox_config(model)
+
+    def render_cmpl(
+        self,
+        prompts: Sequence[Any],
+        tok_params: Any = None,
+        *,
+        prompt_extras: Mapping[str, Any] | None = None,
+        skip_mm_cache: bool = False,
+    ) -> list[EngineInput]:
+        if tok_params is not None and tok_params.truncate_prompt_tokens is not None:
+            raise InvalidRequestError("A speech prompt can't be truncated: split the text instead.")
+        if not all(
+            isinstance(prompt, dict) and "prompt_embeds" not in prompt for prompt in prompts
+        ):
+            raise InvalidRequestError("This model takes text, not embeddings.")
+        return [self._render({**prompt, **(prompt_extras or {})}) for prompt in prompts]
+
+    async def render_cmpl_async(
+        self, prompts: Sequence[Any], tok_params: Any = None, **options: Any
+    ) -> list[EngineInput]:
+        if len(prompts) == 1 and _is_light(prompts[0]):
+            return self.render_cmpl(prompts, tok_params, **options)
+        return await asyncio.to_thread(self.render_cmpl, prompts, tok_params, **options)
+
+    def render_messages(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InvalidRequestError("This model makes speech and can't chat.")
+
+    async def render_messages_async(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.render_messages()
+
+    def warmup(self, chat_params: Any) -> None:
+        """There is no chat template to warm up."""
+        self.render_cmpl([{"prompt": "Hello."}])
+
+    def _render(self, prompt: Mapping[str, Any]) -> EngineInput:
+        arrival_time = time.time()
+        cloning = read_cloning(prompt)
+        text, text_tokens = self._text_ids(prompt, cloning.transcript)
+        rate = self._vox.audio_vae_config.sample_rate
+        reference, continued = (
+            None if clip is None else resample(clip, rate).samples
+            for clip in (cloning.reference, cloning.continued)
+        )
+        layout = lay_out(text, reference, continued, self._vox.clip_samples_per_patch)
+        if len(layout.ids) >= self.model_config.max_model_len:
+            self._refuse_length()
+        rendered = (
+            clips.engine_input(layout, text_tokens) if layout.clips else tokens_input(layout.ids)
+        )
+        rendered.update({key: prompt[key] for key in ("prompt", "cache_salt") if prompt.get(key)})
+        rendered["arrival_time"] = arrival_time
+        return rendered
+
+    def _text_ids(self, prompt: Mapping[str, Any], transcript: str) -> tuple[list[int], int]:
+        """The ids of transcript and text together, and how many the text has alone."""
+        if "prompt_token_ids" in prompt:
+            if transcript:
+                raise InvalidRequestError("With ref_text, give the prompt as text, not token ids.")
+            ids = self._check_ids(prompt["prompt_token_ids"])
+            return ids, len(ids)
+        text = prompt["prompt"]
+        if not text.strip():
+            raise InvalidRequestError("The text is empty.", "input")
+        whole = transcript + text
+        if len(whole) > CHARACTERS_PER_TOKEN * self.model_config.max_model_len:
+            self._refuse_length()
+        if any("\ud800" <= character <= "\udfff" for character in set(whole)):
+            raise InvalidRequestError("The text is not valid Unicode: it has a lone surrogate.")
+        ids = self._tokenize(whole)
+        return ids, len(self._tokenize(text) if transcript else ids)
+
+    def _check_ids(self, given: Any) -> list[int]:
+        ids = list(given)
+        if ids[-1:] == [AUDIO_START]:  # as /tokenize returns them
+            ids.pop()
+        vocabulary = self._vox.lm_config.vocab_size
+        if not ids or not all(type(i) is int and 0 <= i < vocabulary for i in ids):
+            raise InvalidRequestError(f"Give one or more token ids from 0 to {vocabulary - 1}.")
+        return ids
+
+    def _refuse_length(self) -> NoReturn:
+        raise InvalidRequestError(
+            f"The text and clips don't fit the model's {self.model_config.max_model_len} positions.",
+            "input",
+        )
+
+
+def _is_light(prompt: Any) -> bool:
+    return (
+        isinstance(prompt, dict)
+        and prompt.keys() == {"prompt"}
+        and len(prompt["prompt"]) <= INLINE_CHARACTERS
+    )

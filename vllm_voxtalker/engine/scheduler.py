@@ -1,0 +1,61 @@
+"""vLLM's scheduler, with this model's rules for how a request starts and ends."""
+
+import secrets
+from typing import Any
+
+from vllm.config import VllmConfig
+from vllm.logger import init_logger
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.request import Request, RequestStatus
+
+from vllm_voxtalker.engine.clips import count_text_tokens
+from vllm_voxtalker.engine.params import length_limit
+from vllm_voxtalker.engine.tokens import BROKEN_PATCH, LAST_PATCH
+
+logger = init_logger("vllm.voxtalker")
+
+
+class SpeechScheduler(Scheduler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Opens the audio channel. The same switch in the model's config would demand top-k.
+        self.return_sampling_mask = True
+
+    def add_request(self, request: Request) -> None:
+        params = request.sampling_params
+        text_tokens = count_text_tokens(request.num_prompt_tokens, request.mm_features)
+        request.max_tokens = params.max_tokens = length_limit(params, text_tokens)
+        if params.seed is None:  # drawn here, so that it holds across shards and preemptions
+            params.seed = secrets.randbits(63)
+        super().add_request(request)
+
+    def _update_request_with_output(
+        self, request: Request, new_token_ids: list[int], is_stale: bool = False
+    ) -> tuple[list[int], bool]:
+        new_token_ids, stopped = super()._update_request_with_output(
+            request, new_token_ids, is_stale
+        )
+        if new_token_ids[-1] == LAST_PATCH:
+            request.status = RequestStatus.FINISHED_STOPPED
+        elif new_token_ids[-1] == BROKEN_PATCH:
+            logger.error("Request %s made a patch that is not finite.", request.request_id)
+            request.status = RequestStatus.FINISHED_ERROR
+            request.resumable = False
+            for blocks in self.kv_cache_manager.get_block_ids(request.request_id):
+                self.kv_cache_manager.evict_blocks(set(blocks))
+        else:
+            return new_token_ids, stopped
+        return new_token_ids, True
+
+
+class AsyncSpeechScheduler(SpeechScheduler, AsyncScheduler):
+    pass
+
+
+def create_scheduler(*args: Any, vllm_config: VllmConfig, **kwargs: Any) -> SpeechScheduler:
+    """vLLM settles on async scheduling only after the model has named its scheduler."""
+    is_async = vllm_config.scheduler_config.async_scheduling
+    return (AsyncSpeechScheduler if is_async else SpeechScheduler)(
+        *args, vllm_config=vllm_config, **kwargs
+    )

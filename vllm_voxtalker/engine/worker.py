@@ -1,0 +1,41 @@
+"""vLLM's worker, telling the model's state which requests have ended, and warming it up."""
+
+from typing import Any
+
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.worker.gpu_worker import Worker
+
+from vllm_voxtalker.engine.state import SpeechState
+from vllm_voxtalker.kernels.plans import ROW_CLASSES
+
+
+class SpeechWorker(Worker):
+    @property
+    def speech_state(self) -> SpeechState:
+        return self.model_runner.model_state
+
+    def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
+        for request_id in scheduler_output.finished_req_ids:
+            self.speech_state.requests.forget(request_id)
+        return super().execute_model(scheduler_output)
+
+    def compile_or_warm_up_model(self) -> Any:
+        if self.device.type == "cuda":
+            self._compile_kernels()
+        times = super().compile_or_warm_up_model()
+        self.speech_state.begin_serving()
+        return times
+
+    def _compile_kernels(self) -> None:
+        """Graphs or not, no request waits for a kernel to be compiled."""
+        runner = self.model_runner
+        self.speech_state.warm_up()
+        for tokens in {min(rows, runner.max_num_tokens) for rows in ROW_CLASSES}:
+            runner._dummy_run(tokens, skip_attn=True, is_profile=True)
+        if runner.extensible_kv_cache is not None:
+            # The cache takes what warm-up leaves free, and vLLM's own encodes no clip.
+            runner.extensible_kv_cache.record_transient_peak()
+
+    def count_live_requests(self) -> int:
+        """For `collective_rpc`: how many requests this worker holds state for."""
+        return len(self.speech_state.requests)

@@ -1,0 +1,90 @@
+"""The frames that a causal convolution carries from one chunk of a stream to the next.
+
+Each slot has a ring of them. A chunk reads the `reach` frames before its place in the ring and
+writes its own last frames after it, so no kernel reads what it writes. A stream's age says how
+much of the ring is its own, so a slot needs no clearing between streams.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+class History(NamedTuple):
+    ring: Tensor  # [slots, ring_length(reach, frames), channels]
+    slots: Tensor  # [batch]: each stream's slot
+    ages: Tensor  # [batch]: how many chunks it has had
+
+
+def ring_length(reach: int, frames: int) -> int:
+    """For a convolution that looks back `reach` frames, fed `frames` at a time."""
+    return reach + min(reach, frames)
+
+
+def extend_torch(x: Tensor, history: History, reach: int) -> tuple[Tensor, Tensor]:
+    """Put the past before `x` [batch, frames, channels], and remember the end of `x`.
+
+    Also returns [batch, reach + frames, 1], false for frames before the start of the stream.
+    """
+    ring, slots, ages = history
+    kept = ring.shape[1] - reach
+    clock = ages[:, None] * kept + torch.arange(-reach, kept, device=x.device)
+    places = clock % ring.shape[1]
+    past = ring[slots[:, None], places[:, :reach]]
+    ring[slots[:, None], places[:, reach:]] = x[:, -kept:]
+    real = torch.cat((clock[:, :reach] >= 0, torch.ones_like(x[:, :, 0], dtype=torch.bool)), 1)
+    return torch.cat((past, x), 1).where(real[..., None], 0), real[..., None]
+
+
+@triton.jit
+def locate(
+    slots_ptr: tl.tensor,
+    ages_ptr: tl.tensor,
+    row: tl.tensor,
+    frames: tl.tensor,
+    reach: tl.tensor,
+    length: tl.tensor,
+) -> tuple[tl.tensor, ...]:
+    """For rows of the flattened batch: the frame within the chunk, the row at which the ring
+    starts, the chunk's place in the ring, and the count of frames that the stream has kept."""
+    stream = row // frames
+    clock = tl.load(ages_ptr + stream).to(tl.int32) * (length - reach)
+    return row % frames, tl.load(slots_ptr + stream).to(tl.int32) * length, clock % length, clock
+
+
+@triton.jit
+def look_back(
+    x_ptr: tl.tensor,
+    ring_ptr: tl.tensor,
+    row: tl.tensor,
+    where: tuple[tl.tensor, ...],
+    back: tl.tensor,
+    length: tl.tensor,
+    channels: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Pointers to the frames `back` before `row`, and whether the stream had begun by then."""
+    frame, ring_row, place, clock = where
+    source = frame - back
+    place += source
+    in_ring = ring_ptr + (ring_row + tl.where(place < 0, place + length, place)) * channels
+    return tl.where(source < 0, in_ring, x_ptr + (row - back) * channels), clock + source >= 0
+
+
+@triton.jit
+def remember(
+    ring_ptr: tl.tensor,
+    where: tuple[tl.tensor, ...],
+    frames: tl.tensor,
+    reach: tl.tensor,
+    length: tl.tensor,
+    channels: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Pointers to where rows are kept in the ring, and whether they are kept at all."""
+    frame, ring_row, place, _ = where
+    kept = frame - (frames - (length - reach))
+    place += kept
+    place = tl.where(place >= length, place - length, place)
+    return ring_ptr + (ring_row + place) * channels, kept >= 0

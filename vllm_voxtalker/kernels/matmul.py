@@ -1,0 +1,126 @@
+"""The two matrix-product kernels behind `linear`, with its norm, gate and residual inside."""
+
+import triton
+import triton.language as tl
+
+from vllm_voxtalker.kernels.launch import await_inputs
+from vllm_voxtalker.kernels.rowwise import gate_pairs
+
+CACHE_LINE_BYTES = tl.constexpr(128)
+
+
+@triton.jit
+def _prefetch(start: tl.tensor, count: tl.tensor) -> None:
+    """Ask for `count` elements to be brought into the L2 cache, without waiting for them."""
+    line: tl.constexpr = CACHE_LINE_BYTES * 8 // start.dtype.element_ty.primitive_bitwidth
+    for first in tl.range(0, count, 256 * line):
+        offset = tl.minimum(first + tl.arange(0, 256) * line, count - 1)
+        tl.inline_asm_elementwise(
+            "prefetch.global.L2 [$1]; // $0", "=r,l", [start + offset], tl.int32, False, 1
+        )
+
+
+@triton.jit
+def _finish_tile(
+    tile: tl.tensor,
+    out_ptr: tl.tensor,
+    x_scale_ptr: tl.tensor,
+    w_scale_ptr: tl.tensor,
+    first_row: tl.tensor,
+    first_column: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    GATED: tl.constexpr,
+    ADD: tl.constexpr,
+) -> None:
+    row = first_row + tl.arange(0, tile.shape[0])
+    if x_scale_ptr is not None:
+        tile *= tl.load(x_scale_ptr + row, row < M)[:, None]
+        tile *= tl.load(w_scale_ptr + first_column + tl.arange(0, tile.shape[1]))[None, :]
+    if GATED:
+        result = gate_pairs(tile)
+        target = out_ptr + row[:, None] * (N // 2) + first_column // 2
+    else:
+        result = tile
+        target = out_ptr + row[:, None] * N + first_column
+    targets = target + tl.arange(0, result.shape[1])[None, :]
+    if ADD:
+        result += tl.load(targets, row[:, None] < M).to(tl.float32)
+    tl.store(targets, result, row[:, None] < M)
+
+
+@triton.jit(do_not_specialize=["M"])
+def streaming_kernel(
+    x_ptr: tl.tensor,
+    w_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    x_scale_ptr: tl.tensor,
+    w_scale_ptr: tl.tensor,
+    eps: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    K: tl.tensor,
+    GATED: tl.constexpr,
+    ADD: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """One tile a program. For few rows, where the time goes into reading the weights.
+
+    Weights don't depend on the kernel before, so they are fetched while it still runs.
+    """
+    first_row, first_column = tl.program_id(0) * BLOCK_M, tl.program_id(1) * BLOCK_N
+    if OVERLAP:  # noqa: SIM102 (the outer test is resolved when compiling)
+        if first_row == 0:
+            _prefetch(w_ptr + first_column * K, BLOCK_N * K)
+    row = first_row + tl.arange(0, BLOCK_M)[:, None]
+    depth = tl.arange(0, BLOCK_K)
+    x_ptrs = x_ptr + row * K + depth[None, :]
+    w_ptrs = w_ptr + (first_column + tl.arange(0, BLOCK_N))[None, :] * K + depth[:, None]
+    tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    squares = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    await_inputs(OVERLAP)
+    for k in range(0, K, BLOCK_K):
+        x = tl.load(x_ptrs + k, row < M, 0.0)
+        tile = tl.dot(x, tl.load(w_ptrs + k), tile)
+        if eps is not None:
+            squares += x.to(tl.float32) * x.to(tl.float32)
+    if eps is not None:
+        tile *= tl.rsqrt(tl.sum(squares, 1) / K + eps)[:, None]
+    _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, first_row, first_column, M, N, GATED, ADD)
+
+
+@triton.jit(do_not_specialize=["M"])
+def persistent_kernel(
+    x_tiles: tl.tensor_descriptor,
+    w_tiles: tl.tensor_descriptor,
+    out_ptr: tl.tensor,
+    x_scale_ptr: tl.tensor,
+    w_scale_ptr: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    K: tl.tensor,
+    GATED: tl.constexpr,
+    ADD: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Programs take tiles in turn, fed by Hopper's copy engine. For many rows."""
+    across = N // BLOCK_N
+    count = tl.cdiv(M, BLOCK_M) * across
+    await_inputs(OVERLAP)
+    # The epilogue has a counter of its own, so that the next tile's loads can start under it.
+    done = tl.program_id(0) - tl.num_programs(0)
+    for index in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
+        tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        for k in range(tl.cdiv(K, BLOCK_K)):
+            x = x_tiles.load([index // across * BLOCK_M, k * BLOCK_K])
+            w = w_tiles.load([index % across * BLOCK_N, k * BLOCK_K])
+            tile = tl.dot(x, w.T, tile)
+        done += tl.num_programs(0)
+        row, column = done // across * BLOCK_M, done % across * BLOCK_N
+        _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, row, column, M, N, GATED, ADD)

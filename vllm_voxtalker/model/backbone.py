@@ -1,0 +1,102 @@
+"""The two autoregressive LMs and the quantiser between them. The caller brings the attention."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vllm_voxtalker.kernels.rope import rotate
+from vllm_voxtalker.kernels.rowwise import rms_norm
+from vllm_voxtalker.model.checkpoint import Checkpoint
+from vllm_voxtalker.model.config import StackShape, VoxConfig
+from vllm_voxtalker.model.transformer import WHOLE, Layer, Precision, Shard, rope_table
+
+# One layer's causal attention over its cache: q, k, v [tokens, heads * size] -> like q.
+Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class CausalStack:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        name: str,
+        shape: StackShape,
+        attentions: Sequence[Attention],
+        rope: Tensor | None,
+        precision: Precision,
+        shard: Shard,
+    ) -> None:
+        self._layers = [
+            (Layer(checkpoint, f"{name}.layers.{i}", shape, precision, shard), attention)
+            for i, attention in enumerate(attentions)
+        ]
+        self._gain = checkpoint.take(f"{name}.norm.weight", shape.hidden, dtype=precision.dtype)
+        heads, kv_heads = shape.heads // shard.size, shape.kv_heads // shard.size
+        self._widths = [n * shape.head_size for n in (heads, kv_heads, kv_heads)]
+        self._rotated_heads = heads + kv_heads
+        self._rope = rope
+        self._eps = shape.eps
+
+    def __call__(self, stream: Tensor, positions: Tensor) -> Tensor:
+        """[tokens, hidden] -> the same. `stream` is overwritten."""
+        for layer, attention in self._layers:
+            qkv = layer.qkv(stream)
+            if self._rope is not None:
+                rotate(qkv, positions, self._rope, self._rotated_heads)
+            stream = layer.finish(stream, attention(*qkv.split(self._widths, 1)))
+        return rms_norm(stream, self._eps) * self._gain
+
+
+class Backbone:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        config: VoxConfig,
+        attentions: Sequence[Attention],
+        max_positions: int,
+        precision: Precision,
+        shard: Shard = WHOLE,
+    ) -> None:
+        """`attentions` has the scaffold LM's layers first, then the residual LM's."""
+        lm, shape, dtype = config.lm_config, config.scaffold, precision.dtype
+        hidden, levels = shape.hidden, config.scalar_quantization_latent_dim
+        rope = rope_table(lm, shape.head_size, max_positions, checkpoint.device)
+        self._embedding = checkpoint.take(
+            "base_lm.embed_tokens.weight", lm.vocab_size, hidden, dtype=dtype
+        ).mul_(lm.scale_emb if lm.use_mup else 1)
+        self._scaffold = CausalStack(
+            checkpoint, "base_lm", shape, attentions[: shape.layers], rope, precision, shard
+        )
+        self._residual = CausalStack(
+            checkpoint,
+            "residual_lm",
+            config.residual,
+            attentions[shape.layers :],
+            None if config.residual_lm_no_rope else rope,
+            precision,
+            shard,
+        )
+        self._fsq_in = checkpoint.dense("fsq_layer.in_proj", levels, hidden, dtype)
+        self._fsq_out = checkpoint.dense("fsq_layer.out_proj", hidden, levels, dtype)
+        self._fsq_scale = config.scalar_quantization_scale
+        self._fuse = checkpoint.dense("fusion_concat_proj", hidden, 2 * hidden, dtype)
+
+    def embed(self, ids: Tensor) -> Tensor:
+        # Generated positions, and the padding of a CUDA graph, hold ids outside the vocabulary.
+        return F.embedding(ids.clamp(0, len(self._embedding) - 1), self._embedding)
+
+    def __call__(self, ids: Tensor, positions: Tensor, audio: Tensor, is_audio: Tensor) -> Tensor:
+        """Both LMs' outputs side by side: [tokens, 2 * hidden].
+
+        `audio` [tokens, hidden] is the local encoder's output, read only where `is_audio`.
+        """
+        is_audio = is_audio[:, None]
+        scaffold = self._scaffold(torch.where(is_audio, audio, self.embed(ids)), positions)
+        scaffold = torch.where(is_audio, self._quantize(scaffold), scaffold)
+        fused = self._fuse(torch.cat((scaffold, torch.where(is_audio, audio, 0)), 1))
+        return torch.cat((scaffold, self._residual(fused, positions)), 1)
+
+    def _quantize(self, x: Tensor) -> Tensor:
+        levels = torch.round(torch.tanh(self._fsq_in(x).float()) * self._fsq_scale)
+        return self._fsq_out((levels / self._fsq_scale).to(x.dtype))

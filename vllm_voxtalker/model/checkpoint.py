@@ -1,0 +1,84 @@
+"""Hands out a checkpoint's tensors, each once and by exact shape."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors.torch import load_file
+from torch import Tensor
+
+VAE_FILES = ("audiovae.safetensors", "audiovae.pth")
+
+
+class CheckpointError(ValueError):
+    """The checkpoint's tensors are not those that its config.json describes."""
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A plain linear layer, for the small projections between the transformers."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    def to(self, dtype: torch.dtype) -> "Dense":
+        return Dense(self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype))
+
+
+class Checkpoint:
+    def __init__(self, tensors: Iterable[tuple[str, Tensor]], device: torch.device) -> None:
+        self._unused = dict(tensors)
+        self.device = device
+
+    def take(self, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        if name not in self._unused:
+            raise CheckpointError(f"The checkpoint lacks the tensor {name}.")
+        tensor = self._unused.pop(name)
+        if tensor.shape != shape:
+            raise CheckpointError(
+                f"The tensor {name} has the shape {tuple(tensor.shape)}, "
+                f"but config.json calls for {shape}."
+            )
+        return tensor.to(self.device, copy=True).to(dtype)
+
+    def dense(self, name: str, outputs: int, inputs: int, dtype: torch.dtype) -> Dense:
+        weight = self.take(f"{name}.weight", outputs, inputs, dtype=dtype)
+        return Dense(weight, self.take(f"{name}.bias", outputs, dtype=dtype))
+
+    def skip(self, prefix: str) -> None:
+        """Pass over tensors that only training needs."""
+        self._unused = {name: t for name, t in self._unused.items() if not name.startswith(prefix)}
+
+    def check_all_used(self) -> None:
+        if self._unused:
+            raise CheckpointError(
+                f"The checkpoint has {len(self._unused)} tensors that config.json has no place "
+                f"for, such as {', '.join(sorted(self._unused)[:3])}."
+            )
+
+
+def find_vae(model: str, revision: str | None = None, cache_dir: str | None = None) -> Path:
+    """The VAE's file in a local folder or, downloaded if need be, in a Hub repository."""
+    for name in VAE_FILES:
+        if not Path(model).is_dir():
+            with suppress(EntryNotFoundError):
+                return Path(hf_hub_download(model, name, revision=revision, cache_dir=cache_dir))
+        elif (path := Path(model, name)).is_file():
+            return path
+    raise CheckpointError(f"Found neither {' nor '.join(VAE_FILES)} in {model}.")
+
+
+def read_vae(path: Path) -> dict[str, Tensor]:
+    """Read one of `VAE_FILES`, running no code from it."""
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    stored = torch.load(path, map_location="cpu", weights_only=True)
+    return stored.get("state_dict", stored)

@@ -1,0 +1,92 @@
+"""The diffusion transformer, which gives the flow solver its velocities, and the stop head."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vllm_voxtalker.kernels.euler import euler_step
+from vllm_voxtalker.kernels.rowwise import rms_norm
+from vllm_voxtalker.model.checkpoint import Checkpoint, Dense
+from vllm_voxtalker.model.config import VoxConfig
+from vllm_voxtalker.model.flow import schedules
+from vllm_voxtalker.model.transformer import LocalStack, Precision
+
+NAME = "feat_decoder.estimator"
+TIME_TOKEN = 2  # after one token from each LM; then come the previous patch and the noisy one
+
+
+class Dit:
+    """Each row is two sequences: the first sees the LMs' tokens, the second zeros for them."""
+
+    def __init__(self, checkpoint: Checkpoint, config: VoxConfig, precision: Precision) -> None:
+        shape, dtype, latent = config.dit, precision.dtype, config.feat_dim
+        hidden, lm_hidden = shape.hidden, config.scaffold.hidden
+        self._from_scaffold = checkpoint.dense("lm_to_dit_proj", hidden, lm_hidden, dtype)
+        self._from_residual = checkpoint.dense("res_to_dit_proj", hidden, lm_hidden, dtype)
+        self._from_previous = checkpoint.dense(f"{NAME}.cond_proj", hidden, latent, dtype)
+        self._from_noisy = checkpoint.dense(f"{NAME}.in_proj", hidden, latent, dtype)
+        self._stack = LocalStack(checkpoint, f"{NAME}.decoder", shape, config.lm_config, precision)
+        gain = checkpoint.take(f"{NAME}.decoder.norm.weight", hidden)
+        out = checkpoint.dense(f"{NAME}.out_proj", latent, hidden, torch.float32)
+        self._out = Dense(out.weight * gain, out.bias).to(dtype)
+        self._eps = shape.eps
+
+        times, sizes = (table.to(checkpoint.device) for table in schedules())
+        embedded = _embed_times(checkpoint, "time_mlp", times, hidden)
+        embedded += _embed_times(checkpoint, "delta_time_mlp", times.new_zeros(1), hidden)
+        self._time_tokens, self._step_sizes = embedded.to(dtype), sizes
+
+        first_noisy = TIME_TOKEN + 1 + config.patch_size
+        self._noisy = range(first_noisy, first_noisy + config.patch_size)
+
+    def new_context(self, rows: int) -> Tensor:
+        """Room for `condition` to write to: [rows, 2, tokens, hidden]."""
+        return self._time_tokens.new_zeros(rows, 2, self._noisy.stop, self._time_tokens.shape[1])
+
+    def condition(self, context: Tensor, lm_outputs: Tensor, previous: Tensor) -> None:
+        """Write the tokens that stay the same throughout a solve.
+
+        `lm_outputs` [rows, 2 * LM hidden] is the backbone's; `previous` is [rows, frames, latent].
+        """
+        scaffold, residual = lm_outputs.chunk(2, 1)
+        context[:, 0, 0] = self._from_scaffold(scaffold)
+        context[:, 0, 1] = self._from_residual(residual)
+        context[:, :, TIME_TOKEN + 1 : self._noisy.start] = self._from_previous(previous)[:, None]
+
+    def advance(self, context: Tensor, x: Tensor, guidance: Tensor, step: Tensor) -> None:
+        """Take one solver step on `x` [rows, frames, latent] fp32, in place.
+
+        `step` [rows] is each row's place in `flow.schedules`, and is advanced too.
+        """
+        rows = len(x)
+        tokens = context.clone()
+        tokens[:, :, TIME_TOKEN] = F.embedding(step, self._time_tokens)[:, None]
+        tokens[:, :, self._noisy.start :] = self._from_noisy(x.to(tokens.dtype))[:, None]
+        hidden = self._stack(tokens.flatten(0, 1), self._noisy)
+        velocities = self._out(rms_norm(hidden, self._eps)).view(rows, 2, -1)
+        euler_step(x.view(rows, -1), velocities, guidance, step, self._step_sizes)
+
+
+def _embed_times(checkpoint: Checkpoint, name: str, times: Tensor, hidden: int) -> Tensor:
+    half = hidden // 2
+    exponents = torch.arange(half, device=times.device).double() / (half - 1)
+    angles = 1000 * times[:, None] * torch.exp(-math.log(10_000) * exponents)
+    first, second = (
+        checkpoint.dense(f"{NAME}.{name}.linear_{i}", hidden, hidden, torch.float32) for i in (1, 2)
+    )
+    return second(F.silu(first(torch.cat((angles.sin(), angles.cos()), 1).float())))
+
+
+class StopHead:
+    def __init__(self, checkpoint: Checkpoint, config: VoxConfig, dtype: torch.dtype) -> None:
+        hidden = config.scaffold.hidden
+        self._hidden = checkpoint.dense("stop_proj", hidden, hidden, dtype)
+        go_on, stop = checkpoint.take("stop_head.weight", 2, hidden)
+        self._margin = stop - go_on
+
+    def __call__(self, lm_outputs: Tensor) -> Tensor:
+        """The backbone's [rows, 2 * hidden] -> whether the coming patch is each row's last."""
+        scaffold, _ = lm_outputs.chunk(2, 1)
+        return (F.silu(self._hidden(scaffold)) * self._margin).sum(1) > 0

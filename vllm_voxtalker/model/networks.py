@@ -1,0 +1,36 @@
+"""All of VoxCPM2's networks, from one checkpoint."""
+
+from collections.abc import Sequence
+
+import torch
+
+from vllm_voxtalker.model.backbone import Attention, Backbone
+from vllm_voxtalker.model.checkpoint import Checkpoint
+from vllm_voxtalker.model.config import VoxConfig
+from vllm_voxtalker.model.dit import Dit, StopHead
+from vllm_voxtalker.model.local_encoder import LocalEncoder
+from vllm_voxtalker.model.transformer import WHOLE, Precision, Shard
+from vllm_voxtalker.model.vae import VaeDecoder, VaeEncoder
+
+
+class Networks:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        config: VoxConfig,
+        attentions: Sequence[Attention],
+        max_positions: int,
+        precision: Precision,
+        vae_dtype: torch.dtype,
+        shard: Shard = WHOLE,
+    ) -> None:
+        self.config = config
+        self.dtype = precision.dtype
+        self.device = checkpoint.device
+        self.backbone = Backbone(checkpoint, config, attentions, max_positions, precision, shard)
+        self.local_encoder = LocalEncoder(checkpoint, config, precision.dtype)
+        self.dit = Dit(checkpoint, config, precision)
+        self.stop_head = StopHead(checkpoint, config, precision.dtype)
+        self.vae_encoder = VaeEncoder(checkpoint, config, vae_dtype)
+        self.vae_decoder = VaeDecoder(checkpoint, config, vae_dtype)
+        checkpoint.check_all_used()
