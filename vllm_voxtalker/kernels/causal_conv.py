@@ -1,7 +1,7 @@
 """The VAE's two streaming layers. Activations are [batch, frames, channels]; sums are fp32."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
@@ -10,7 +10,8 @@ from torch import Tensor
 from triton.language.extra.cuda.libdevice import fast_sinf
 
 from vllm_voxtalker.kernels.history import History, extend_torch, locate, look_back, remember
-from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import architecture, await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.plans import Tile, tile_for
 
 DEPTHWISE_TAPS = tl.constexpr(7)
 RUNTIME_SIZES = ["rows", "frames", "reach", "length"]
@@ -45,14 +46,6 @@ class ResidualUnit:
     @property
     def reach(self) -> int:
         return (DEPTHWISE_TAPS.value - 1) * self.dilation
-
-
-class Tile(NamedTuple):
-    rows: int
-    outputs: int
-    channels: int
-    warps: int
-    stages: int
 
 
 def _snake_torch(x: Tensor, alpha: Tensor, inverse: Tensor) -> Tensor:
@@ -90,7 +83,9 @@ def _snake(x: tl.tensor, alpha: tl.tensor, inverse: tl.tensor, FAST: tl.constexp
 
 
 @triton.jit
-def _load_row(table_ptr: tl.tensor, index: int, channel: tl.tensor, channels: int) -> tl.tensor:
+def _load_row(
+    table_ptr: tl.tensor, index: tl.constexpr, channel: tl.tensor, channels: tl.tensor
+) -> tl.tensor:
     return tl.load(table_ptr + index * channels + channel, channel < channels, 0.0)
 
 
@@ -205,7 +200,7 @@ def _residual_unit_kernel(
 
 def _launch(
     kernel: Any,
-    tile: Tile,
+    tile: Tile | None,
     x: Tensor,
     layer: Conv | ResidualUnit,
     history: History,
@@ -213,13 +208,14 @@ def _launch(
 ) -> Tensor:
     batch, frames, channels = x.shape
     outputs = len(layer.bias)
+    tile = tile or tile_for(batch * frames, layer.weight, architecture(x.device))
     out = x.new_empty(batch, frames, outputs)
     sizes = batch * frames, frames, layer.reach, history.ring.shape[1], channels, outputs
     grid = triton.cdiv(batch * frames, tile.rows), triton.cdiv(outputs, tile.outputs)
     kernel[grid](
         *(x, out, *history, *sizes, layer.weight, layer.bias, *tables),
         *(tile.rows, tile.outputs, tile.channels),
-        FAST=x.is_cuda and x.dtype == torch.float16,
+        FAST=not x.is_cpu and x.dtype == torch.float16,
         num_warps=tile.warps,
         num_stages=tile.stages,
         **overlap(x.device),
@@ -227,20 +223,13 @@ def _launch(
     return out
 
 
-def _tile(x: Tensor, outputs: int) -> Tile:
-    width = min(128, max(16, triton.next_power_of_2(outputs)))
-    return Tile(64, width, 32, 4, 2)
-
-
 def conv_triton(x: Tensor, conv: Conv, history: History, tile: Tile | None = None) -> Tensor:
-    tile = tile or _tile(x, len(conv.bias))
     return _launch(_conv_kernel, tile, x, conv, history, conv.activation)
 
 
 def residual_unit_triton(
     x: Tensor, unit: ResidualUnit, history: History, tile: Tile | None = None
 ) -> Tensor:
-    tile = tile or _tile(x, len(unit.bias))
     return _launch(_residual_unit_kernel, tile, x, unit, history, unit.snakes, unit.depthwise)
 
 

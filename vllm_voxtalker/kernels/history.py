@@ -60,7 +60,7 @@ def look_back(
     x_ptr: tl.tensor,
     ring_ptr: tl.tensor,
     row: tl.tensor,
-    where: tuple[tl.tensor, ...],
+    where: tl.tuple,
     back: tl.tensor,
     length: tl.tensor,
     channels: tl.tensor,
@@ -76,7 +76,7 @@ def look_back(
 @triton.jit
 def remember(
     ring_ptr: tl.tensor,
-    where: tuple[tl.tensor, ...],
+    where: tl.tuple,
     frames: tl.tensor,
     reach: tl.tensor,
     length: tl.tensor,

@@ -18,7 +18,7 @@ def by_device(definition: Callable[P, R], kernel: Callable[P, R]) -> Callable[P,
     """Join two implementations into one function; its first argument's device decides."""
 
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        return (kernel if cast(Tensor, args[0]).is_cuda else definition)(*args, **kwargs)
+        return (definition if cast(Tensor, args[0]).is_cpu else kernel)(*args, **kwargs)
 
     return run
 
@@ -26,10 +26,17 @@ def by_device(definition: Callable[P, R], kernel: Callable[P, R]) -> Callable[P,
 @cache
 def architecture(device: torch.device) -> int:
     """The compute capability, such as 90 for Hopper; 0 in Triton's interpreter."""
-    if device.type != "cuda":
+    if device.type == "cpu":
         return 0
     major, minor = torch.cuda.get_device_capability(device)
     return 10 * major + minor
+
+
+@cache
+def core_count(device: torch.device) -> int:
+    if device.type == "cpu":
+        return 2
+    return torch.cuda.get_device_properties(device).multi_processor_count
 
 
 def overlap(device: torch.device) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from vllm_voxtalker.kernels import matmul
-from vllm_voxtalker.kernels.launch import architecture, by_device, overlap
+from vllm_voxtalker.kernels.launch import architecture, by_device, core_count, overlap
 from vllm_voxtalker.kernels.plans import Plan, plan_for
 from vllm_voxtalker.kernels.rowwise import (
     quantize_torch,
@@ -55,9 +55,7 @@ def linear_torch(x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Ten
 
 
 def linear_triton(x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
-    outputs, inputs = matrix.weight.shape
-    plan = plan_for(len(x), outputs, inputs, matrix.weight.dtype, architecture(x.device))
-    return run_plan(plan, x, matrix, add_to)
+    return run_plan(plan_for(len(x), matrix.weight, architecture(x.device)), x, matrix, add_to)
 
 
 def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
@@ -82,7 +80,7 @@ def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None
             x, matrix.weight, out, x_scale, matrix.scale, eps, *shape, **options
         )
     else:
-        cores = torch.cuda.get_device_properties(x.device).multi_processor_count if x.is_cuda else 2
+        cores = core_count(x.device)
         x_tiles = TensorDescriptor.from_tensor(x, [plan.block_m, plan.block_k])
         w_tiles = TensorDescriptor.from_tensor(matrix.weight, [plan.block_n, plan.block_k])
         matmul.persistent_kernel[(min(grid[0] * grid[1], cores * plan.programs_per_core),)](

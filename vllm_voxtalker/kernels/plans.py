@@ -1,21 +1,22 @@
-"""Which kernel and tile a matrix product runs with, by its shape and card."""
+"""Which kernel and tile a layer runs with, by its weights, its row count and the card."""
 
 import json
 import math
-from bisect import bisect_left
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
+import triton
+from torch import Tensor
 
-# A product is planned for the first of these row counts that holds it.
+# A matrix product's plan changes only past one of these row counts.
 ROW_CLASSES = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 704, 1024, 1408, 2048, 2816, 5632)
 HOPPER_PLANS = Path(__file__).with_name("hopper_plans.json")
 
 
 class Plan(NamedTuple):
-    """`library` is cuBLAS between rowwise kernels; the other two are in `matmul`."""
+    """For a matrix product. `library` is cuBLAS between rowwise kernels; see `matmul`."""
 
     kernel: Literal["library", "streaming", "persistent"]
     block_m: int = 0
@@ -26,25 +27,47 @@ class Plan(NamedTuple):
     programs_per_core: int = 1
 
 
+class Tile(NamedTuple):
+    """For a layer of the VAE."""
+
+    rows: int
+    outputs: int
+    channels: int
+    warps: int
+    stages: int
+
+
 LIBRARY = Plan("library")
 
 
-def shape_key(outputs: int, inputs: int, dtype: torch.dtype) -> str:
-    return f"{outputs}x{inputs} {str(dtype).removeprefix('torch.')}"
-
-
-@cache
-def _hopper_plans() -> dict[str, list[list]]:
-    """One plan for each row class, by `shape_key`. `benchmarks/tune_matmul.py` writes the file."""
-    return json.loads(HOPPER_PLANS.read_text())
-
-
-@cache
-def plan_for(rows: int, outputs: int, inputs: int, dtype: torch.dtype, architecture: int) -> Plan:
-    tuned = _hopper_plans().get(shape_key(outputs, inputs, dtype))
-    if tuned and architecture == 90:
-        return Plan(*tuned[min(bisect_left(ROW_CLASSES, rows), len(tuned) - 1)])
-    if rows <= 32 and dtype == torch.bfloat16 and outputs % 32 == inputs % 16 == 0:
+def plan_for(rows: int, weight: Tensor, architecture: int) -> Plan:
+    if tuned := _tuned(shape_key(weight), rows, architecture):
+        return Plan(*tuned)
+    outputs, inputs = weight.shape
+    if rows <= 32 and weight.dtype == torch.bfloat16 and outputs % 32 == inputs % 16 == 0:
         # This tile fits the 99 kB of shared memory that the smallest supported cards have.
         return Plan("streaming", 32, 32, math.gcd(inputs, 128), 4, 4)
     return LIBRARY
+
+
+def tile_for(rows: int, weight: Tensor, architecture: int) -> Tile:
+    if tuned := _tuned(shape_key(weight), rows, architecture):
+        return Tile(*tuned)
+    return Tile(64, min(128, max(16, triton.next_power_of_2(weight.shape[-2]))), 32, 4, 2)
+
+
+def shape_key(weight: Tensor) -> str:
+    return f"{'x'.join(map(str, weight.shape))} {str(weight.dtype).removeprefix('torch.')}"
+
+
+def _tuned(key: str, rows: int, architecture: int) -> list[Any] | None:
+    choices = _hopper_plans().get(key) if architecture == 90 else None
+    if not choices:
+        return None
+    return next((plan for most_rows, plan in choices if rows <= most_rows), choices[-1][1])
+
+
+@cache
+def _hopper_plans() -> dict[str, list[tuple[int, list[Any]]]]:
+    """By `shape_key`, plans with the most rows that each is for. `benchmarks.tune` writes it."""
+    return json.loads(HOPPER_PLANS.read_text())

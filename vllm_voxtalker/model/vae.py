@@ -107,7 +107,8 @@ class VaeDecoder:
         self._layers: list[Conv | ResidualUnit] = [
             read.conv(weight * taps[:, 0], bias + weight[:, :, 0] @ tap_bias)
         ]
-        bounds = checkpoint.take("decoder.sr_bin_boundaries", len(vae.sr_bin_boundaries)).tolist()
+        bounds = vae.sr_bin_boundaries
+        checkpoint.take("decoder.sr_bin_boundaries", len(bounds))  # a copy of the config's
         rate_bin = bisect_left(bounds, vae.out_sample_rate)
         for index, stride in enumerate(vae.decoder_rates, 2):
             name, half = f"decoder.model.{index}.block", channels // 2

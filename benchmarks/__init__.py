@@ -1,0 +1,1 @@
+"""Benchmarks and tuning. Run each from the repository root: `python -m benchmarks.NAME`."""

@@ -1,0 +1,109 @@
+"""Times each part of a step alone in a CUDA graph, beside the least time that it could take.
+
+A floor is the larger of the part's arithmetic at the card's measured matrix rate, and its weights
+at the card's measured bandwidth. The LMs are timed without their paged attention.
+"""
+
+import argparse
+import json
+from collections.abc import Callable
+
+import torch
+
+from benchmarks.random_checkpoint import random_tensors, release_config
+from benchmarks.timing import graph_ms
+from vllm_voxtalker.model import flow
+from vllm_voxtalker.model.checkpoint import Checkpoint
+from vllm_voxtalker.model.config import StackShape, VoxConfig
+from vllm_voxtalker.model.networks import Networks
+from vllm_voxtalker.model.transformer import Precision
+
+CALLS = flow.dit_calls(10)
+
+
+def build_networks(fp8: bool) -> Networks:
+    config = VoxConfig.model_validate(release_config())
+    tensors = [item for file in random_tensors().values() for item in file.items()]
+    no_attention = [lambda q, k, v: q.contiguous()] * 36
+    checkpoint = Checkpoint(tensors, torch.device("cuda", 0))
+    precision = Precision(torch.bfloat16, fp8)
+    return Networks(checkpoint, config, no_attention, 8192, precision, torch.float16)
+
+
+def workloads(networks: Networks, batch: int) -> dict[str, Callable[[], object]]:
+    with torch.device("cuda"):
+        ids, patches = torch.arange(batch), torch.randn(batch, 4, 64)
+        lm_outputs = torch.randn(batch, 4096).bfloat16()
+        audio, is_audio = lm_outputs[:, :2048].contiguous(), ids >= 0
+        guidance, step = torch.full((batch,), 2.0), torch.zeros_like(ids)
+    context, state = networks.dit.new_context(batch), networks.vae_decoder.new_state(batch)
+    networks.dit.condition(context, lm_outputs, patches.bfloat16())
+
+    def solve() -> None:
+        x = patches.clone()
+        step.fill_(flow.first_step(10))
+        for _ in range(CALLS):
+            networks.dit.advance(context, x, guidance, step)
+
+    return {
+        "local encoder": lambda: networks.local_encoder(patches.bfloat16()),
+        "LMs": lambda: networks.backbone(ids, ids, audio, is_audio),
+        "DiT": solve,
+        "VAE decoder": lambda: networks.vae_decoder(patches.flatten(1), state, ids, ids * 0),
+    }
+
+
+def costs(config: VoxConfig) -> dict[str, tuple[float, float]]:
+    """Each part's multiplications for one request, and the weights that it reads in a step."""
+
+    def stack(shape: StackShape, tokens: int, wanted: int) -> tuple[float, float]:
+        qkv = shape.hidden * shape.head_size * (shape.heads + 2 * shape.kv_heads)
+        rest = shape.hidden * (shape.heads * shape.head_size + 3 * shape.ffn)
+        weights = shape.layers * (qkv + rest)
+        return tokens * weights - (tokens - wanted) * rest, weights
+
+    vae, frames = config.audio_vae_config, config.patch_size
+    vae_products = vae_weights = 0
+    for stage, stride in enumerate(vae.decoder_rates):
+        channels = vae.decoder_dim >> stage
+        up, units = stride * channels**2, 3 * (channels // 2) ** 2
+        vae_products += frames * (up + stride * units)
+        vae_weights += up + units
+        frames *= stride
+    lms = stack(config.scaffold, 1, 1)[1] + stack(config.residual, 1, 1)[1]
+    dit = stack(config.dit, 2 * 11, 2 * 4)
+    return {
+        "local encoder": stack(config.encoder, 5, 1),
+        "LMs": (lms, lms),
+        "DiT": (CALLS * dit[0], CALLS * dit[1]),
+        "VAE decoder": (vae_products, vae_weights),
+    }
+
+
+def card_rates() -> tuple[float, float]:
+    """16-bit multiplications, and 16-bit values moved, in a millisecond."""
+    a = torch.randn(8192, 8192, device="cuda").bfloat16()
+    big = torch.empty(2**29, device="cuda", dtype=torch.bfloat16)
+    return 8192**3 / graph_ms(lambda: a @ a.T, 40), 2 * len(big) / graph_ms(lambda: big + 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 32, 128])
+    parser.add_argument("--fp8", action="store_true", help="floors stay those of 16 bits")
+    args = parser.parse_args()
+    networks = build_networks(args.fp8)
+    multiply, move = card_rates()
+    rates = {"TFLOP/s": round(2 * multiply / 1e9), "TB/s": round(2 * move / 1e9, 2)}
+    print(json.dumps({"card": torch.cuda.get_device_name(), **rates}))
+    for batch in args.batches:
+        row = {}
+        for name, work in workloads(networks, batch).items():
+            products, weights = costs(networks.config)[name]
+            floor = max(batch * products / multiply, weights / move)
+            row[name] = {"ms": round(graph_ms(work, 15), 2), "floor": round(floor, 2)}
+        print(json.dumps({"batch": batch, **row}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

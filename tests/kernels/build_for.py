@@ -1,0 +1,54 @@
+"""Compiles every kernel that the full-size model uses for a given card, with no GPU at hand.
+
+    python -m tests.kernels.build_for CAPABILITY
+
+Prints each kernel's name and shared memory. Triton's interpreter must be off.
+"""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from tests.support.release import meta_networks
+from vllm_voxtalker.model.transformer import Precision
+
+
+def build(capability, batches=(1, 128)):
+    built = {}
+    target = GPUTarget("cuda", capability, 32)
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: target,
+        )
+    )
+    torch.cuda.get_device_capability = lambda device: divmod(capability, 10)
+    torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=100)
+    run = triton.JITFunction.run
+
+    def compile_only(self, *args, **kwargs):
+        kernel = run(self, *args, **kwargs | {"warmup": True})
+        built[kernel.hash] = kernel
+
+    triton.JITFunction.run = compile_only
+    for fp8 in {False, capability >= 89}:
+        networks = meta_networks(Precision(torch.bfloat16, fp8), layers=2)
+        with torch.device("meta"):
+            for batch in batches:
+                index, patches = torch.arange(batch), torch.empty(batch, 4, 64)
+                audio = networks.local_encoder(patches.bfloat16())
+                networks.backbone(index, index, audio, index > 0)
+                networks.dit.advance(networks.dit.new_context(batch), patches, index.float(), index)
+                decoder = networks.vae_decoder
+                decoder(patches.flatten(1), decoder.new_state(batch), index, index)
+            networks.vae_encoder(torch.empty(2560 * 63))
+    return list(built.values())
+
+
+if __name__ == "__main__":
+    print(json.dumps([(kernel.name, kernel.metadata.shared) for kernel in build(int(sys.argv[1]))]))

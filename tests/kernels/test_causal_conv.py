@@ -1,0 +1,83 @@
+import pytest
+import torch
+
+from tests.support.device import DEVICE, HAS_GPU, relative_error
+from vllm_voxtalker.kernels import causal_conv
+from vllm_voxtalker.kernels.causal_conv import Conv, ResidualUnit
+from vllm_voxtalker.kernels.history import History, ring_length
+
+# Frames a chunk, and channels. Chunks are both shorter and longer than what a layer looks back.
+if HAS_GPU:
+    UNITS = [(32, 1024), (192, 512), (960, 256), (1920, 128), (3840, 64), (7680, 32), (70, 6)]
+    CONVS = [
+        (4, 64, 2048, 7, False),
+        (4, 2048, 8192, 2, True),
+        (32, 1024, 3072, 2, True),
+        (192, 512, 1280, 2, True),
+        (960, 256, 256, 2, True),
+        (1920, 128, 128, 2, True),
+        (3840, 64, 64, 2, True),
+        (7680, 32, 1, 7, True),
+        (2560, 1, 128, 7, False),
+    ]
+    STREAMS = [3, 11, 37]
+else:
+    UNITS = [(32, 160), (70, 6)]
+    CONVS = [
+        (4, 16, 160, 7, False),
+        (4, 48, 40, 2, True),
+        (30, 6, 1, 7, True),
+        (9, 1, 12, 7, False),
+    ]
+    STREAMS = [3]
+DTYPES = {torch.float16: 2e-3} | ({} if HAS_GPU else {torch.float32: 1e-5})
+
+
+def check_streams(draw, layer, kernel, definition, frames, channels, streams):
+    """Streams join, sit out and give way to newcomers; each must equal its one-shot result."""
+    dtype = layer.weight.dtype
+    ring = torch.full((streams, ring_length(layer.reach, frames), channels), torch.nan)
+    ring = ring.to(DEVICE, dtype)
+    live = {slot: ([], []) for slot in range(streams)}
+    ended = []
+    for step in range(6):
+        if step == 3:
+            ended.append(live[1])
+            live[1] = [], []
+        slots = [slot for slot in reversed(range(streams)) if (slot + step) % 4]
+        ages = [len(live[slot][0]) for slot in slots]
+        x = draw(len(slots), frames, channels, dtype=dtype)
+        history = History(ring, *torch.tensor([slots, ages], device=DEVICE).clone().unbind())
+        for slot, given, got in zip(slots, x, kernel(x, layer, history), strict=True):
+            live[slot][0].append(given)
+            live[slot][1].append(got)
+
+    zero = torch.zeros(1, dtype=torch.int64, device=DEVICE)
+    for given, got in [*ended, *live.values()]:
+        whole = torch.cat(given).float()[None]
+        fresh = whole.new_zeros(1, ring_length(layer.reach, whole.shape[1]), channels)
+        wanted = definition(whole, layer, History(fresh, zero, zero))[0]
+        assert relative_error(torch.cat(got), wanted) < DTYPES[dtype]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("streams", STREAMS)
+@pytest.mark.parametrize("dilation", [1, 9])
+@pytest.mark.parametrize(("frames", "channels"), UNITS)
+def test_residual_unit(draw, frames, channels, dilation, streams, dtype):
+    weight = draw(channels, channels, dtype=dtype, scale=channels**-0.5)
+    unit = ResidualUnit(
+        draw(4, channels), draw(8, channels, scale=0.4), dilation, weight, draw(channels)
+    )
+    kernels = causal_conv.residual_unit_triton, causal_conv.residual_unit_torch
+    check_streams(draw, unit, *kernels, frames, channels, streams)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("streams", STREAMS)
+@pytest.mark.parametrize(("frames", "channels", "outputs", "taps", "activated"), CONVS)
+def test_conv(draw, frames, channels, outputs, taps, activated, streams, dtype):
+    weight = draw(taps, outputs, channels, dtype=dtype, scale=channels**-0.5)
+    conv = Conv(weight, draw(outputs), draw(4, channels) if activated else None)
+    kernels = causal_conv.conv_triton, causal_conv.conv_torch
+    check_streams(draw, conv, *kernels, frames, channels, streams)

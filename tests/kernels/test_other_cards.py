@@ -1,0 +1,31 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+SHARED_MEMORY = 99 * 1024  # of the consumer and inference cards of both generations
+
+
+@pytest.mark.parametrize("capability", [86, 89], ids=["Ampere", "Ada"])
+def test_every_kernel_builds_and_fits(capability):
+    built = subprocess.run(
+        [sys.executable, "-m", "tests.kernels.build_for", str(capability)],
+        env=os.environ | {"TRITON_INTERPRET": "0"},
+        capture_output=True,
+        text=True,
+    )
+    assert built.returncode == 0, built.stderr
+    kernels = json.loads(built.stdout)
+    assert {name for name, _ in kernels} >= {
+        "streaming_kernel",
+        "_attend_kernel",
+        "_conv_kernel",
+        "_euler_step_kernel",
+        "_residual_unit_kernel",
+        "_rotate_kernel",
+        "_scale_rows_kernel",
+        "_swiglu_kernel",
+    }
+    assert max(shared for _, shared in kernels) <= SHARED_MEMORY

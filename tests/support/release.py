@@ -1,0 +1,24 @@
+"""The release's architecture, without its weights."""
+
+import torch
+
+from benchmarks.random_checkpoint import release_config, release_tensors
+from vllm_voxtalker.model.checkpoint import Checkpoint
+from vllm_voxtalker.model.config import VoxConfig
+from vllm_voxtalker.model.networks import Networks
+from vllm_voxtalker.model.transformer import Precision
+
+BF16 = Precision(torch.bfloat16)
+
+
+def meta_tensors(layers=None):
+    return {name: torch.empty(shape, device="meta") for _, name, shape in release_tensors(layers)}
+
+
+def meta_networks(precision=BF16, layers=None, tensors=None):
+    config = VoxConfig.model_validate(release_config(layers))
+    checkpoint = Checkpoint((tensors or meta_tensors(layers)).items(), torch.device("meta"))
+    attentions = [lambda q, k, v: q.contiguous()] * (
+        config.scaffold.layers + config.residual.layers
+    )
+    return Networks(checkpoint, config, attentions, 64, precision, torch.float16)
