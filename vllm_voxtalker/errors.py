@@ -1,4 +1,4 @@
-"""The two ways in which a request can fail."""
+"""The ways in which a request can fail."""
 
 
 class InvalidRequestError(ValueError):
@@ -7,6 +7,18 @@ class InvalidRequestError(ValueError):
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.param = param
+
+
+class NotFoundError(InvalidRequestError):
+    """The request names a model or a stored voice that is not there."""
+
+
+class TooLargeError(InvalidRequestError):
+    """The request has more bytes than the server takes."""
+
+
+class OverloadedError(RuntimeError):
+    """The server has no room now. The same request may succeed later."""
 
 
 class SynthesisError(RuntimeError):

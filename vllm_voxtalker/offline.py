@@ -1,19 +1,32 @@
 """The public helpers for `LLM.generate`. They import vLLM only when they are called."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from vllm_voxtalker.audio.decode import decode_clip
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.engine.prompts import as_clip, read_cloning, write_prompt
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
+from vllm_voxtalker.speech.cleaning import check_has_speech, clean_text
+from vllm_voxtalker.speech.voicing import Voicing, as_model_clip, choose_seed, lead_in, read_input
 
 if TYPE_CHECKING:
-    from vllm import CompletionOutput, RequestOutput, SamplingParams
+    from vllm import LLM, CompletionOutput, RequestOutput, SamplingParams
 
 Clip = str | os.PathLike[str] | bytes | Audio | tuple[Samples, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Speech(Audio):
+    """Audio with the seed that repeats it. `finish_reason` is `length` if a piece was cut."""
+
+    seed: int
+    finish_reason: str
 
 
 def make_prompt(
@@ -32,8 +45,9 @@ def make_prompt(
         ref_text: What the clip says. With it, the speech continues the clip.
         clone_mode: Overrides that choice; `both` uses the clip in both ways.
     """
-    given = [] if ref_audio is None else ref_audio if isinstance(ref_audio, list) else [ref_audio]
-    prompt = write_prompt(text, [_load_clip(clip) for clip in given], ref_text, clone_mode)
+    text = clean_text(text)
+    check_has_speech(text)
+    prompt = write_prompt(text, _load_clips(ref_audio), lead_in(ref_text, text), clone_mode)
     read_cloning(prompt)  # a mistake is reported here, rather than amid a batch
     return prompt
 
@@ -68,6 +82,44 @@ def audio_of(output: "RequestOutput | CompletionOutput") -> Audio:
     from vllm_voxtalker.engine.channel import read_audio
 
     return read_audio(output.outputs[0] if isinstance(output, RequestOutput) else output)
+
+
+def narrate(
+    llm: "LLM",
+    text: str,
+    *,
+    ref_audio: Clip | list[Clip] | None = None,
+    ref_text: str | None = None,
+    clone_mode: CloneMode | None = None,
+    seed: int | None = None,
+    cfg_value: float = limits.DEFAULT_GUIDANCE,
+    inference_timesteps: int = limits.DEFAULT_FLOW_STEPS,
+) -> Speech:
+    """Say a text of any length in one voice, as the server does for a wav file.
+
+    The text is split into pieces, which run in batches, and a piece that runs away is said again.
+    The arguments are those of `make_prompt` and `make_params`.
+    """
+    from vllm_voxtalker.engine.params import SpeechArgs, build_params
+    from vllm_voxtalker.engine.service import OfflineEngine
+    from vllm_voxtalker.speech.offline_narration import say_pieces
+
+    engine = OfflineEngine(llm)
+    args = SpeechArgs(cfg_value, inference_timesteps)
+    build_params(args, seed)  # checks the seed before others are derived from it
+    seed = choose_seed(seed)
+    description, text = read_input(text)
+    clips = tuple(as_model_clip(clip, engine.clip_rate) for clip in _load_clips(ref_audio))
+    voicing = Voicing(clips, ref_text, clone_mode).described(description)
+    pieces = list(say_pieces(engine, text, voicing, args, seed))
+    samples = np.concatenate([piece.audio.samples for piece in pieces])
+    is_cut = any(piece.finish_reason != "stop" for piece in pieces)
+    return Speech(samples, engine.rate, seed, "length" if is_cut else "stop")
+
+
+def _load_clips(given: Clip | list[Clip] | None) -> list[Audio]:
+    clips = [] if given is None else given if isinstance(given, list) else [given]
+    return [_load_clip(clip) for clip in clips]
 
 
 def _load_clip(clip: Clip) -> Audio:

@@ -1,9 +1,18 @@
 """This plugin's settings: `--additional-config '{"voxtalker": {...}}'`."""
 
+import os
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+Dialect = Literal["openai", "vllm-omni"]
+
+
+def _default_voices_folder() -> Path:
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return Path(data, "vllm-voxtalker", "voices")
 
 
 class Settings(BaseModel):
@@ -13,6 +22,25 @@ class Settings(BaseModel):
     float32_vae: bool = False
     # State for more requests than this is logged once. The default is twice --max-num-seqs.
     live_state_warning: int | None = Field(None, ge=1)
+
+    dialect: Dialect = "openai"
+    voices_folder: Path = Field(default_factory=_default_voices_folder)
+    # A vllm-omni server's voices, copied in at each start.
+    import_voices_from: Path | None = None
+
+    # About 12 s of speech, which leaves room for a clip within the 30 s that the model says well.
+    piece_words: int = Field(30, ge=4, le=200)
+    pieces_ahead: int = Field(3, ge=0, le=64)
+    clip_cache_bytes: int = Field(256 << 20, ge=0)
+
+    max_text_characters: int = Field(200_000, ge=1)
+    max_clip_bytes: int = Field(32 << 20, ge=1)
+    max_body_bytes: int = Field(48 << 20, ge=1)
+    max_batch_items: int = Field(64, ge=1)
+    max_voices: int = Field(1000, ge=0)
+    max_open_requests: int = Field(2048, ge=1)
+    # A player that reads in real time can leave a full socket unwritable for minutes.
+    stall_seconds: float = Field(300, gt=0, allow_inf_nan=False)
 
     @classmethod
     def from_additional_config(cls, additional_config: Mapping[str, Any]) -> "Settings":

@@ -10,7 +10,8 @@ import soundfile
 
 from tests.audio.clips import pitch_of, rms, tone
 from vllm_voxtalker.audio.decode import decode_clip
-from vllm_voxtalker.audio.encode import MEDIA_TYPES, StreamEncoder, check_format
+from vllm_voxtalker.audio.encode import StreamEncoder, is_cheap
+from vllm_voxtalker.audio.formats import MEDIA_TYPES, check_format
 from vllm_voxtalker.audio.file_encoder import FileEncoder, encode_file
 from vllm_voxtalker.errors import InvalidRequestError
 
@@ -148,9 +149,9 @@ def test_out_of_range_settings():
 
 
 def test_which_encoders_are_cheap():
-    cheap = {format for format in MEDIA_TYPES if StreamEncoder(format, 48_000, 8000).is_cheap}
+    cheap = {format for format in MEDIA_TYPES if is_cheap(format, 1)}
     assert cheap == {"wav", "pcm", "mulaw", "alaw"}
-    assert not StreamEncoder("pcm", 48_000, 48_000, 1.1).is_cheap
+    assert not is_cheap("pcm", 1.1)
 
 
 def test_wav_works_without_pyav():

@@ -5,16 +5,19 @@ from typing import Protocol
 import numpy as np
 import soxr
 
-from vllm_voxtalker.audio.formats import MEDIA_TYPES, Format, check_format
+from vllm_voxtalker.audio.formats import Format, check_format
 from vllm_voxtalker.audio.pcm import PcmWriter
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.errors import InvalidRequestError
 
-__all__ = ["MAX_SPEED", "MEDIA_TYPES", "MIN_SPEED", "Format", "StreamEncoder", "check_format"]
-
 MIN_SPEED = 0.25
 MAX_SPEED = 4.0
 _UNCOMPRESSED = ("wav", "pcm", "mulaw", "alaw")
+
+
+def is_cheap(format: Format, speed: float) -> bool:
+    """Whether an encoder starts and writes in microseconds, so that it may run on an event loop."""
+    return format in _UNCOMPRESSED and speed == 1
 
 
 class _Writer(Protocol):
@@ -30,7 +33,6 @@ class StreamEncoder:
     only one at a time. An encoder that is dropped without `close` frees what it holds.
 
     Attributes:
-        is_cheap: A write takes microseconds, so it may run on an event loop.
         length: How many samples, at `rate`, have gone to the codec so far.
     """
 
@@ -40,7 +42,6 @@ class StreamEncoder:
             raise InvalidRequestError(
                 f"speed must be from {MIN_SPEED:g} to {MAX_SPEED:g}, not {speed}.", "speed"
             )
-        self.is_cheap = format in _UNCOMPRESSED and speed == 1
         self.length = 0
         self._resampler = None
         if rate != source_rate:

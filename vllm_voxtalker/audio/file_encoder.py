@@ -10,7 +10,7 @@ from vllm_voxtalker.audio.wav import wav_header
 from vllm_voxtalker.audio.waveform import Samples
 
 _MEMORY_BYTES = 2 << 20
-_CHUNK_BYTES = 256 << 10
+_CHUNK_BYTES = 768 << 10  # a multiple of 3, so that chunks can be put in base64 one by one
 # In a flac's STREAMINFO block, the length is the low 36 bits of these 8 bytes.
 _FLAC_LENGTH_OFFSET = 18
 

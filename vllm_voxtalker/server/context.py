@@ -1,0 +1,46 @@
+"""What the routes of one server share."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from starlette.types import Scope
+
+from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.errors import NotFoundError
+from vllm_voxtalker.server.admission import Admission
+from vllm_voxtalker.server.schemas import SpeechOptions
+from vllm_voxtalker.settings import Dialect
+from vllm_voxtalker.speech.encoding import Output
+from vllm_voxtalker.speech.studio import Studio
+
+# Their headers hold the length, so they are sent whole unless a stream is asked for.
+WHOLE_FORMATS = ("wav", "flac")
+
+_OPENAI_MODEL = re.compile(r"tts-1(-hd)?(-\d{4})?|gpt-4o-mini-tts(-\d{4}-\d\d-\d\d)?")
+# The format of a request that names none, and the rate of `pcm`.
+_DEFAULTS: dict[Dialect, tuple[Format, int]] = {
+    "openai": ("mp3", 24_000),
+    "vllm-omni": ("wav", 48_000),
+}
+
+
+@dataclass(frozen=True)
+class Context:
+    studio: Studio
+    admission: Admission
+    models: Sequence[str]
+
+    @staticmethod
+    def of(scope: Scope) -> "Context":
+        return scope["app"].state.voxtalker
+
+    def check_model(self, name: str | None) -> None:
+        if name and name not in self.models and not _OPENAI_MODEL.fullmatch(name):
+            raise NotFoundError(
+                f"The model {name!r} does not exist. This server has {', '.join(self.models)}.",
+                "model",
+            )
+
+    def output(self, options: SpeechOptions) -> Output:
+        return options.output(self.studio.engine.rate, *_DEFAULTS[self.studio.settings.dialect])

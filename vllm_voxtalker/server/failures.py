@@ -1,0 +1,86 @@
+"""Failures in vLLM's error shape."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from vllm_voxtalker.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    OverloadedError,
+    SynthesisError,
+    TooLargeError,
+)
+from vllm_voxtalker.speech.voice_file import VoiceFileError
+
+logger = logging.getLogger("vllm.voxtalker")
+
+
+class SlowRequestError(InvalidRequestError):
+    """The client stopped sending its request."""
+
+
+_KINDS: dict[type[Exception], tuple[int, str]] = {
+    InvalidRequestError: (400, "BadRequestError"),
+    NotFoundError: (404, "NotFoundError"),
+    SlowRequestError: (408, "RequestTimeoutError"),
+    TooLargeError: (413, "RequestTooLargeError"),
+    SynthesisError: (500, "InternalServerError"),
+    VoiceFileError: (500, "InternalServerError"),
+    OverloadedError: (503, "ServiceUnavailableError"),
+}
+FAILURES = tuple(_KINDS)
+_MAX_MESSAGE_LENGTH = 4096
+
+
+class Failure(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: int
+
+
+class FailureReply(BaseModel):
+    error: Failure
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": FailureReply, "description": "The request can't be used."},
+    "5XX": {"model": FailureReply, "description": "The server is full (503), or failed."},
+}
+
+
+def report(error: Exception) -> Failure:
+    """Describe one of `FAILURES` for the client, and log it if it is the server's fault."""
+    code, kind = _KINDS[type(error)]
+    if code == 500:
+        logger.error("A speech request failed: %s", error)
+    param = error.param if isinstance(error, InvalidRequestError) else None
+    return Failure(message=str(error)[:_MAX_MESSAGE_LENGTH], type=kind, param=param, code=code)
+
+
+def failure_response(error: Exception) -> JSONResponse:
+    failure = report(error)
+    headers = {"retry-after": "1"} if failure.code == 503 else None
+    return JSONResponse({"error": failure.model_dump()}, failure.code, headers)
+
+
+def schema_error(problems: Sequence[Mapping[str, Any]]) -> InvalidRequestError:
+    """The first of pydantic's problems, without the value, which can be megabytes of base64."""
+    problem = problems[0]
+    if isinstance(cause := problem.get("ctx", {}).get("error"), InvalidRequestError):
+        return cause
+    if problem["type"] == "json_invalid":
+        return InvalidRequestError(f"This is not valid JSON: {problem['ctx']['error']}.")
+    # A path opens with "body" or a message's type, and may name a branch of a union.
+    path = [str(part)[:100] for part in problem["loc"][1:] if part != "constrained-str"]
+    if not path:
+        return InvalidRequestError(
+            f"Send a JSON object, with the content type application/json. {problem['msg']}."
+        )
+    param = ".".join(path)
+    reason = "There is no such field" if problem["type"] == "extra_forbidden" else problem["msg"]
+    return InvalidRequestError(f"{param}: {reason}.", param)

@@ -1,0 +1,102 @@
+"""From a clip's URL to samples that the engine takes, decoding each content once."""
+
+import asyncio
+import re
+from typing import NamedTuple
+
+import pybase64
+from cachetools import LRUCache
+
+from vllm_voxtalker.audio.decode import decode_clip
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.engine.media import MediaFetcher
+from vllm_voxtalker.engine.service import SpeechEngine
+from vllm_voxtalker.errors import InvalidRequestError, TooLargeError
+from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
+from vllm_voxtalker.speech.voicing import as_model_clip
+
+_DATA_URL = re.compile(r"data:[^,]{0,200};\s?base64,", re.IGNORECASE)
+_FETCHED_URL = re.compile(r"(https?|file):.{1,8192}", re.IGNORECASE)
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_SAMPLED = 512
+# Fewer than the event loop's threads, so that clips never keep encoders waiting.
+_DECODERS = 4
+
+
+class _Entry(NamedTuple):
+    content: str | bytes
+    clip: Audio
+
+    def size(self) -> int:
+        return len(self.content) + self.clip.samples.nbytes
+
+
+class ClipLoader:
+    def __init__(self, engine: SpeechEngine) -> None:
+        self._rate = engine.clip_rate
+        self._max_bytes = engine.settings.max_clip_bytes
+        self._fetcher = MediaFetcher(engine.model_config, self._max_bytes)
+        self._cache: LRUCache[str | bytes, _Entry] = LRUCache(
+            engine.settings.clip_cache_bytes, _Entry.size
+        )
+        self._decoders = asyncio.Semaphore(_DECODERS)
+
+    async def load(self, url: str) -> Audio:
+        try:
+            if _DATA_URL.match(url):
+                return await self._decode_once(url)
+            if _FETCHED_URL.fullmatch(url):
+                return await self._decode_once(await self._fetcher.fetch(url))
+            raise InvalidRequestError(
+                "ref_audio must be a URL: data:audio/wav;base64,... or http(s):// or file://."
+            )
+        except InvalidRequestError as error:
+            error.param = "ref_audio"
+            raise
+
+    async def decode_upload(self, data: bytes) -> Audio:
+        """An uploaded clip at its own rate, once it is sure that the engine will take it."""
+        try:
+            async with self._decoders:
+                audio, _ = await asyncio.to_thread(self._decode, data)
+        except InvalidRequestError as error:
+            error.param = "audio_sample"
+            raise
+        return audio
+
+    async def _decode_once(self, content: str | bytes) -> Audio:
+        # Comparing a megabyte is far quicker than hashing it, so a sample finds the entry.
+        key = content[:: len(content) // _SAMPLED | 1]
+        if clip := self._cached(key, content):
+            return clip
+        async with self._decoders:
+            if clip := self._cached(key, content):  # decoded while this request waited
+                return clip
+            _, clip = await asyncio.to_thread(self._decode, content)
+        entry = _Entry(content, clip)
+        if entry.size() <= self._cache.maxsize:
+            self._cache[key] = entry
+        return clip
+
+    def _cached(self, key: str | bytes, content: str | bytes) -> Audio | None:
+        entry = self._cache.get(key)
+        return entry.clip if entry is not None and entry.content == content else None
+
+    def _decode(self, content: str | bytes) -> tuple[Audio, Audio]:
+        data = _read_base64(content.partition(",")[2]) if isinstance(content, str) else content
+        if len(data) > self._max_bytes:
+            raise TooLargeError(f"The clip is too large: the maximum is {self._max_bytes} bytes.")
+        audio = decode_clip(data, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
+        return audio, as_model_clip(audio, self._rate)
+
+
+def _read_base64(text: str) -> bytes:
+    """Takes line breaks, the URL-safe alphabet and missing padding, but no other character."""
+    try:
+        return pybase64.b64decode(text, validate=True)
+    except ValueError:
+        tidy = text.encode().translate(_FROM_URL_SAFE, b" \t\r\n").rstrip(b"=")
+    try:
+        return pybase64.b64decode(tidy + b"=" * (-len(tidy) % 4), validate=True)
+    except ValueError as error:
+        raise InvalidRequestError("The clip's data: URL does not hold valid base64.") from error

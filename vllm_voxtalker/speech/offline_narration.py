@@ -1,0 +1,30 @@
+"""`Narration`'s rules for an engine that is called in batches, with no stream to feed."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from vllm_voxtalker.engine.params import SpeechArgs
+from vllm_voxtalker.engine.service import Chunk, OfflineEngine
+from vllm_voxtalker.speech.splitting import split_text
+from vllm_voxtalker.speech.voicing import TAKES, Voicing, seed_of
+
+
+def say_pieces(
+    engine: OfflineEngine, text: str, voicing: Voicing, args: SpeechArgs, seed: int
+) -> Iterator[Chunk]:
+    """Each piece's speech, in order. The opening goes alone if the rest need it as their clip."""
+    pieces = enumerate(split_text(text, engine.settings.piece_words))
+    while batch := list(islice(pieces, engine.slots if voicing.clips else 1)):
+        prompts = {index: voicing.prompt(piece) for index, piece in batch}
+        said: dict[int, Chunk] = {}
+        wanted = list(prompts)
+        for take in range(TAKES):
+            seeds = [seed_of(seed, index, take) for index in wanted]
+            chunks = engine.speak([prompts[index] for index in wanted], args, seeds)
+            said.update(zip(wanted, chunks, strict=True))
+            wanted = [i for i in wanted if engine.ran_away(prompts[i], said[i].patches)]
+            if not wanted:
+                break
+        yield from said.values()
+        if not voicing.clips:
+            voicing = voicing.anchored([chunk.audio for chunk in said.values()], engine.clip_rate)

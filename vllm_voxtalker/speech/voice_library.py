@@ -1,0 +1,160 @@
+"""The voices that a server knows by name: uploaded, designed and built in."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.engine.params import SpeechArgs
+from vllm_voxtalker.engine.service import SpeechEngine
+from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
+from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
+from vllm_voxtalker.speech.builtin_voices import RECIPES, SAMPLE_TEXT
+from vllm_voxtalker.speech.cleaning import check_has_speech, clean_text
+from vllm_voxtalker.speech.narration import Narration
+from vllm_voxtalker.speech.voice_file import Voice, VoiceFileError, VoiceInfo, fold_name
+from vllm_voxtalker.speech.voice_import import import_omni_voices
+from vllm_voxtalker.speech.voice_store import Stamp, VoiceStore, check_name
+from vllm_voxtalker.speech.voicing import Voicing, as_model_clip
+
+logger = logging.getLogger("vllm.voxtalker")
+
+DEFAULT_VOICE = "default"
+_NAMES_IN_AN_ERROR = 100
+
+
+class Speaker(NamedTuple):
+    clip: Audio  # as the engine takes it
+    transcript: str | None
+    is_builtin: bool
+
+
+class VoiceLibrary:
+    """Other processes may change the folder at any time, so every use looks at it."""
+
+    def __init__(self, engine: SpeechEngine) -> None:
+        settings = engine.settings
+        self._engine = engine
+        self._store = VoiceStore(settings.voices_folder.expanduser(), settings.max_voices)
+        self._cache: LRUCache[tuple[str, Stamp], Speaker] = LRUCache(
+            settings.clip_cache_bytes, lambda speaker: speaker.clip.samples.nbytes
+        )
+        self._designing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # A test checkpoint must not leave its built-in voices to the real model.
+        shape = engine.config.scaffold
+        self._builtin_suffix = f"@{shape.hidden}x{shape.layers}"
+
+    async def find(self, name: str) -> Speaker:
+        with _folder_errors():
+            if speaker := await self._load(name, is_builtin=False):
+                return speaker
+            if (folded := fold_name(name)) in RECIPES:
+                return await self._builtin(folded)
+        names = names_of(await self.uploads())
+        more = ", ..." if len(names) > _NAMES_IN_AN_ERROR else "."
+        raise InvalidRequestError(
+            f"Unknown voice {name!r}. The voices are: {', '.join(names[:_NAMES_IN_AN_ERROR])}{more}",
+            "voice",
+        )
+
+    async def uploads(self) -> list[VoiceInfo]:
+        listing = await asyncio.to_thread(self._store.list)
+        for problem in listing.problems:
+            logger.warning("%s", problem)
+        return listing.voices
+
+    async def save(self, info: VoiceInfo, audio: Audio) -> VoiceInfo:
+        with _folder_errors():
+            return (await asyncio.to_thread(self._store.save, Voice(info, audio))).info
+
+    async def design(self, info: VoiceInfo, seed: int | None) -> VoiceInfo:
+        """Store a voice that fits `info.speaker_description`, saying `info.ref_text` if given."""
+        check_name(info.name)
+        voice = await self._design(info, seed)
+        return await self.save(voice.info, voice.audio)
+
+    async def delete(self, name: str) -> None:
+        with _folder_errors():
+            if not await asyncio.to_thread(self._store.delete, name):
+                raise NotFoundError(f"There is no uploaded voice named {name!r}.", "name")
+
+    def import_from(self, folder: Path) -> None:
+        report = import_omni_voices(
+            folder, self._store, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS
+        )
+        logger.info("Imported %d voices from %s.", len(report.imported), folder)
+        for problem in report.problems:
+            logger.warning("Not imported: %s", problem)
+
+    async def _builtin(self, name: str) -> Speaker:
+        stored_as = name + self._builtin_suffix
+        while not (speaker := await self._load(stored_as, is_builtin=True)):
+            async with self._designing[name]:
+                if self._store.stamp(stored_as) is None:
+                    description, seed = RECIPES[name]
+                    info = VoiceInfo(name=stored_as, speaker_description=description)
+                    voice = await self._design(info, seed)
+                    await asyncio.to_thread(self._store.save_builtin, voice)
+        return speaker
+
+    async def _load(self, name: str, is_builtin: bool) -> Speaker | None:
+        stamp = self._store.stamp(name)
+        if stamp is None:
+            return None
+        key = fold_name(name), stamp
+        if speaker := self._cache.get(key):
+            return speaker
+        voice = await asyncio.to_thread(self._store.load, name)
+        if voice is None:
+            return None
+        clip = await asyncio.to_thread(as_model_clip, voice.audio, self._engine.clip_rate)
+        speaker = Speaker(clip, voice.info.ref_text, is_builtin)
+        if clip.samples.nbytes <= self._cache.maxsize:
+            self._cache[key] = speaker
+        return speaker
+
+    async def _design(self, info: VoiceInfo, seed: int | None) -> Voice:
+        engine = self._engine
+        text = clean_text(info.ref_text or SAMPLE_TEXT)
+        check_has_speech(text, "ref_text")
+        check_has_speech(info.speaker_description or "", "speaker_description")
+        longest = int(MAX_CLIP_SECONDS * engine.rate) // engine.config.samples_per_patch
+        voicing = Voicing().described(info.speaker_description)
+        narration = Narration(
+            engine, voicing, SpeechArgs(max_new_tokens=longest), seed, retake=True
+        )
+        samples = np.concatenate([chunk.audio.samples async for chunk in narration.say(text)])
+        audio = Audio(samples, engine.rate)
+        try:
+            if narration.finish_reason != "stop":
+                raise InvalidRequestError("Its speech did not end in time.")
+            await asyncio.to_thread(as_model_clip, audio, engine.clip_rate)
+        except InvalidRequestError as error:
+            raise InvalidRequestError(
+                f"No voice could be designed from this description, text and seed. {error}"
+            ) from error
+        return Voice(replace(info, ref_text=text, file_size=samples.nbytes), audio)
+
+
+def names_of(uploads: list[VoiceInfo]) -> list[str]:
+    """Every name that a request may give."""
+    uploaded = {fold_name(info.name): info.name for info in uploads}
+    return [DEFAULT_VOICE, *({name: name for name in RECIPES} | uploaded).values()]
+
+
+@contextmanager
+def _folder_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise VoiceFileError(
+            f"The server can't use its voices_folder: {error.strerror}."
+        ) from error

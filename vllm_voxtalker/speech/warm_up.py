@@ -1,0 +1,28 @@
+"""Pays the costs of a first request before the server reports that it is healthy."""
+
+from contextlib import suppress
+
+import numpy as np
+import pybase64
+
+from vllm_voxtalker.audio.file_encoder import encode_file
+from vllm_voxtalker.engine.params import SpeechArgs
+from vllm_voxtalker.errors import OverloadedError
+from vllm_voxtalker.speech.encoding import Output, encode_stream
+from vllm_voxtalker.speech.studio import Direction, Studio
+
+
+async def warm_up(studio: Studio) -> None:
+    rate = studio.engine.rate
+    hum = 0.3 * np.sin(np.arange(4_000, dtype=np.float32) / 6)
+    clip = "data:;base64," + pybase64.b64encode_as_string(encode_file(hum, "wav", 8_000, 8_000))
+    args = SpeechArgs(max_new_tokens=2)
+    for direction in (
+        Direction(args=args),
+        Direction(args=args, ref_audio=clip, ref_text="Hm.", clone_mode="both"),
+    ):
+        narration, text = await studio.prepare("Hi.", direction, retake=False)
+        # If other API workers have filled the queue, they are warming the engine.
+        with suppress(OverloadedError):
+            async for _ in encode_stream(narration.say(text), Output("pcm", rate, 24_000, 1)):
+                pass
