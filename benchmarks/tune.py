@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache, partial
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
@@ -16,7 +16,7 @@ import torch
 from triton.runtime.errors import OutOfResources
 
 from benchmarks.timing import graph_ms
-from vllm_voxtalker.kernels import causal_conv
+from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.history import History, ring_length
 from vllm_voxtalker.kernels.linear import Matrix, linear_torch, run_plan
 from vllm_voxtalker.kernels.plans import HOPPER_PLANS, LIBRARY, ROW_CLASSES, Plan, Tile, shape_key
@@ -36,6 +36,10 @@ class Product:
     fp8: bool
 
     @property
+    def repeats(self) -> int:
+        return max(6, int(COLD_CACHE_BYTES / (self.outputs * self.inputs * (2 - self.fp8))))
+
+    @property
     def sizes(self) -> list[int]:
         return [rows for rows in ROW_CLASSES if rows <= self.most_rows]
 
@@ -45,13 +49,15 @@ class Product:
         for m, n, k in product((16, 32, 64, 128), (8, 16, 32, 64, 128, 256), (64, 128, 256, 512)):
             stage_bytes = 2 * (m + n) * k
             programs = -(-rows // m) * (self.outputs // n)
-            fits = 12_000 <= stage_bytes <= 49_152 and (m <= 32 or n >= 16) and n <= 4 * m
-            if fits and m < 2 * rows and rows <= 24 * m and 40 <= programs <= 12 * m + 200:
-                warps = 8 if m * n > 128 * 128 else 4
+            sliced = m <= 32
+            fits = 16_000 <= stage_bytes <= 49_152 and (k >= 256 if sliced else 16 <= n <= 4 * m)
+            if fits and m < 2 * rows and rows <= 12 * m and 60 <= programs <= (400 if sliced else 800):
+                warps = 8 if m * n > 128 * 128 or k == 512 else 4
                 # At half the shared memory, the next kernel can start beside this one.
-                for stages in {min(8, budget // stage_bytes) for budget in (110_000, 200_000)}:
-                    if stages >= 3:
-                        yield Plan("streaming", m, n, k * deep, warps, stages)
+                depths = {min(8, budget // stage_bytes + sliced) for budget in (110_000, 200_000)}
+                for stages, prefetch in product(depths - {2}, range(1 + (rows <= 256))):
+                    kernel: Any = "sliced" if sliced else "streaming"
+                    yield Plan(kernel, m, n, k * deep, warps, stages, prefetch)
         if rows >= 256:
             for m, n, warps, stages, per_core in (
                 (128, 256, 8, 3, 1),
@@ -65,7 +71,7 @@ class Product:
                 (128, 64, 4, 4, 2),
                 (64, 64, 4, 6, 2),
             ):
-                yield Plan("persistent", m, n, 64 * deep, warps, stages, per_core)
+                yield Plan("persistent", m, n, 64 * deep, warps, stages, 0, per_core)
 
     def build(self, rows: int) -> tuple[torch.Tensor, Callable[[Any], Any], Callable[[Any], Any]]:
         """The weights; a check that gives a plan's error; and the work to time."""
@@ -78,21 +84,19 @@ class Product:
             got = run_plan(plan, x, matrices[0], None if stream is None else stream.zero_())
             return float((got - wanted).norm() / wanted.norm())
 
-        def work(plan: Plan) -> int:
+        def work(plan: Plan) -> None:
             for matrix in matrices:
                 run_plan(plan, x, matrix, stream)
-            return len(matrices)
 
         return matrices[0].weight, error, work
 
 
-@cache
+@lru_cache(1)
 def _matrices(case: Product) -> list[Matrix]:
     weight = (torch.randn(case.outputs, case.inputs, device="cuda") / 32).bfloat16()
     matrix = Matrix(weight, None if case.role == "add" else 1e-5, case.role == "gate")
     matrix = matrix.quantized() if case.fp8 else matrix
-    count = max(6, int(COLD_CACHE_BYTES / matrix.weight.nbytes))
-    return [replace(matrix, weight=matrix.weight.clone()) for _ in range(count)]
+    return [replace(matrix, weight=matrix.weight.clone()) for _ in range(case.repeats)]
 
 
 @dataclass(frozen=True)
@@ -101,17 +105,21 @@ class VaeLayer:
     channels: int
     outputs: int
     taps: int | None  # None for a residual unit
+    repeats: int = 4
 
     @property
     def sizes(self) -> list[int]:
         return [batch * self.frames for batch in VAE_BATCHES]
 
     def candidates(self, rows: int) -> Iterator[Tile]:
-        for m, n, k, warps in product((16, 64, 128), (16, 32, 64, 128, 256), (32, 64), (4, 8)):
-            wide_enough = n >= min(self.outputs, 64) and n <= max(self.outputs, 16)
-            fits = 8 <= m * k // (32 * warps) <= 32 and m * n <= 128 * 32 * warps
-            if wide_enough and fits and k <= self.channels and (m > 16 or rows < 8192):
-                yield from (Tile(m, n, k, warps, stages) for stages in (1, 3))
+        for m, n, k in product((16, 64, 128, 256), (16, 32, 64, 128, 256), (32, 64, 128)):
+            wide_enough = min(self.outputs, 32 if rows < 2048 else 64) <= n <= max(self.outputs, 16)
+            deep_enough = min(self.channels, 64) <= k <= self.channels
+            small = (m > 16 or rows < 2048) and m < 4 * rows and (m + n) * k <= 384 * 64
+            if wide_enough and deep_enough and small and m * n <= 128 * 256:
+                for warps in (4, 8):
+                    if m * n <= 128 * 32 * warps and (warps == 4 or m * n >= 128 * 64):
+                        yield from (Tile(m, n, k, warps, stages) for stages in (2, 4))
 
     def build(self, rows: int) -> tuple[torch.Tensor, Callable[[Any], Any], Callable[[Any], Any]]:
         def draw(*shape: int) -> torch.Tensor:
@@ -123,14 +131,15 @@ class VaeLayer:
         definition: Any
         kernel: Any
         if self.taps is None:
-            layer = causal_conv.ResidualUnit(
+            layer = residual_unit.ResidualUnit(
                 draw(4, channels), draw(8, channels), 3, weight[0], bias
             )
-            definition, kernel = causal_conv.residual_unit_torch, causal_conv.residual_unit_triton
-        else:
-            layer = causal_conv.Conv(
-                weight, bias, draw(4, channels) if self.frames > 4 or self.taps == 2 else None
+            definition, kernel = (
+                residual_unit.residual_unit_torch,
+                residual_unit.residual_unit_triton,
             )
+        else:
+            layer = causal_conv.Conv(weight, bias)
             definition, kernel = causal_conv.conv_torch, causal_conv.conv_triton
         x = draw(batch, self.frames, channels).half()
         ring = draw(batch, ring_length(layer.reach, self.frames), channels).half()
@@ -141,8 +150,9 @@ class VaeLayer:
         def error(tile: Tile) -> float:
             return float((kernel(x, layer, history, tile) - wanted).norm() / wanted.norm())
 
-        def work(tile: Tile) -> int:
-            return len([kernel(x, layer, history, tile) for _ in range(4)])
+        def work(tile: Tile) -> None:
+            for _ in range(self.repeats):
+                kernel(x, layer, history, tile)
 
         return layer.weight, error, work
 
@@ -169,22 +179,21 @@ def cases(parts: list[str]) -> Iterator[Case]:
 
 
 def compile_ahead(job: tuple[Case, Any]) -> bool:
-    """Fill Triton's cache from a worker process. False if the plan doesn't fit the card."""
+    """Fill Triton's cache from a worker process. False if the plan can't be built."""
     case, plan = job
     try:
         case.build(case.sizes[0])[1](plan)
-    except OutOfResources:
+    except (OutOfResources, RuntimeError) as error:
+        print(f"{plan} is left out: {str(error)[:60]}", flush=True)
         return False
-    finally:
-        _matrices.cache_clear()
     return True
 
 
 def variant(case: Case, plan: Any) -> tuple[Any, ...]:
     """Jobs with the same value compile to the same kernel."""
     if isinstance(case, Product):
-        return case.role, case.fp8, plan
-    return case.taps is None, case.outputs == 1, case.channels == 64 and case.taps == 7, plan
+        return case.role, case.fp8, plan._replace(prefetch=0)
+    return case.taps is None, case.outputs == 1, plan
 
 
 def tune(case: Case, fits: dict[Any, bool], log: Any) -> tuple[str, list[list[Any]]]:
@@ -196,8 +205,9 @@ def tune(case: Case, fits: dict[Any, bool], log: Any) -> tuple[str, list[list[An
             if not fits[variant(case, plan)]:
                 continue
             if not (wrong := error(plan)) < 0.02:
-                raise RuntimeError(f"{case} with {rows} rows is off by {wrong} under {plan}")
-            times[plan] = 1000 * graph_ms(lambda: work(plan), 3) / work(plan)  # noqa: B023
+                print(f"{plan} is left out: it is off by {wrong:.2g} for {case}, {rows} rows")
+                continue
+            times[plan] = 1000 * graph_ms(partial(work, plan), 3) / case.repeats
         print(json.dumps([shape_key(weight), rows, list(times.items())]), file=log, flush=True)
         best = min(times, key=times.__getitem__)
         if chosen and times[best] > WORTHWHILE_GAIN * times.get(chosen[-1][1], float("inf")):

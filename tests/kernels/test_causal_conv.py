@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from tests.support.device import DEVICE, HAS_GPU, relative_error
-from vllm_voxtalker.kernels import causal_conv
-from vllm_voxtalker.kernels.causal_conv import Conv, ResidualUnit
+from vllm_voxtalker.kernels import causal_conv, residual_unit
+from vllm_voxtalker.kernels.causal_conv import Conv
 from vllm_voxtalker.kernels.history import History, ring_length
+from vllm_voxtalker.kernels.residual_unit import ResidualUnit
 
 # Frames a chunk, and channels. Chunks are both shorter and longer than what a layer looks back.
 if HAS_GPU:
@@ -69,7 +72,9 @@ def test_residual_unit(draw, frames, channels, dilation, streams, dtype):
     unit = ResidualUnit(
         draw(4, channels), draw(8, channels, scale=0.4), dilation, weight, draw(channels)
     )
-    kernels = causal_conv.residual_unit_triton, causal_conv.residual_unit_torch
+    if dilation == 9:
+        unit = replace(unit, activation=draw(4, channels))
+    kernels = residual_unit.residual_unit_triton, residual_unit.residual_unit_torch
     check_streams(draw, unit, *kernels, frames, channels, streams)
 
 
@@ -78,6 +83,6 @@ def test_residual_unit(draw, frames, channels, dilation, streams, dtype):
 @pytest.mark.parametrize(("frames", "channels", "outputs", "taps", "activated"), CONVS)
 def test_conv(draw, frames, channels, outputs, taps, activated, streams, dtype):
     weight = draw(taps, outputs, channels, dtype=dtype, scale=channels**-0.5)
-    conv = Conv(weight, draw(outputs), draw(4, channels) if activated else None)
+    conv = Conv(weight, draw(outputs), draw(4, outputs) if activated else None)
     kernels = causal_conv.conv_triton, causal_conv.conv_torch
     check_streams(draw, conv, *kernels, frames, channels, streams)

@@ -19,11 +19,11 @@ def test_every_kernel_builds_and_fits(capability):
     assert built.returncode == 0, built.stderr
     kernels = json.loads(built.stdout)
     assert {name for name, _ in kernels} >= {
-        "streaming_kernel",
         "_attend_kernel",
         "_conv_kernel",
         "_euler_step_kernel",
-        "_residual_unit_kernel",
+        "_depthwise_kernel",
+        "_pointwise_kernel",
         "_rotate_kernel",
         "_scale_rows_kernel",
         "_swiglu_kernel",

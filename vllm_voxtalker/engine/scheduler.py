@@ -1,15 +1,21 @@
-"""vLLM's scheduler, with this model's rules for how a request starts and ends."""
+"""vLLM's scheduler, with this model's rules for how a request starts, is delivered and ends."""
 
 import secrets
+import time
 from typing import Any
 
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
+from vllm.platforms import current_platform
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.request import Request, RequestStatus
 
 from vllm_voxtalker.engine.clips import count_text_tokens
+from vllm_voxtalker.engine.delivery import Delivery
+from vllm_voxtalker.engine.hf_config import vox_config
+from vllm_voxtalker.engine.pacing import Pacer
 from vllm_voxtalker.engine.params import length_limit
 from vllm_voxtalker.engine.tokens import BROKEN_PATCH, LAST_PATCH
 
@@ -21,6 +27,31 @@ class SpeechScheduler(Scheduler):
         super().__init__(*args, **kwargs)
         # Opens the audio channel. The same switch in the model's config would demand top-k.
         self.return_sampling_mask = True
+        self._delivery = Delivery(vox_config(self.vllm_config.model_config).patch_seconds)
+        self._pacer = Pacer()
+        self._runs_beside_host = not current_platform.is_cpu()
+
+    def has_requests(self) -> bool:
+        # The engine asks this after it has sent a step's outputs, and before it admits arrivals.
+        self._pacer.pause()
+        return super().has_requests()
+
+    def update_from_output(self, *args: Any, **kwargs: Any) -> dict[int, EngineCoreOutputs]:
+        batches = super().update_from_output(*args, **kwargs)
+        is_busy = any(request.num_in_flight_tokens for request in self.running)
+        self._pacer.step_done(is_busy and self._runs_beside_host)
+        now = time.monotonic()
+        for client, batch in batches.items():
+            batch.outputs = self._delivery.hold(client, batch.outputs, now)
+        for client, output in self._delivery.due(now, self._pacer.step_seconds):
+            batches.setdefault(client, EngineCoreOutputs()).outputs.append(output)
+        return batches
+
+    def finish_requests(self, *args: Any, **kwargs: Any) -> list[Request]:
+        aborted = super().finish_requests(*args, **kwargs)
+        for request in aborted:
+            self._delivery.forget(request.request_id)
+        return aborted
 
     def add_request(self, request: Request) -> None:
         params = request.sampling_params

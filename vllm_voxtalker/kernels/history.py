@@ -24,19 +24,15 @@ def ring_length(reach: int, frames: int) -> int:
     return reach + min(reach, frames)
 
 
-def extend_torch(x: Tensor, history: History, reach: int) -> tuple[Tensor, Tensor]:
-    """Put the past before `x` [batch, frames, channels], and remember the end of `x`.
-
-    Also returns [batch, reach + frames, 1], false for frames before the start of the stream.
-    """
+def extend_torch(x: Tensor, history: History, reach: int) -> Tensor:
+    """Put the past before `x` [batch, frames, channels], and remember the end of `x`."""
     ring, slots, ages = history
     kept = ring.shape[1] - reach
     clock = ages[:, None] * kept + torch.arange(-reach, kept, device=x.device)
     places = clock % ring.shape[1]
     past = ring[slots[:, None], places[:, :reach]]
     ring[slots[:, None], places[:, reach:]] = x[:, -kept:]
-    real = torch.cat((clock[:, :reach] >= 0, torch.ones_like(x[:, :, 0], dtype=torch.bool)), 1)
-    return torch.cat((past, x), 1).where(real[..., None], 0), real[..., None]
+    return torch.cat((past.where(clock[:, :reach, None] >= 0, 0), x), 1)
 
 
 @triton.jit

@@ -13,6 +13,9 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# The interpreter has none of the hardware's approximate functions.
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
 
 def by_device(definition: Callable[P, R], kernel: Callable[P, R]) -> Callable[P, R]:
     """Join two implementations into one function; its first argument's device decides."""

@@ -19,9 +19,6 @@ from vllm_voxtalker.kernels.rowwise import (
     swiglu_triton,
 )
 
-# In taller tiles, summing squares in the main loop would hold up the tensor cores.
-TALLEST_TILE_WITH_NORM = 32
-
 
 @dataclass(frozen=True)
 class Matrix:
@@ -63,7 +60,7 @@ def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None
     dtype, x_scale, eps = x.dtype, None, matrix.eps
     if matrix.scale is not None:
         (x, x_scale), eps = quantize_triton(x, eps), None
-    elif eps is not None and (plan.kernel != "streaming" or plan.block_m > TALLEST_TILE_WITH_NORM):
+    elif eps is not None and plan.kernel != "sliced":  # large tiles have no time to sum squares
         x, eps = rms_norm_triton(x, eps), None
     if plan.kernel == "library":
         return _run_library(x, x_scale, matrix, add_to, dtype)
@@ -75,9 +72,11 @@ def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None
     shape = rows, outputs, inputs, matrix.gated, add_to is not None, *tile
     options = {"num_warps": plan.warps, "num_stages": plan.stages, **overlap(x.device)}
     grid = triton.cdiv(rows, plan.block_m), outputs // plan.block_n
-    if plan.kernel == "streaming":
+    if plan.kernel != "persistent":
+        slices = plan.warps if plan.kernel == "sliced" else 1
         matmul.streaming_kernel[grid](
-            x, matrix.weight, out, x_scale, matrix.scale, eps, *shape, **options
+            *(x, matrix.weight, out, x_scale, matrix.scale, eps, plan.prefetch, *shape, slices),
+            **options,
         )
     else:
         cores = core_count(x.device)

@@ -49,7 +49,7 @@ def _finish_tile(
     tl.store(targets, result, row[:, None] < M)
 
 
-@triton.jit(do_not_specialize=["M"])
+@triton.jit(do_not_specialize=["M", "prefetch"])
 def streaming_kernel(
     x_ptr: tl.tensor,
     w_ptr: tl.tensor,
@@ -57,6 +57,7 @@ def streaming_kernel(
     x_scale_ptr: tl.tensor,
     w_scale_ptr: tl.tensor,
     eps: tl.tensor,
+    prefetch: tl.tensor,
     M: tl.tensor,
     N: tl.tensor,
     K: tl.tensor,
@@ -65,30 +66,38 @@ def streaming_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    SLICES: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """One tile a program. For few rows, where the time goes into reading the weights.
 
-    Weights don't depend on the kernel before, so they are fetched while it still runs.
+    Weights don't depend on the kernel before, so they can be fetched while it still runs. A tile
+    that is too small to share among the warps is cut along K instead, into a slice for each.
     """
     first_row, first_column = tl.program_id(0) * BLOCK_M, tl.program_id(1) * BLOCK_N
-    if OVERLAP:  # noqa: SIM102 (the outer test is resolved when compiling)
-        if first_row == 0:
-            _prefetch(w_ptr + first_column * K, BLOCK_N * K)
+    if OVERLAP:
+        _prefetch(w_ptr + first_column * K, tl.where(first_row == 0, prefetch * BLOCK_N * K, 0))
     row = first_row + tl.arange(0, BLOCK_M)[:, None]
-    depth = tl.arange(0, BLOCK_K)
+    depth = tl.arange(0, BLOCK_K // SLICES)
     x_ptrs = x_ptr + row * K + depth[None, :]
     w_ptrs = w_ptr + (first_column + tl.arange(0, BLOCK_N))[None, :] * K + depth[:, None]
-    tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    squares = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    if SLICES > 1:
+        start = tl.arange(0, SLICES)[:, None, None] * (BLOCK_K // SLICES)
+        x_ptrs, w_ptrs = x_ptrs[None, :, :] + start, w_ptrs[None, :, :] + start
+        tile = tl.zeros((SLICES, BLOCK_M, BLOCK_N), tl.float32)
+    else:
+        tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    squares = tl.zeros(x_ptrs.shape, tl.float32)
     await_inputs(OVERLAP)
     for k in range(0, K, BLOCK_K):
         x = tl.load(x_ptrs + k, row < M, 0.0)
         tile = tl.dot(x, tl.load(w_ptrs + k), tile)
         if eps is not None:
             squares += x.to(tl.float32) * x.to(tl.float32)
+    if SLICES > 1:
+        tile = tl.sum(tile, 0)
     if eps is not None:
-        tile *= tl.rsqrt(tl.sum(squares, 1) / K + eps)[:, None]
+        tile *= tl.rsqrt(tl.sum(tl.sum(squares, 2), 0) / K + eps)[:, None]
     _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, first_row, first_column, M, N, GATED, ADD)
 
 

@@ -1,12 +1,10 @@
 """Which kernel and tile a layer runs with, by its weights, its row count and the card."""
 
 import json
-import math
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import torch
 import triton
 from torch import Tensor
 
@@ -18,13 +16,14 @@ HOPPER_PLANS = Path(__file__).with_name("hopper_plans.json")
 class Plan(NamedTuple):
     """For a matrix product. `library` is cuBLAS between rowwise kernels; see `matmul`."""
 
-    kernel: Literal["library", "streaming", "persistent"]
+    kernel: Literal["library", "sliced", "streaming", "persistent"]
     block_m: int = 0
     block_n: int = 0
     block_k: int = 0
     warps: int = 0
     stages: int = 0
-    programs_per_core: int = 1
+    prefetch: int = 0  # 1 to fetch the weights ahead, if not persistent
+    programs_per_core: int = 1  # if persistent
 
 
 class Tile(NamedTuple):
@@ -36,24 +35,27 @@ class Tile(NamedTuple):
     warps: int
     stages: int
 
+    def grid(self, rows: int, outputs: int) -> tuple[int, int]:
+        return triton.cdiv(rows, self.rows), triton.cdiv(outputs, self.outputs)
+
+    def options(self) -> dict[str, int]:
+        blocks = {"BLOCK_M": self.rows, "BLOCK_N": self.outputs, "BLOCK_K": self.channels}
+        return blocks | {"num_warps": self.warps, "num_stages": self.stages}
+
 
 LIBRARY = Plan("library")
 
 
 def plan_for(rows: int, weight: Tensor, architecture: int) -> Plan:
-    if tuned := _tuned(shape_key(weight), rows, architecture):
-        return Plan(*tuned)
-    outputs, inputs = weight.shape
-    if rows <= 32 and weight.dtype == torch.bfloat16 and outputs % 32 == inputs % 16 == 0:
-        # This tile fits the 99 kB of shared memory that the smallest supported cards have.
-        return Plan("streaming", 32, 32, math.gcd(inputs, 128), 4, 4)
-    return LIBRARY
+    """Where nothing has been measured, cuBLAS is the safer choice."""
+    tuned = _tuned(shape_key(weight), rows, architecture)
+    return Plan(*tuned) if tuned else LIBRARY
 
 
 def tile_for(rows: int, weight: Tensor, architecture: int) -> Tile:
     if tuned := _tuned(shape_key(weight), rows, architecture):
         return Tile(*tuned)
-    return Tile(64, min(128, max(16, triton.next_power_of_2(weight.shape[-2]))), 32, 4, 2)
+    return Tile(64, min(128, max(16, triton.next_power_of_2(weight.shape[-2]))), 32, 4, 3)
 
 
 def shape_key(weight: Tensor) -> str:

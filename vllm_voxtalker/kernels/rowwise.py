@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import INTERPRETED, await_inputs, by_device, overlap
 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = tl.constexpr(448.0)
@@ -34,7 +34,15 @@ def swiglu_torch(x: Tensor) -> Tensor:
 @triton.jit
 def gate_pairs(pairs: tl.tensor) -> tl.tensor:
     gate, value = tl.split(tl.reshape(pairs, (pairs.shape[0], pairs.shape[1] // 2, 2)))
-    return gate * tl.sigmoid(gate) * value
+    if INTERPRETED:
+        silu = gate * tl.sigmoid(gate)
+    else:
+        half = 0.5 * gate
+        tanh = tl.inline_asm_elementwise(
+            "tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1
+        )
+        silu = half + half * tanh
+    return silu * value
 
 
 @triton.jit

@@ -101,6 +101,10 @@ class VoxConfig(_Section):
         return self.patch_size * math.prod(self.audio_vae_config.decoder_rates)
 
     @property
+    def patch_seconds(self) -> float:
+        return self.samples_per_patch / self.audio_vae_config.out_sample_rate
+
+    @property
     def scaffold(self) -> StackShape:
         return self._lm_shape(self.lm_config.num_hidden_layers)
 

@@ -6,14 +6,15 @@ wide frame, and a transposed one writes them as one, so both are two-tap convolu
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import torch
 from torch import Tensor
 
-from vllm_voxtalker.kernels.causal_conv import Conv, ResidualUnit, conv, residual_unit
+from vllm_voxtalker.kernels.causal_conv import Conv, conv
 from vllm_voxtalker.kernels.history import History, ring_length
+from vllm_voxtalker.kernels.residual_unit import ResidualUnit, residual_unit
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
 
@@ -41,9 +42,9 @@ class _Reader:
         alpha, inverse = self.snake(name, channels)
         return torch.stack((alpha, inverse, torch.ones_like(alpha), torch.zeros_like(alpha)))
 
-    def conv(self, weight: Tensor, bias: Tensor, activation: Tensor | None = None) -> Conv:
+    def conv(self, weight: Tensor, bias: Tensor) -> Conv:
         """From a weight in PyTorch's order, [outputs, channels, taps]."""
-        return Conv(weight.permute(2, 0, 1).to(self.dtype).contiguous(), bias, activation)
+        return Conv(weight.permute(2, 0, 1).to(self.dtype).contiguous(), bias)
 
     def units(self, name: str, first: int, channels: int) -> list[ResidualUnit]:
         units = []
@@ -56,6 +57,11 @@ class _Reader:
             pointwise = weight[:, :, 0].to(self.dtype).contiguous()
             units.append(ResidualUnit(torch.stack(snakes), depthwise, dilation, pointwise, bias))
         return units
+
+
+def _activate_last(layers: list[Conv | ResidualUnit], activation: Tensor) -> None:
+    """A convolution's input is activated by the layer that makes it, once rather than per tap."""
+    layers[-1] = replace(layers[-1], activation=activation)
 
 
 def _run(layer: Conv | ResidualUnit, x: Tensor, history: History) -> Tensor:
@@ -81,8 +87,8 @@ class VaeEncoder:
             self._layers += read.units(name, 0, channels)
             weight, bias = read.weights(f"{name}.4", 2 * channels, channels, 2 * stride)
             wide = weight.unflatten(2, (2, stride)).permute(0, 3, 1, 2).flatten(1, 2)
-            snake = read.plain_snake(f"{name}.3", channels).repeat(1, stride)
-            self._layers.append(read.conv(wide, bias, snake))
+            _activate_last(self._layers, read.plain_snake(f"{name}.3", channels))
+            self._layers.append(read.conv(wide, bias))
             channels *= 2
         self._layers.append(read.conv(*read.weights("encoder.fc_mu", vae.latent_dim, channels, 3)))
         checkpoint.skip("encoder.fc_logvar.")  # a clip's latents are the mean, never a sample
@@ -120,14 +126,14 @@ class VaeDecoder:
             ]
             weight, bias = read.weights(f"{name}.1", channels, half, 2 * stride, outputs=half)
             wide = weight.unflatten(2, (2, stride)).flip(2).permute(3, 1, 0, 2).flatten(0, 1)
-            activation = torch.stack(read.snake(f"{name}.0", channels) + for_rate)
-            self._layers.append(read.conv(wide, bias.repeat(stride), activation))
+            _activate_last(self._layers, torch.stack(read.snake(f"{name}.0", channels) + for_rate))
+            self._layers.append(read.conv(wide, bias.repeat(stride)))
             self._layers += read.units(name, 2, half)
             channels = half
         last = len(vae.decoder_rates) + 2
-        weight, bias = read.weights(f"decoder.model.{last + 1}", 1, channels, TAPS)
+        _activate_last(self._layers, read.plain_snake(f"decoder.model.{last}", channels))
         self._layers.append(
-            read.conv(weight, bias, read.plain_snake(f"decoder.model.{last}", channels))
+            read.conv(*read.weights(f"decoder.model.{last + 1}", 1, channels, TAPS))
         )
         self._dtype = dtype
 

@@ -1,0 +1,103 @@
+"""The standard workload, the same for every engine.
+
+A request is 64 fresh text tokens in and 30 to 70 patches (4.8 to 11.2 s) out, so that arrivals
+keep landing among running requests. Only what happens in a window after a ramp is counted.
+"""
+
+import asyncio
+import random
+import string
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+PATCH_SECONDS = 0.16
+PLAYER_BUFFER_SECONDS = 0.2
+
+# (text, patches) -> the seconds of audio in each chunk, as it arrives
+Speak = Callable[[str, int], AsyncIterator[float]]
+Figures = dict[str, float]
+
+
+@dataclass
+class Window:
+    speak: Speak
+    ramp: float = 2.0
+    length: float = 5.0
+    audio: float = 0.0
+    dry_streams: int = 0  # counted from the very start, ramp included
+    first_audio: list[float] = field(default_factory=list)
+    first_half_second: list[float] = field(default_factory=list)
+    real_time_factors: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.opens = time.perf_counter() + self.ramp
+        self.closes = self.opens + self.length
+
+    async def request(self, rng: random.Random) -> None:
+        text, patches = "".join(rng.choices(string.ascii_lowercase, k=63)), rng.randint(30, 70)
+        start = now = first = time.perf_counter()
+        audio, ran_dry = 0.0, False
+        async for seconds in self.speak(text, patches):
+            now = time.perf_counter()
+            if audio == 0:
+                first = now
+            ran_dry |= now > first + PLAYER_BUFFER_SECONDS + audio
+            if start >= self.opens and audio < 0.5 <= audio + seconds:
+                self.first_half_second.append(now - start)
+            if self.opens <= now < self.closes:
+                self.audio += seconds
+            audio += seconds
+        if abs(audio - patches * PATCH_SECONDS) > 0.01:
+            raise RuntimeError(f"Asked for {patches} patches, and got {audio:.2f} s of audio.")
+        self.dry_streams += ran_dry
+        if start >= self.opens:
+            self.first_audio.append(first - start)
+        if self.opens <= now < self.closes:
+            self.real_time_factors.append((now - start) / audio)
+
+    def figures(self) -> Figures:
+        if not self.first_audio or not self.real_time_factors:
+            raise RuntimeError("The engine is overloaded: no request began or ended in the window.")
+
+        def ms(times: list[float], share: float) -> float:
+            return round(1000 * float(np.quantile(times, share, method="higher")), 1)
+
+        return {
+            "requests": len(self.first_audio),
+            "audio_s_per_s": round(self.audio / self.length, 1),
+            "rtf_p50": round(float(np.median(self.real_time_factors)), 4),
+            "rtf_max": round(max(self.real_time_factors), 4),
+            "first_audio_ms_p50": round(1000 * float(np.median(self.first_audio)), 1),
+            "first_audio_ms_p95": ms(self.first_audio, 0.95),
+            "first_500ms_ms_p50": ms(self.first_half_second, 0.5),
+            "dry_streams": self.dry_streams,
+        }
+
+
+async def closed_loop(speak: Speak, clients: int) -> Figures:
+    """Each client asks for one utterance after another."""
+    # With hundreds of clients, one request lasts about as long as the usual window.
+    window = Window(speak) if clients <= 128 else Window(speak, ramp=8, length=15)
+
+    async def client(index: int) -> None:
+        rng = random.Random(f"{clients}/{index}")
+        await asyncio.sleep(index / clients * window.ramp / 2)
+        while time.perf_counter() < window.closes:
+            await window.request(rng)
+
+    await asyncio.gather(*map(client, range(clients)))
+    return window.figures()
+
+
+async def open_loop(speak: Speak, per_second: float) -> Figures:
+    """Poisson arrivals, which don't wait for earlier requests."""
+    window, rng = Window(speak), random.Random(f"poisson/{per_second}")
+    due = time.perf_counter()
+    async with asyncio.TaskGroup() as requests:
+        while (due := due + rng.expovariate(per_second)) < window.closes:
+            await asyncio.sleep(due - time.perf_counter())
+            requests.create_task(window.request(random.Random(rng.random())))
+    return window.figures()

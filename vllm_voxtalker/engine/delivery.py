@@ -1,0 +1,79 @@
+"""Merges a stream's patches once its listener is well ahead, to spare the front end.
+
+One Python process relays all audio, and its cost is mostly per message. The opening patches go
+out one by one, and later ones wait only while the listener has audio to spare, so merging neither
+delays the start nor lets a stream run dry.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from vllm.v1.engine import EngineCoreOutput
+from vllm.v1.outputs import SamplingMaskLists
+
+OPENING_PATCHES = 4  # players commonly wait for half a second of audio
+MOST_MERGED = 8
+SPARE_SECONDS = 0.3  # beyond the time of one more step
+
+
+@dataclass
+class _Stream:
+    client: int
+    started: float
+    sent: int = 0
+    held: list[EngineCoreOutput] = field(default_factory=list)
+
+
+class Delivery:
+    def __init__(self, patch_seconds: float) -> None:
+        self._patch_seconds = patch_seconds
+        self._streams: dict[str, _Stream] = {}
+
+    def hold(
+        self, client: int, outputs: list[EngineCoreOutput], now: float
+    ) -> list[EngineCoreOutput]:
+        """Take one step's outputs for a front end. Returns those that can't wait at all."""
+        urgent = []
+        for output in outputs:
+            stream = self._streams.get(output.request_id)
+            if stream is None:
+                stream = self._streams[output.request_id] = _Stream(client, now)
+            if output.new_sampling_mask is not None:
+                stream.held.append(output)
+            is_end = output.finish_reason is not None or output.new_sampling_mask is None
+            if stream.held and (is_end or stream.sent == 0):
+                urgent.append(_release(stream))
+            if output.new_sampling_mask is None:
+                urgent.append(output)
+            if is_end:
+                del self._streams[output.request_id]
+        return urgent
+
+    def due(self, now: float, step_seconds: float) -> list[tuple[int, EngineCoreOutput]]:
+        """What can't wait for another step, each with its front end."""
+        horizon = now + step_seconds + SPARE_SECONDS
+        return [
+            (stream.client, _release(stream))
+            for stream in self._streams.values()
+            if stream.held
+            and (
+                stream.sent < OPENING_PATCHES
+                or len(stream.held) >= MOST_MERGED
+                or stream.started + stream.sent * self._patch_seconds < horizon
+            )
+        ]
+
+    def forget(self, request_id: str) -> None:
+        self._streams.pop(request_id, None)
+
+
+def _release(stream: _Stream) -> EngineCoreOutput:
+    held, stream.held = stream.held, []
+    stream.sent += len(held)
+    merged = held[-1]
+    if len(held) > 1:
+        records = np.concatenate([output.new_sampling_mask.token_ids for output in held])
+        merged.new_sampling_mask = SamplingMaskLists(records, np.arange(len(held) + 1))
+        merged.new_token_ids = [token for output in held for token in output.new_token_ids]
+        merged.events = [event for output in held for event in output.events or ()] or None
+    return merged
