@@ -11,8 +11,8 @@ import soundfile
 from tests.audio.clips import pitch_of, rms, tone
 from vllm_voxtalker.audio.decode import decode_clip
 from vllm_voxtalker.audio.encode import StreamEncoder, is_cheap
-from vllm_voxtalker.audio.formats import MEDIA_TYPES, check_format
 from vllm_voxtalker.audio.file_encoder import FileEncoder, encode_file
+from vllm_voxtalker.audio.formats import MEDIA_TYPES, check_format
 from vllm_voxtalker.errors import InvalidRequestError
 
 PATCH = 7680

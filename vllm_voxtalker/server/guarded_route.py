@@ -1,4 +1,4 @@
-"""What every HTTP route of ours has: limits, errors in one shape, and an end when the client goes."""
+"""What all our HTTP routes have: limits, one shape of error, and an end when the client goes."""
 
 import asyncio
 import codecs

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, File, Form, Request, UploadFile
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.server.context import Context
@@ -15,6 +16,13 @@ from vllm_voxtalker.speech.voice_library import names_of
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["voices"])
 
 Note = Annotated[str, Form(max_length=MAX_NOTE_LENGTH)]
+
+
+class _AnyName(PathConvertor):
+    regex = "(?s:.*)"  # with slashes and line breaks, so that every miss gets our own 404
+
+
+register_url_convertor("voice_name", _AnyName())
 
 
 @router.get("/v1/audio/voices")
@@ -67,7 +75,7 @@ async def create_voice(
     return {"success": True, "voice": _describe(stored)}
 
 
-@router.delete("/v1/audio/voices/{name:path}")
+@router.delete("/v1/audio/voices/{name:voice_name}")
 async def delete_voice(name: str, request: Request) -> dict[str, Any]:
     await Context.of(request.scope).studio.voices.delete(name)
     return {"success": True, "message": f"The voice {name!r} was deleted."}

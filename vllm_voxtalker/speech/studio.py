@@ -25,7 +25,7 @@ class Direction:
     ref_text: str | None = None
     clone_mode: CloneMode | None = None
     seed: int | None = None
-    args: SpeechArgs = SpeechArgs()
+    args: SpeechArgs
 
 
 class Studio:

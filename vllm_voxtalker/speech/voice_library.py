@@ -59,11 +59,9 @@ class VoiceLibrary:
             if (folded := fold_name(name)) in RECIPES:
                 return await self._builtin(folded)
         names = names_of(await self.uploads())
+        known = ", ".join(names[:_NAMES_IN_AN_ERROR])
         more = ", ..." if len(names) > _NAMES_IN_AN_ERROR else "."
-        raise InvalidRequestError(
-            f"Unknown voice {name!r}. The voices are: {', '.join(names[:_NAMES_IN_AN_ERROR])}{more}",
-            "voice",
-        )
+        raise InvalidRequestError(f"Unknown voice {name!r}. The voices are: {known}{more}", "voice")
 
     async def uploads(self) -> list[VoiceInfo]:
         listing = await asyncio.to_thread(self._store.list)

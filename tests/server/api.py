@@ -1,0 +1,176 @@
+"""A client of a running server, and readers for what it sends."""
+
+import base64
+import io
+import json
+import re
+import time
+from contextlib import contextmanager
+
+import av
+import httpx
+import numpy as np
+from websockets.sync.client import connect
+
+from tests.audio.clips import with_soundfile
+from tests.support.tiny import RATE, hear, vocabulary
+
+SPEECH = "/v1/audio/speech"
+VOICES = "/v1/audio/voices"
+KEY = "test-key"
+FLAGS = ("--dtype", "float32", "--max-num-seqs", "8", "--api-key", KEY)
+# The samples that a decoder gives before the first one that was encoded.
+CODEC_DELAY = {"mp3": 1105, "aac": 1024}
+
+
+def settings_flag(**settings):
+    return "--additional-config", json.dumps({"voxtalker": settings}, default=str)
+
+
+class Api(httpx.Client):
+    def __init__(self, server):
+        self.server = server
+        self.auth_header = {"authorization": f"Bearer {KEY}"}
+        super().__init__(
+            base_url=server.url, headers=self.auth_header, timeout=180, trust_env=False
+        )
+
+    def speech(self, text, **fields):
+        """The tiny model slips now and then, so the seed is fixed unless it is set to None."""
+        return self.post(SPEECH, json={"input": text, "seed": 0, **fields})
+
+    def samples(self, text, **fields):
+        response = self.speech(text, **{"response_format": "pcm", "sample_rate": RATE} | fields)
+        assert response.status_code == 200, response.text
+        return from_pcm(response.content)
+
+    def hear(self, text, **fields):
+        return hear(self.samples(text, **fields))
+
+    def events(self, text, **fields):
+        return read_events(self.speech(text, stream_format="sse", **fields).text)
+
+    def usage(self, text, **fields):
+        return self.events(text, response_format="pcm", **fields)[-1]["usage"]
+
+    def open_stream(self, text, **fields):
+        return self.stream("POST", SPEECH, json={"input": text, "response_format": "pcm"} | fields)
+
+    def upload(self, name, clip, mime_type="audio/wav", **fields):
+        data = {"name": name, "consent": "given", **fields}
+        return self.post(VOICES, data=data, files={"audio_sample": ("clip", clip, mime_type)})
+
+    @contextmanager
+    def socket(self, config=None):
+        url = f"{self.server.url.replace('http', 'ws')}{SPEECH}/stream"
+        with connect(url, additional_headers=self.auth_header, max_size=None, proxy=None) as raw:
+            socket = Socket(raw)
+            if config is not None:
+                socket.send("session.config", **{"seed": 0} | config)
+            yield socket
+
+    def metric(self, name):
+        lines = re.findall(rf"^vllm:{name}{{.*}} (\S+)$", self.get("/metrics").text, re.MULTILINE)
+        assert lines, f"vLLM reports no {name}"
+        return sum(map(float, lines))
+
+    def running(self):
+        return self.metric("num_requests_running") + self.metric("num_requests_waiting")
+
+    def patches_made(self):
+        """By the engine since it started, once it has stopped making them."""
+        last = None
+        while (count := self.metric("generation_tokens_total")) != last:
+            last = count
+            time.sleep(0.7)
+        return count
+
+
+class Socket:
+    def __init__(self, raw):
+        self.raw = raw
+
+    def send(self, type, **fields):
+        self.raw.send(json.dumps({"type": type, **fields}))
+
+    def receive(self):
+        message = self.raw.recv(120)
+        return json.loads(message) if isinstance(message, str) else {"type": "", "data": message}
+
+    def until(self, type):
+        messages = [self.receive()]
+        while messages[-1]["type"] != type:
+            messages.append(self.receive())
+        return messages
+
+    def say(self, text):
+        self.send("input.text", text=text)
+        self.send("input.done")
+        return self.until("session.done")
+
+
+def frames_of(messages):
+    return [message["data"] for message in messages if "data" in message]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def refusal(response, code=400):
+    assert response.status_code == code, response.text[:500]
+    error = response.json()["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    assert error["code"] == code
+    return error
+
+
+def read_events(text):
+    *blocks, rest = text.split("\n\n")
+    assert rest == ""
+    events = []
+    for block in blocks:
+        name, data = re.fullmatch(r"event: (\S+)\ndata: (.*)", block).groups()
+        events.append(json.loads(data))
+        assert events[-1]["type"] == name
+    return events
+
+
+def audio_in(events):
+    return b"".join(base64.b64decode(event["audio"]) for event in events if "audio" in event)
+
+
+def from_pcm(data):
+    return np.frombuffer(data, "<i2").astype(np.float32) / 32768
+
+
+def decode(data, format):
+    """Samples that start where the speech does, and the rate that the file states."""
+    with av.open(io.BytesIO(data)) as container:
+        frames = list(container.decode(audio=0))
+    floats = av.AudioResampler(format="flt")
+    parts = [part.to_ndarray()[0] for frame in frames for part in floats.resample(frame)]
+    return np.concatenate(parts)[CODEC_DELAY.get(format, 0) :], frames[0].sample_rate
+
+
+def data_url(data, mime_type="audio/wav"):
+    return f"data:{mime_type};base64,{base64.b64encode(data).decode()}"
+
+
+def wav_of(samples, rate=RATE):
+    return with_soundfile(samples, rate)
+
+
+def assert_same(actual, expected):
+    """Equal but for rounding, which depends on what else was in the batch."""
+    np.testing.assert_allclose(actual, expected, atol=3 / 32768, rtol=0)
+
+
+def prose(count):
+    """`count` words in sentences of five, no two sentences alike: the text, and its words."""
+    words = [str(word) for word in np.random.default_rng(0).choice(vocabulary(), count)]
+    sentences = (" ".join(words[start : start + 5]) for start in range(0, count, 5))
+    return " ".join(f"{sentence.capitalize()}." for sentence in sentences), words
