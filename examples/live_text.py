@@ -34,7 +34,7 @@ async def listen(socket: ClientConnection, file: wave.Wave_write) -> None:
 async def main(args: argparse.Namespace) -> None:
     url = f"{args.url.replace('http', 'ws', 1)}/audio/speech/stream"
     headers = {"Authorization": f"Bearer {args.api_key}"}
-    # Compressing audio would cost the server more time than making it.
+    # Compression saves little on audio, and takes the server's time.
     async with connect(url, additional_headers=headers, compression=None, max_size=None) as socket:
         config = {"type": "session.config", "voice": args.voice, "stream_audio": True}
         await socket.send(json.dumps(config))

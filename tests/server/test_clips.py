@@ -2,6 +2,7 @@
 
 import base64
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -49,6 +50,10 @@ def site(media_folder):
         def log_request(self, *_):
             server.asked.append(self.path)
 
+        def copyfile(self, source, output):
+            with suppress(ConnectionError):  # a download that is too large is broken off
+                super().copyfile(source, output)
+
     handler = partial(Handler, directory=media_folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.asked = []
@@ -57,9 +62,15 @@ def site(media_folder):
         server.shutdown()
 
 
+@pytest.fixture(scope="module")
+def four_words(api):
+    """From two words at 8 kHz the tiny model takes the wrong voice, in the reference too."""
+    return api.samples("(high voice)Red blue yellow monkey.")
+
+
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_gives_the_clean_clips_voice(api, high, form):
-    assert api.hear("Red.", ref_audio=FORMS[form](high)).voices == ["high"]
+def test_each_form_gives_the_clean_clips_voice(api, four_words, form):
+    assert api.hear("Red.", ref_audio=FORMS[form](four_words)) == (["red"], ["high"])
 
 
 @pytest.mark.parametrize(

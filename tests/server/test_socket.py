@@ -156,3 +156,17 @@ def test_an_error_before_a_valid_config_ends_the_session(api, message, reason):
         assert reason in socket.receive()["message"]
         with pytest.raises(ConnectionClosed, match="1008"):
             socket.receive()
+
+
+def test_waiting_utterances_are_bounded(api):
+    with api.socket({}) as socket:
+        socket.send("input.text", text=prose(100)[0])
+        for _ in range(257):
+            socket.send("input.done")
+        assert "256 utterances" in socket.until("error")[-1]["message"]
+
+
+def test_a_message_has_a_size_limit(api):
+    with api.socket({}) as socket, pytest.raises(ConnectionClosed, match="1009"):
+        socket.send("input.text", text="x" * (16 << 20))
+        socket.receive()

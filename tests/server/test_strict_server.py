@@ -133,9 +133,10 @@ def test_size_limits(strict, low):
     refusal(strict.post(SPEECH, content=iter([b" " * 100_000] * 5)), 413)
 
 
-def test_a_body_that_never_comes(strict):
-    with raw_request(strict, b"{", 100) as connection:
+def test_a_body_or_a_config_that_never_comes(strict):
+    with raw_request(strict, b"{", 100) as connection, strict.socket() as session:
         assert connection.recv(12) == b"HTTP/1.1 408"
+        assert "session.config" in session.receive()["message"]
 
 
 def test_too_many_open_requests(strict):

@@ -78,9 +78,8 @@ def schema_error(problems: Sequence[Mapping[str, Any]]) -> InvalidRequestError:
     # A path opens with "body" or a message's type, and may name a branch of a union.
     path = [str(part)[:100] for part in problem["loc"][1:] if part != "constrained-str"]
     if not path:
-        return InvalidRequestError(
-            f"Send a JSON object, with the content type application/json. {problem['msg']}."
-        )
+        hint = "Send a JSON object as application/json. " if problem["loc"] else ""
+        return InvalidRequestError(f"{hint}{problem['msg']}.")
     param = ".".join(path)
     reason = "There is no such field" if problem["type"] == "extra_forbidden" else problem["msg"]
     return InvalidRequestError(f"{param}: {reason}.", param)

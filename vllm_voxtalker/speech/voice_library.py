@@ -18,7 +18,7 @@ from vllm_voxtalker.engine.service import SpeechEngine
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.speech.builtin_voices import RECIPES, SAMPLE_TEXT
-from vllm_voxtalker.speech.cleaning import check_has_speech, clean_text
+from vllm_voxtalker.speech.cleaning import check_has_speech, clean_text, has_speech
 from vllm_voxtalker.speech.narration import Narration
 from vllm_voxtalker.speech.voice_file import Voice, VoiceFileError, VoiceInfo, fold_name
 from vllm_voxtalker.speech.voice_import import import_omni_voices
@@ -114,7 +114,8 @@ class VoiceLibrary:
         if voice is None:
             return None
         clip = await asyncio.to_thread(as_model_clip, voice.audio, self._engine.clip_rate)
-        speaker = Speaker(clip, voice.info.ref_text, is_builtin)
+        transcript = voice.info.ref_text if has_speech(voice.info.ref_text or "") else None
+        speaker = Speaker(clip, transcript, is_builtin)
         if clip.samples.nbytes <= self._cache.maxsize:
             self._cache[key] = speaker
         return speaker
