@@ -25,6 +25,7 @@ import soundfile
 import uvloop
 
 from benchmarks.workload import Figures, Speak, closed_loop, open_loop
+from vllm_voxtalker.audio.allocator import keep_freed_buffers
 
 RATE = 48_000
 CLIP_RATE = 16_000
@@ -99,4 +100,5 @@ if __name__ == "__main__":
     parser.add_argument("url")
     parser.add_argument("scenarios", nargs="+")
     args = parser.parse_args()
+    keep_freed_buffers()
     print(json.dumps(uvloop.run(run(args.url, args.scenarios))))

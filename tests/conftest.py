@@ -4,7 +4,6 @@ import pytest
 
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 os.environ["VLLM_HOST_IP"] = "127.0.0.1"
-os.environ["TQDM_DISABLE"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # An engine forked from a process that has run PyTorch can deadlock.
 os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"

@@ -57,12 +57,15 @@ def test_every_request_of_a_crowd_says_its_own_words(mode):
         outputs = llm.generate(list(prompts), params, use_tqdm=False)
         counters = {m.name: m.value for m in llm.get_metrics() if hasattr(m, "value")}
 
-    assert counters["vllm:num_preemptions"] > 0
+    faults = []
     for output, text, voice in zip(outputs, texts, voices, strict=True):
         samples = audio_of(output).samples
         heard = tiny.hear(samples)
-        assert (heard.text, set(heard.voices)) == (text, {voice})
-        assert len(samples) == tiny.patches_of(text) * tiny.PATCH
+        got = heard.text, set(heard.voices), len(samples) / tiny.PATCH
+        if got != (text, {voice}, tiny.patches_of(text)):
+            faults.append((output.request_id, text, voice, got))
+    assert not faults, f"{len(faults)} requests are wrong, such as {faults[:3]}"
+    assert counters["vllm:num_preemptions"] > 0
 
 
 def test_eager_mode_gives_the_same_speech():

@@ -25,7 +25,7 @@ if HAS_GPU:
     ]
     STREAMS = [3, 11, 37]
 else:
-    UNITS = [(32, 160), (70, 6)]
+    UNITS = [(32, 160), (150, 6)]
     CONVS = [
         (4, 16, 160, 7, False),
         (4, 48, 40, 2, True),

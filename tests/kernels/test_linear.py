@@ -13,8 +13,9 @@ TOLERANCE = 6e-3 if HAS_GPU else 1e-3
 ROLES = {"qkv": (1e-5, False), "gate": (1e-5, True), "add": (None, False)}
 PLANS = [
     LIBRARY,
-    Plan("sliced", 16, 16, 64, 4, 3, prefetch=1),
-    Plan("streaming", 64, 32, 64, 4, 3),
+    Plan("sliced", 16, 16, 64, 4, 3, prefetch=1, fuses_norm=True),
+    Plan("streaming", 64, 32, 64, 4, 3, fuses_norm=True),
+    Plan("streaming", 128, 32, 64, 4, 3),
     Plan("persistent", 64, 64, 64, 4, 3),
 ]
 REAL_SHAPES = [

@@ -19,6 +19,7 @@ def test_every_kernel_builds_and_fits(capability):
     assert built.returncode == 0, built.stderr
     kernels = json.loads(built.stdout)
     assert {name for name, _ in kernels} >= {
+        "_assemble_kernel",
         "_attend_kernel",
         "_conv_kernel",
         "_euler_step_kernel",

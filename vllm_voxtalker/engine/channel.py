@@ -1,10 +1,11 @@
 """Carries audio from the worker to the caller, in the place of vLLM's sampling masks.
 
-Each patch is one record of float32 values: its samples, its latents, the count of those latents
-and the sample rate. It travels as one NumPy string, which the front end turns into `bytes` with a
-single copy. Such strings lose trailing zero bytes; a record ends in a rate, whose last byte is not.
+Each patch is one record of float32 values: its samples, its latents, the samples' sum, the count
+of latents and the sample rate. It travels as one NumPy string, which the front end turns into
+`bytes` with a single copy. Such strings lose trailing zero bytes; a rate's last byte is never zero.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,16 +19,20 @@ from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.errors import SynthesisError
 from vllm_voxtalker.model.config import VoxConfig
 
-TRAILER = 2
+CHECKSUM, LATENT_COUNT, RATE = -3, -2, -1
 
 
-def new_records(config: VoxConfig, count: int, device: torch.device) -> tuple[Tensor, ...]:
-    """A buffer of records, and the views of it to fill: samples, then latents."""
-    widths = config.samples_per_patch, config.patch_values, TRAILER
-    records = torch.zeros(count, sum(widths), dtype=torch.float32, device=device)
-    records[:, -2] = config.patch_values
-    records[:, -1] = config.audio_vae_config.out_sample_rate
-    return records, *records.split(widths, 1)[:2]
+class RecordBuffer:
+    def __init__(self, config: VoxConfig, count: int, device: torch.device) -> None:
+        widths = config.samples_per_patch, config.patch_values, -CHECKSUM
+        self.records = torch.zeros(count, sum(widths), dtype=torch.float32, device=device)
+        self.records[:, LATENT_COUNT] = config.patch_values
+        self.records[:, RATE] = config.audio_vae_config.out_sample_rate
+        self._samples, self.latents, _ = self.records.split(widths, 1)
+
+    def write_samples(self, samples: Tensor) -> None:
+        self._samples[: len(samples)] = samples
+        self.records[: len(samples), CHECKSUM] = samples.sum(1)
 
 
 @dataclass(frozen=True)
@@ -50,28 +55,26 @@ class AudioRows:
 
 def read_audio(completion: CompletionOutput) -> Audio:
     records = _read_records(completion)
-    latents, rate = (int(value) for value in records[0, -TRAILER:])
-    samples = records[:, : -latents - TRAILER].flatten()
-    if not np.isfinite(samples).all():
+    if not all(math.isfinite(record[CHECKSUM]) for record in records):
         raise SynthesisError(
             "The decoder's audio is not finite. If this recurs, turn on the float32_vae setting."
         )
-    return Audio(samples, rate)
+    first_latent = CHECKSUM - int(records[0][LATENT_COUNT])
+    samples = np.concatenate([record[:first_latent] for record in records])
+    return Audio(samples, int(records[0][RATE]))
 
 
 def read_latents(completion: CompletionOutput) -> Samples:
     """[patches, patch values], for comparing this engine with another."""
-    records = _read_records(completion)
-    return records[:, -int(records[0, -TRAILER]) - TRAILER : -TRAILER].copy()
+    records = np.stack(_read_records(completion))
+    return records[:, CHECKSUM - int(records[0, LATENT_COUNT]) : CHECKSUM]
 
 
-def _read_records(completion: CompletionOutput) -> Samples:
+def _read_records(completion: CompletionOutput) -> list[Samples]:
     if completion.finish_reason == "error":
         raise SynthesisError("The request failed in the engine; its log says why.")
     if completion.sampling_mask is None:
         raise SynthesisError(
             f"This output holds no audio (its finish reason is {completion.finish_reason!r})."
         )
-    steps = completion.sampling_mask.token_ids
-    joined = b"".join(record for (record,) in steps)
-    return np.frombuffer(joined, np.float32).reshape(len(steps), -1)
+    return [np.frombuffer(record, np.float32) for (record,) in completion.sampling_mask.token_ids]

@@ -1,4 +1,4 @@
-"""Clips as vLLM's multimodal inputs: it caches their encoding, and keys its prefix cache on them."""
+"""Clips as vLLM's multimodal inputs: it caches their encoding, and keys prefixes on them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from transformers import BatchFeature
 from vllm.inputs import EngineInput, mm_input
-from vllm.multimodal.hasher import MultiModalHasher
 from vllm.multimodal.inputs import (
     MultiModalFeatureSpec,
     MultiModalFieldConfig,
@@ -23,33 +22,38 @@ from vllm.multimodal.processing import (
 )
 
 from vllm_voxtalker.engine.hf_config import vox_config
+from vllm_voxtalker.engine.prompts import ModelClip
 from vllm_voxtalker.model.config import VoxConfig
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import Layout, lay_out
 
 FIELDS = {
     "samples": MultiModalFieldConfig.batched("audio"),
+    "padding": MultiModalFieldConfig.batched("audio", keep_on_cpu=True),
     "text_tokens": MultiModalFieldConfig.batched("audio", keep_on_cpu=True),
 }
 
 
-def engine_input(layout: Layout, text_tokens: int) -> EngineInput:
+def engine_input(layout: Layout, clips: Sequence[ModelClip], text_tokens: int) -> EngineInput:
     """A prompt with clips. `text_tokens`, which leaves out the transcript, rides along with them.
 
-    The hashes are always of the padded samples, never a caller's own ids: a clip pads on opposite
-    sides in its two roles, and a reused id would give the wrong voice.
+    A clip is known by its content and its padding, which differs between its two roles. A
+    caller's own `multi_modal_uuids` are not used: a reused one would give the wrong voice.
     """
+    places = layout.clips
     data = {
-        "samples": [torch.from_numpy(clip.samples) for clip in layout.clips],
-        "text_tokens": torch.full((len(layout.clips),), text_tokens),
+        "samples": [
+            torch.from_numpy(np.require(clip.samples, requirements="CW")) for clip in clips
+        ],
+        "padding": torch.tensor([place.padding for place in places]),
+        "text_tokens": torch.full((len(clips),), text_tokens),
     }
-    hashes = [MultiModalHasher.hash_kwargs("blake3", audio=clip.samples) for clip in layout.clips]
-    places = [PlaceholderRange(offset=clip.start, length=clip.patches) for clip in layout.clips]
+    hashes = [f"{c.digest}-{place.padding[0]}" for c, place in zip(clips, places, strict=True)]
     return mm_input(
         prompt_token_ids=layout.ids,
         mm_kwargs=MultiModalKwargsItems.from_hf_inputs(BatchFeature(data), FIELDS),
         mm_hashes={"audio": hashes},
-        mm_placeholders={"audio": places},
+        mm_placeholders={"audio": [PlaceholderRange(p.start, p.patches) for p in places]},
     )
 
 
@@ -93,9 +97,13 @@ class ProfilingProcessor(BaseMultiModalProcessor):
     """Lays out the clips that vLLM profiles memory with. Real prompts go through the renderer."""
 
     def apply(self, inputs: Any, timing_ctx: Any) -> EngineInput:
-        first, *rest = inputs.mm_data_items["audio"].get_all()
-        patch = self.info.vox_config.clip_samples_per_patch
-        return engine_input(lay_out([], first, rest[0] if rest else None, patch), text_tokens=0)
+        config = self.info.vox_config
+        rate = config.audio_vae_config.sample_rate
+        clips = [ModelClip(samples, rate) for samples in inputs.mm_data_items["audio"].get_all()]
+        reference, continued = ([len(clip.samples) for clip in clips] + [None])[:2]
+        return engine_input(
+            lay_out([], reference, continued, config.clip_samples_per_patch), clips, 0
+        )
 
     def _get_mm_fields_config(self, *args: Any, **kwargs: Any) -> Mapping[str, Any]:
         return FIELDS

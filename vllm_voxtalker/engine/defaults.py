@@ -77,7 +77,7 @@ def _plan_graphs(config: VllmConfig) -> None:
     )
     if all(size is None for size in sizes):
         tokens = min(MAX_GRAPHED_TOKENS, config.scheduler_config.max_num_batched_tokens)
-        compilation.prefill_cudagraph_capture_token_sizes = bucket_sizes(tokens, per_octave=4)
+        compilation.prefill_cudagraph_capture_token_sizes = bucket_sizes(tokens)
 
 
 def _refuse_unsupported(config: VllmConfig) -> None:

@@ -1,8 +1,8 @@
 """Merges a stream's patches once its listener is well ahead, to spare the front end.
 
-One Python process relays all audio, and its cost is mostly per message. The opening patches go
-out one by one, and later ones wait only while the listener has audio to spare, so merging neither
-delays the start nor lets a stream run dry.
+One Python process relays all audio, and its cost is mostly per message. The first patch goes out
+at once, and so does the one that completes half a second. Others wait only while the listener has
+audio to spare, so merging neither delays the start nor lets a stream run dry.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +13,9 @@ from vllm.v1.outputs import SamplingMaskLists
 
 OPENING_PATCHES = 4  # players commonly wait for half a second of audio
 MOST_MERGED = 8
-SPARE_SECONDS = 0.3  # beyond the time of one more step
+# What a listener must still have after one more step, in the opening and after it.
+OPENING_SPARE_SECONDS = 0.05
+SPARE_SECONDS = 0.3
 
 
 @dataclass
@@ -51,17 +53,18 @@ class Delivery:
 
     def due(self, now: float, step_seconds: float) -> list[tuple[int, EngineCoreOutput]]:
         """What can't wait for another step, each with its front end."""
-        horizon = now + step_seconds + SPARE_SECONDS
         return [
             (stream.client, _release(stream))
             for stream in self._streams.values()
-            if stream.held
-            and (
-                stream.sent < OPENING_PATCHES
-                or len(stream.held) >= MOST_MERGED
-                or stream.started + stream.sent * self._patch_seconds < horizon
-            )
+            if stream.held and self._is_due(stream, now + step_seconds)
         ]
+
+    def _is_due(self, stream: _Stream, next_chance: float) -> bool:
+        spare = stream.started + stream.sent * self._patch_seconds - next_chance
+        if stream.sent < OPENING_PATCHES:
+            is_complete = stream.sent + len(stream.held) >= OPENING_PATCHES
+            return is_complete or spare < OPENING_SPARE_SECONDS
+        return len(stream.held) >= MOST_MERGED or spare < SPARE_SECONDS
 
     def forget(self, request_id: str) -> None:
         self._streams.pop(request_id, None)

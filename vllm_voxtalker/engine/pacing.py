@@ -14,19 +14,23 @@ MARGIN_SECONDS = 0.002
 
 
 class Pacer:
+    """The engine's loop is: output arrives, output handled, pause, next step launched, wait."""
+
     def __init__(self) -> None:
         self.step_seconds = 0.0
         self._spare: deque[float] = deque([0.0], maxlen=4)
-        self._last = time.monotonic(), time.thread_time()
-        self._resume_at = 0.0
+        self._arrived = self._resume_at = time.monotonic()
+        self._busy = 0.0
 
-    def step_done(self, another_is_running: bool) -> None:
-        (then, busy_then), (now, busy) = self._last, (time.monotonic(), time.thread_time())
-        self._last = now, busy
-        self.step_seconds = now - then
-        self._spare.append(self.step_seconds - (busy - busy_then) if another_is_running else 0.0)
-        self._resume_at = now + SHARE * min(self._spare) - MARGIN_SECONDS
+    def output_handled(self, arrived: float, now: float, may_pause: bool) -> None:
+        self.step_seconds, self._arrived = arrived - self._arrived, arrived
+        self._spare.append(self.step_seconds - self._busy if may_pause else 0.0)
+        self._busy = now - arrived
+        self._resume_at = now + max(0.0, SHARE * min(self._spare) - MARGIN_SECONDS)
 
     def pause(self) -> None:
         if (seconds := self._resume_at - time.monotonic()) > 0:
             time.sleep(seconds)
+
+    def launched(self, now: float) -> None:
+        self._busy += now - self._resume_at

@@ -4,10 +4,12 @@ An exception in the worker would kill the engine, so nothing there checks them a
 """
 
 from dataclasses import asdict, dataclass, fields
+from types import NoneType
 from typing import Any
 
 import torch
 from vllm import SamplingParams
+from vllm.sampling_params import RequestOutputKind
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from vllm_voxtalker.errors import InvalidRequestError
@@ -16,10 +18,21 @@ from vllm_voxtalker.model import limits
 VLLM_DEFAULTS = SamplingParams()
 
 # Options that work, or that only shape text, of which there is none. Any other must be unset.
-HONOURED = {
-    *("n", "seed", "max_tokens", "min_tokens", "ignore_eos", "extra_args"),
-    *("output_kind", "stream_interval", "skip_clone", "skip_reading_prefix_cache"),
-    *("detokenize", "skip_special_tokens", "spaces_between_special_tokens"),
+# Types are exact: the engine never answers a request that it can't decode.
+HONOURED: dict[str, tuple[type, ...]] = {
+    "n": (int,),
+    "seed": (int, NoneType),
+    "max_tokens": (int, NoneType),
+    "min_tokens": (int,),
+    "ignore_eos": (bool,),
+    "extra_args": (dict, NoneType),
+    "output_kind": (RequestOutputKind,),
+    "stream_interval": (int, NoneType),
+    "skip_clone": (bool,),
+    "skip_reading_prefix_cache": (bool, NoneType),
+    "detokenize": (bool,),
+    "skip_special_tokens": (bool,),
+    "spaces_between_special_tokens": (bool,),
 }
 TEXT_ONLY = [
     name
@@ -64,7 +77,6 @@ def length_limit(params: SamplingParams, text_tokens: int) -> int:
 
 
 def _check(name: str, value: Any, types: tuple[type, ...], low: float, high: float) -> None:
-    # Exact types: vLLM can't serialise NumPy's numbers, and would hang.
     if type(value) not in types or not low <= value <= high:
         kind = "a number" if float in types else "an integer"
         raise InvalidRequestError(
@@ -78,7 +90,8 @@ def _check_seed(seed: Any) -> None:
 
 def _is_set(params: SamplingParams, name: str) -> bool:
     value, default = getattr(params, name), getattr(VLLM_DEFAULTS, name)
-    return value is not None and (default is None or value != default)
+    types = (int, float) if type(default) is float else (type(default),)
+    return type(value) not in types or value != default
 
 
 class Validator(LogitsProcessor):
@@ -88,17 +101,19 @@ class Validator(LogitsProcessor):
     def validate_params(cls, params: SamplingParams) -> None:
         if used := [name for name in TEXT_ONLY if _is_set(params, name)]:
             raise InvalidRequestError(f"This model makes speech, so {used[0]} can't be set.")
+        for name, types in HONOURED.items():
+            if type(value := getattr(params, name)) not in types:
+                raise InvalidRequestError(
+                    f"{name} must be of type {types[0].__name__}, not {value!r}."
+                )
         known = [field.name for field in fields(SpeechArgs)]
         if unknown := [key for key in params.extra_args or {} if key not in known]:
             raise InvalidRequestError(f"extra_args takes {', '.join(known)}, not {unknown[0]!r}.")
         SpeechArgs.of(params).check()
         if params.seed is not None:
             _check_seed(params.seed)
-        if params.max_tokens is not None:
-            _check("max_tokens", params.max_tokens, (int,), 1, 2**31 - 1)
-        _check("min_tokens", params.min_tokens, (int,), 0, limits.MAX_PATCHES)
-        if type(params.ignore_eos) is not bool:
-            raise InvalidRequestError(f"ignore_eos must be a bool, not {params.ignore_eos!r}.")
+        for name in ("max_tokens", "min_tokens", "stream_interval"):
+            _check(name, getattr(params, name) or 0, (int,), 0, 2**31 - 1)
         params.detokenize = False  # patch ids have no text, and looking for it is slow
 
     def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:

@@ -2,15 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
+from blake3 import blake3
 
 from vllm_voxtalker.audio.decode import check_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import CloneMode
+
+
+class ModelClip(Audio):
+    """A checked clip at the encoder's rate, whose samples nothing will change.
+
+    A server keeps these, so that a voice is checked and hashed once rather than per request.
+    """
+
+    @cached_property
+    def digest(self) -> str:
+        return blake3(self.samples.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -30,7 +43,7 @@ def write_prompt(
 ) -> dict[str, Any]:
     prompt: dict[str, Any] = {"prompt": text}
     if clips:
-        prompt["multi_modal_data"] = {"audio": [(c.samples, c.sample_rate) for c in clips]}
+        prompt["multi_modal_data"] = {"audio": list(clips)}
     if ref_text is not None or clone_mode is not None:
         prompt["mm_processor_kwargs"] = {"ref_text": ref_text, "clone_mode": clone_mode}
     return prompt
@@ -74,6 +87,8 @@ def read_cloning(prompt: Mapping[str, Any]) -> Cloning:
 
 def as_clip(given: Any) -> Audio:
     """Check an `Audio`, or vLLM's pair of samples and rate."""
+    if isinstance(given, ModelClip):
+        return given
     if isinstance(given, Audio):
         given = given.samples, given.sample_rate
     if not (

@@ -10,15 +10,15 @@ from vllm.inputs import EngineInput, tokens_input
 from vllm.renderers.hf import HfRenderer
 
 from vllm_voxtalker.audio.resample import resample
+from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine import clips
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
-from vllm_voxtalker.engine.prompts import read_cloning
+from vllm_voxtalker.engine.prompts import ModelClip, read_cloning
 from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import AUDIO_START, lay_out
 from vllm_voxtalker.model.tokenizer import TextTokenizer
 
-# Text this short is tokenised in less time than it takes to hand it to a thread.
-INLINE_CHARACTERS = 1000
 # No token is longer, so a text of more than this many characters a position can't fit.
 CHARACTERS_PER_TOKEN = 32
 
@@ -54,8 +54,6 @@ class SpeechRenderer(HfRenderer):
     async def render_cmpl_async(
         self, prompts: Sequence[Any], tok_params: Any = None, **options: Any
     ) -> list[EngineInput]:
-        if len(prompts) == 1 and _is_light(prompts[0]):
-            return self.render_cmpl(prompts, tok_params, **options)
         return await asyncio.to_thread(self.render_cmpl, prompts, tok_params, **options)
 
     def render_messages(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -70,22 +68,28 @@ class SpeechRenderer(HfRenderer):
 
     def _render(self, prompt: Mapping[str, Any]) -> EngineInput:
         arrival_time = time.time()
+        if not isinstance(prompt.get("cache_salt"), str | None):
+            raise InvalidRequestError("cache_salt must be a string.", "cache_salt")
         cloning = read_cloning(prompt)
         text, text_tokens = self._text_ids(prompt, cloning.transcript)
-        rate = self._vox.audio_vae_config.sample_rate
-        reference, continued = (
-            None if clip is None else resample(clip, rate).samples
-            for clip in (cloning.reference, cloning.continued)
-        )
+        roles = [self._at_encoder_rate(clip) for clip in (cloning.reference, cloning.continued)]
+        reference, continued = (None if clip is None else len(clip.samples) for clip in roles)
         layout = lay_out(text, reference, continued, self._vox.clip_samples_per_patch)
         if len(layout.ids) >= self.model_config.max_model_len:
             self._refuse_length()
+        given = [clip for clip in roles if clip is not None]
         rendered = (
-            clips.engine_input(layout, text_tokens) if layout.clips else tokens_input(layout.ids)
+            clips.engine_input(layout, given, text_tokens) if given else tokens_input(layout.ids)
         )
         rendered.update({key: prompt[key] for key in ("prompt", "cache_salt") if prompt.get(key)})
         rendered["arrival_time"] = arrival_time
         return rendered
+
+    def _at_encoder_rate(self, clip: Audio | None) -> ModelClip | None:
+        if clip is None or isinstance(clip, ModelClip):
+            return clip
+        rate = self._vox.audio_vae_config.sample_rate
+        return ModelClip(resample(clip, rate).samples[: int(MAX_CLIP_SECONDS * rate)], rate)
 
     def _text_ids(self, prompt: Mapping[str, Any], transcript: str) -> tuple[list[int], int]:
         """The ids of transcript and text together, and how many the text has alone."""
@@ -119,11 +123,3 @@ class SpeechRenderer(HfRenderer):
             f"The text and clips don't fit the model's {self.model_config.max_model_len} positions.",
             "input",
         )
-
-
-def _is_light(prompt: Any) -> bool:
-    return (
-        isinstance(prompt, dict)
-        and prompt.keys() == {"prompt"}
-        and len(prompt["prompt"]) <= INLINE_CHARACTERS
-    )

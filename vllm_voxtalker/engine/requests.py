@@ -26,7 +26,7 @@ class Requests:
 
     def __init__(self, table: PatchTable, slots: int, warn_above: int) -> None:
         self._table = table
-        self._warn_above = warn_above
+        self._warn_above, self._has_warned = warn_above, False
         self._slots: dict[str, int] = {}
         self._parked: dict[str, Tensor] = {}
         self.unread_clips: dict[int, list[MultiModalFeatureSpec]] = {}
@@ -69,8 +69,9 @@ class Requests:
         self.heard_from[slot] = prompt - (LEAD_IN_PATCHES if is_audio[prompt - 1] else 0)
         self.length[slot] = len(ids)
         self.is_new[slot] = True
-        if len(self) > self._warn_above:
-            logger.warning_once(
+        if len(self) > self._warn_above and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
                 "More than %d requests hold state (the live_state_warning setting): many are "
                 "preempted, so the KV cache may be too small.",
                 self._warn_above,

@@ -12,6 +12,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.request import Request, RequestStatus
 
+from vllm_voxtalker.audio.allocator import keep_freed_buffers
 from vllm_voxtalker.engine.clips import count_text_tokens
 from vllm_voxtalker.engine.delivery import Delivery
 from vllm_voxtalker.engine.hf_config import vox_config
@@ -25,26 +26,34 @@ logger = init_logger("vllm.voxtalker")
 class SpeechScheduler(Scheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        keep_freed_buffers()
         # Opens the audio channel. The same switch in the model's config would demand top-k.
         self.return_sampling_mask = True
         self._delivery = Delivery(vox_config(self.vllm_config.model_config).patch_seconds)
+        self._poisoned: list[int] = []
         self._pacer = Pacer()
-        self._runs_beside_host = not current_platform.is_cpu()
+        # The pacer must see how long a launch takes, so the worker has to be in this process.
+        is_local = self.parallel_config.distributed_executor_backend == "uni"
+        self._is_paced = is_local and not current_platform.is_cpu()
 
     def has_requests(self) -> bool:
         # The engine asks this after it has sent a step's outputs, and before it admits arrivals.
         self._pacer.pause()
         return super().has_requests()
 
+    def get_grammar_bitmask(self, *args: Any, **kwargs: Any) -> Any:
+        self._pacer.launched(time.monotonic())  # the engine asks this once the LMs are launched
+        return super().get_grammar_bitmask(*args, **kwargs)
+
     def update_from_output(self, *args: Any, **kwargs: Any) -> dict[int, EngineCoreOutputs]:
-        batches = super().update_from_output(*args, **kwargs)
-        is_busy = any(request.num_in_flight_tokens for request in self.running)
-        self._pacer.step_done(is_busy and self._runs_beside_host)
         now = time.monotonic()
+        batches = super().update_from_output(*args, **kwargs)
         for client, batch in batches.items():
             batch.outputs = self._delivery.hold(client, batch.outputs, now)
         for client, output in self._delivery.due(now, self._pacer.step_seconds):
             batches.setdefault(client, EngineCoreOutputs()).outputs.append(output)
+        gpu_is_busy = any(request.num_in_flight_tokens for request in self.running)
+        self._pacer.output_handled(now, time.monotonic(), self._is_paced and gpu_is_busy)
         return batches
 
     def finish_requests(self, *args: Any, **kwargs: Any) -> list[Request]:
@@ -73,11 +82,21 @@ class SpeechScheduler(Scheduler):
             logger.error("Request %s made a patch that is not finite.", request.request_id)
             request.status = RequestStatus.FINISHED_ERROR
             request.resumable = False
-            for blocks in self.kv_cache_manager.get_block_ids(request.request_id):
-                self.kv_cache_manager.evict_blocks(set(blocks))
+            self._discard_blocks(request)
         else:
             return new_token_ids, stopped
         return new_token_ids, True
+
+    def _discard_blocks(self, request: Request) -> None:
+        """No later request may hit these blocks, nor find NaN past its end in one of them:
+        attention kernels mask by multiplying with zero."""
+        (blocks,) = self.kv_cache_manager.get_blocks(request.request_id).blocks
+        self.kv_cache_manager.evict_blocks({block.block_id for block in blocks})
+        self._poisoned += [block.block_id for block in blocks if block.ref_cnt == 1]
+
+    def _get_new_block_ids_to_zero(self) -> list[int] | None:
+        poisoned, self._poisoned = self._poisoned, []
+        return poisoned + (super()._get_new_block_ids_to_zero() or []) or None
 
 
 class AsyncSpeechScheduler(SpeechScheduler, AsyncScheduler):

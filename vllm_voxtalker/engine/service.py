@@ -1,5 +1,6 @@
 """The engine as the front end uses it: a prompt in, chunks of audio out."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from vllm.exceptions import (
 )
 from vllm.sampling_params import RequestOutputKind
 
+from vllm_voxtalker.audio.allocator import keep_freed_buffers
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.channel import read_audio
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
@@ -55,7 +57,9 @@ class Engine:
 class SpeechEngine(Engine):
     def __init__(self, client: EngineClient) -> None:
         super().__init__(client.vllm_config, client.renderer)
+        keep_freed_buffers()
         self._client = client
+        self._turns = asyncio.Lock()
         self.model_config = client.model_config
         # Each API worker sees only its own requests, so it reckons with its share of the slots.
         self.slots = max(1, self.slots // client.vllm_config.parallel_config._api_process_count)
@@ -85,6 +89,7 @@ class SpeechEngine(Engine):
         places = rendered.get("mm_placeholders", {}).get("audio", ())
         sizes = len(rendered["prompt_token_ids"]), sum(place.length for place in places)
         outputs = self._client.generate(rendered, params, f"speech-{uuid4().hex}")
+        has_begun = False
         try:
             async with aclosing(outputs):
                 async for output in outputs:
@@ -92,6 +97,9 @@ class SpeechEngine(Engine):
                     reason = completion.finish_reason
                     if reason == "abort":
                         raise SynthesisError("The engine ended the request before its speech.")
+                    if has_begun and reason is None:
+                        await self._take_turn()
+                    has_begun = True
                     yield Chunk(read_audio(completion), len(completion.token_ids), reason, *sizes)
         except VLLMValidationError as error:
             raise InvalidRequestError(error.args[0], error.parameter) from error
@@ -99,6 +107,12 @@ class SpeechEngine(Engine):
             raise OverloadedError(error.message) from error
         except VLLMError as error:
             raise SynthesisError("The engine failed; the server's log says why.") from error
+
+    async def _take_turn(self) -> None:
+        """A step's chunks all arrive at once. Those in mid-stream go on one in each pass of the
+        event loop, so that new requests and first chunks don't queue behind all of them."""
+        async with self._turns:
+            await asyncio.sleep(0)
 
 
 class OfflineEngine(Engine):

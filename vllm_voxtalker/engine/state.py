@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from vllm.config import VllmConfig
+from vllm.config import CUDAGraphMode, VllmConfig
 from vllm.v1.core.sched.output import NewRequestData
 from vllm.v1.worker.gpu.input_batch import InputBatch
 from vllm.v1.worker.gpu.model_states.default import DefaultModelState
@@ -92,6 +92,17 @@ class SpeechState(DefaultModelState):
     def prepare_dummy_inputs(self, num_reqs: int, num_tokens: int) -> dict[str, Tensor]:
         return self._embedder.model_inputs(num_tokens)
 
+    def prepare_attn(
+        self, batch: InputBatch, cudagraph_mode: CUDAGraphMode, *args: Any, **kwargs: Any
+    ) -> Any:
+        mode = self.vllm_config.compilation_config.cudagraph_mode
+        if cudagraph_mode == mode.mixed_mode() == CUDAGraphMode.FULL:
+            # FlashAttention 3's schedule must be made for the lengths that the graph was captured
+            # with. vLLM would make it for this batch's, and the speech would be garbled.
+            batch.max_query_len = batch.num_tokens_after_padding
+            kwargs["for_capture"] = True
+        return super().prepare_attn(batch, cudagraph_mode, *args, **kwargs)
+
     def custom_sampler(self, sampler: Any) -> tuple["SpeechSampler", None]:
         return SpeechSampler(self), None
 
@@ -149,7 +160,7 @@ class SpeechState(DefaultModelState):
         patches = longest_clip_patches(config)
         while patches:
             clip = torch.zeros(patches * config.clip_samples_per_patch, device=self.device)
-            self.model.embed_multimodal([clip])
+            self.model.networks.vae_encoder(clip)
             patches //= 2
 
     def capture_inner_cudagraphs(self, *args: Any) -> None:

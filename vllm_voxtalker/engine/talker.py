@@ -68,10 +68,12 @@ class Talker(nn.Module, SupportsMultiModal):
     ) -> Tensor:
         return self.networks.backbone(input_ids, positions, audio, is_audio)
 
-    def embed_multimodal(self, samples: Iterable[Tensor], **_: Any) -> list[Tensor]:
+    def embed_multimodal(
+        self, samples: Iterable[Tensor], padding: Tensor, **_: Any
+    ) -> list[Tensor]:
         """Each clip's latents, [patches, patch values]."""
-        dtype = self._vllm_config.model_config.dtype
-        return [self.networks.vae_encoder(clip).to(dtype) for clip in samples]
+        clips = map(nn.functional.pad, samples, padding.tolist())
+        return [self.networks.vae_encoder(clip).to(self.networks.dtype) for clip in clips]
 
     def embed_input_ids(self, input_ids: Tensor, *_: Any, **__: Any) -> Tensor:
         return self.networks.backbone.embed(input_ids)

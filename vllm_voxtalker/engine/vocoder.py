@@ -8,9 +8,8 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from vllm_voxtalker.engine.channel import AudioRows, new_records
+from vllm_voxtalker.engine.channel import AudioRows, RecordBuffer
 from vllm_voxtalker.engine.graphs import BucketedStep, Ints, bucket_sizes, upload
 from vllm_voxtalker.engine.table import PatchTable
 from vllm_voxtalker.model.networks import Networks
@@ -23,9 +22,7 @@ class Vocoder:
         self._state = self._decoder.new_state(slots + 1)
         self._padding = np.array([slots, 0])
         self._ages = np.zeros(slots, np.int64)
-        self._records, self._samples, self._patches = new_records(
-            networks.config, slots, networks.device
-        )
+        self._buffer = RecordBuffer(networks.config, slots, networks.device)
         self._jobs = torch.empty(slots, 2, dtype=torch.int64, device=networks.device)  # slot, age
         on_gpu = networks.device.type == "cuda"
         self._stream = torch.cuda.Stream(priority=-1) if on_gpu else None
@@ -60,11 +57,12 @@ class Vocoder:
             patches.record_stream(self._stream)
         with nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
             upload(jobs, self._jobs)
-            self._patches[:count] = patches
+            self._buffer.latents[:count] = patches
             decode(count)
-            records: Tensor = self._records[:count].clone()
+            records = self._buffer.records[:count].clone()
             return AudioRows(records, None if self._stream is None else self._stream.record_event())
 
     def _decode(self, n: int) -> None:
         slots, ages = self._jobs[:n].T.contiguous()
-        self._samples[:n] = self._decoder(self._patches[:n].contiguous(), self._state, slots, ages)
+        patches = self._buffer.latents[:n].contiguous()
+        self._buffer.write_samples(self._decoder(patches, self._state, slots, ages))

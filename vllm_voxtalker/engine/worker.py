@@ -17,6 +17,12 @@ class SpeechWorker(Worker):
     def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
         for request_id in scheduler_output.finished_req_ids:
             self.speech_state.requests.forget(request_id)
+        if blocks := scheduler_output.new_block_ids_to_zero:
+            # vLLM sets up its own zeroing only for hybrid models.
+            scheduler_output.new_block_ids_to_zero = None
+            for cache in self.model_runner.kv_caches:
+                for block in blocks:
+                    cache[block].zero_()
         return super().execute_model(scheduler_output)
 
     def compile_or_warm_up_model(self) -> Any:

@@ -1,15 +1,19 @@
 """Unmasked attention within short sequences, with RoPE inside: the DiT's and local encoder's."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import await_inputs, by_device, core_count, overlap
 from vllm_voxtalker.kernels.rope import load_rotated, rotate_torch
 
 MAX_LENGTH = tl.constexpr(16)
+HEADS_PER_PROGRAM = 4
+PROGRAMS_PER_CORE = 2
 
 
 def attend_torch(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tensor:
@@ -30,62 +34,66 @@ def attend_torch(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tens
     return out.transpose(1, 2).reshape(-1, heads * size)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["sequences", "length", "first_query", "queries"])
 def _attend_kernel(
     qkv_ptr: tl.tensor,
     table_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    LENGTH: tl.constexpr,
-    FIRST_QUERY: tl.constexpr,
-    QUERIES: tl.constexpr,
+    sequences: tl.tensor,
+    length: tl.tensor,
+    first_query: tl.tensor,
+    queries: tl.tensor,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     SIZE: tl.constexpr,
     SHARE: tl.constexpr,
-    BLOCK: tl.constexpr,
+    STAGES: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A program takes one sequence, and SHARE query heads that have the same keys."""
+    """A program takes SHARE query heads that have the same keys, one sequence after another."""
     width: tl.constexpr = (HEADS + 2 * KV_HEADS) * SIZE
-    sequence, first_head = tl.program_id(0), tl.program_id(1) * SHARE
-    tokens = qkv_ptr + sequence * LENGTH * width
-    row = tl.arange(0, BLOCK)[:, None]
-    head, query, live = first_head + row // QUERIES, row % QUERIES, row < SHARE * QUERIES
-    position = FIRST_QUERY + query
-    key = tl.arange(0, MAX_LENGTH)[:, None]
-    keys = tokens + key * width + (HEADS + first_head // (HEADS // KV_HEADS)) * SIZE
-    channel = tl.arange(0, SIZE)[None, :]
+    half: tl.constexpr = SIZE // 2
+    rows: tl.constexpr = SHARE * MAX_LENGTH
+    first_head = tl.program_id(0) * SHARE
+    key_column = (HEADS + first_head // (HEADS // KV_HEADS)) * SIZE
+    token, channel = tl.arange(0, MAX_LENGTH)[:, None], tl.arange(0, half)[None, :]
+    whole_head = tl.arange(0, SIZE)[None, :]
+    cos = tl.load(table_ptr + token * SIZE + channel)
+    sin = tl.load(table_ptr + token * SIZE + half + channel)
+    heads = (first_head + tl.arange(0, SHARE))[:, None, None] * SIZE
+    is_query = (token >= first_query) & (token < first_query + queries)
+    row = tl.arange(0, rows)[:, None]
+    query = row % MAX_LENGTH - first_query
+    targets = out_ptr + (query * HEADS + first_head + row // MAX_LENGTH) * SIZE + whole_head
     await_inputs(OVERLAP)
-    v = tl.load(keys + KV_HEADS * SIZE + channel, key < LENGTH, 0.0)
-    k_low, k_high = load_rotated(keys, table_ptr + key * SIZE, key < LENGTH, SIZE // 2)
-    q_low, q_high = load_rotated(
-        tokens + position * width + head * SIZE, table_ptr + position * SIZE, live, SIZE // 2
-    )
-    scores = tl.dot(q_low, k_low.T, input_precision="ieee")
-    scores = tl.dot(q_high, k_high.T, scores, input_precision="ieee") * SIZE**-0.5
-    scores = tl.where(key.T < LENGTH, scores, float("-inf"))
-    weights = tl.exp(scores - tl.max(scores, 1)[:, None])
-    out = tl.dot(weights.to(v.dtype), v, input_precision="ieee") / tl.sum(weights, 1)[:, None]
-    tl.store(out_ptr + ((sequence * QUERIES + query) * HEADS + head) * SIZE + channel, out, live)
+    for sequence in tl.range(tl.program_id(1), sequences, tl.num_programs(1), num_stages=STAGES):
+        tokens = qkv_ptr + (sequence * length + token) * width
+        q_low, q_high = load_rotated((tokens + channel)[None, :, :] + heads, is_query, cos, sin)
+        k_low, k_high = load_rotated(tokens + key_column + channel, token < length, cos, sin)
+        v = tl.load(tokens + key_column + KV_HEADS * SIZE + whole_head, token < length, 0.0)
+        scores = tl.dot(q_low.reshape(rows, half), k_low.T, input_precision="ieee")
+        scores = tl.dot(q_high.reshape(rows, half), k_high.T, scores, input_precision="ieee")
+        scores = tl.where(token.T < length, scores * SIZE**-0.5, float("-inf"))
+        weights = tl.exp(scores - tl.max(scores, 1)[:, None])
+        weights *= 1 / tl.sum(weights, 1)[:, None]
+        out = tl.dot(weights.to(v.dtype), v, input_precision="ieee")
+        tl.store(targets + sequence * queries * HEADS * SIZE, out, (query >= 0) & (query < queries))
 
 
 def attend_triton(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tensor:
     sequences, length, width = qkv.shape
     size = table.shape[1]
     kv_heads = (width // size - heads) // 2
-    share, warps = _split(sequences, heads // kv_heads)
-    block = max(16, triton.next_power_of_2(share * len(queries)))
+    share = math.gcd(HEADS_PER_PROGRAM, heads // kv_heads)
     out = qkv.new_empty(sequences * len(queries), heads * size)
-    shape = length, queries.start, len(queries), heads, kv_heads, size, share, block
-    _attend_kernel[(sequences, heads // share)](
-        qkv, table, out, *shape, num_warps=warps, **overlap(qkv.device)
+    at_once = triton.cdiv(PROGRAMS_PER_CORE * core_count(qkv.device) * share, heads)
+    stages = 3 if sequences > at_once and qkv.itemsize == 2 else 1
+    _attend_kernel[heads // share, min(sequences, at_once)](
+        *(qkv, table, out, sequences, length, queries.start, len(queries)),
+        *(heads, kv_heads, size, share, stages),
+        **overlap(qkv.device),
     )
     return out
-
-
-def _split(sequences: int, group: int) -> tuple[int, int]:
-    """Heads and warps for a program: a small batch is spread thin, to use the whole card."""
-    return (4, 4) if sequences > 32 and group % 4 == 0 else (1, 4)
 
 
 attend = by_device(attend_torch, attend_triton)

@@ -60,7 +60,7 @@ def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None
     dtype, x_scale, eps = x.dtype, None, matrix.eps
     if matrix.scale is not None:
         (x, x_scale), eps = quantize_triton(x, eps), None
-    elif eps is not None and plan.kernel != "sliced":  # large tiles have no time to sum squares
+    elif eps is not None and not plan.fuses_norm:
         x, eps = rms_norm_triton(x, eps), None
     if plan.kernel == "library":
         return _run_library(x, x_scale, matrix, add_to, dtype)

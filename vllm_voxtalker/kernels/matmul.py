@@ -85,19 +85,25 @@ def streaming_kernel(
         start = tl.arange(0, SLICES)[:, None, None] * (BLOCK_K // SLICES)
         x_ptrs, w_ptrs = x_ptrs[None, :, :] + start, w_ptrs[None, :, :] + start
         tile = tl.zeros((SLICES, BLOCK_M, BLOCK_N), tl.float32)
+        gram = tl.zeros((SLICES, BLOCK_M, BLOCK_M), tl.float32)
     else:
         tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    squares = tl.zeros(x_ptrs.shape, tl.float32)
+        gram = tl.zeros((BLOCK_M, BLOCK_M), tl.float32)
     await_inputs(OVERLAP)
     for k in range(0, K, BLOCK_K):
         x = tl.load(x_ptrs + k, row < M, 0.0)
         tile = tl.dot(x, tl.load(w_ptrs + k), tile)
         if eps is not None:
-            squares += x.to(tl.float32) * x.to(tl.float32)
+            # The tensor cores have time to spare; the diagonal holds each row's sum of squares.
+            gram = tl.dot(x, tl.trans(x, 0, 2, 1) if SLICES > 1 else x.T, gram)
     if SLICES > 1:
         tile = tl.sum(tile, 0)
     if eps is not None:
-        tile *= tl.rsqrt(tl.sum(tl.sum(squares, 2), 0) / K + eps)[:, None]
+        diagonal = tl.arange(0, BLOCK_M)[:, None] == tl.arange(0, BLOCK_M)[None, :]
+        squares = tl.sum(tl.where(diagonal, gram, 0.0), -1)
+        if SLICES > 1:
+            squares = tl.sum(squares, 0)
+        tile *= tl.rsqrt(squares / K + eps)[:, None]
     _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, first_row, first_column, M, N, GATED, ADD)
 
 

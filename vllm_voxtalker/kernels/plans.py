@@ -24,6 +24,7 @@ class Plan(NamedTuple):
     stages: int = 0
     prefetch: int = 0  # 1 to fetch the weights ahead, if not persistent
     programs_per_core: int = 1  # if persistent
+    fuses_norm: bool = False  # if sliced or streaming
 
 
 class Tile(NamedTuple):

@@ -12,7 +12,7 @@ from vllm_voxtalker.kernels.plans import Tile, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch, load_row, snake, snake_torch
 
 TAPS = tl.constexpr(7)
-CHAIN = 8  # outputs that a thread makes from one sliding window
+CHAIN = 16  # outputs that a thread makes from one sliding window
 CHAIN_TILE = 512  # four channels of one chain for each thread
 
 
@@ -65,7 +65,7 @@ def _depthwise_kernel(
     """Both snakes and the depthwise convolution between them.
 
     A chain is CHAIN outputs that lie one dilation apart, and so share most of their inputs. Each
-    input's sine is then taken about twice rather than seven times. A stream has `chains` of them.
+    input's sine is then taken little more than once, not seven times. A stream has `chains` of them.
     """
     dilation = reach // (TAPS - 1)
     chain = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]

@@ -22,13 +22,11 @@ def rotate_torch(qkv: Tensor, positions: Tensor, table: Tensor, heads: int) -> T
 
 @triton.jit
 def load_rotated(
-    heads: tl.tensor, angles: tl.tensor, mask: tl.tensor, HALF: tl.constexpr
+    low_ptrs: tl.tensor, mask: tl.tensor, cos: tl.tensor, sin: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The two rotated halves [n, HALF] of the heads that the pointers `heads` [n, 1] start."""
-    channel = tl.arange(0, HALF)[None, :]
-    low = tl.load(heads + channel, mask, 0.0)
-    high = tl.load(heads + HALF + channel, mask, 0.0)
-    cos, sin = tl.load(angles + channel), tl.load(angles + HALF + channel)
+    """The two rotated halves of heads, given pointers [..., half] to their first halves."""
+    low = tl.load(low_ptrs, mask, 0.0)
+    high = tl.load(low_ptrs + low_ptrs.shape[-1], mask, 0.0)
     return (low * cos - high * sin).to(low.dtype), (high * cos + low * sin).to(low.dtype)
 
 
@@ -43,14 +41,13 @@ def _rotate_kernel(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    head = tl.arange(0, BLOCK)[:, None]
-    heads = qkv_ptr + tl.program_id(0) * WIDTH + head * 2 * HALF
+    head, channel = tl.arange(0, BLOCK)[:, None], tl.arange(0, HALF)[None, :]
+    heads = qkv_ptr + tl.program_id(0) * WIDTH + head * 2 * HALF + channel
     await_inputs(OVERLAP)
-    angles = table_ptr + tl.load(positions_ptr + tl.program_id(0)) * 2 * HALF
-    low, high = load_rotated(heads, angles, head < HEADS, HALF)
-    channel = tl.arange(0, HALF)[None, :]
-    tl.store(heads + channel, low, head < HEADS)
-    tl.store(heads + HALF + channel, high, head < HEADS)
+    angles = table_ptr + tl.load(positions_ptr + tl.program_id(0)) * 2 * HALF + channel
+    low, high = load_rotated(heads, head < HEADS, tl.load(angles), tl.load(angles + HALF))
+    tl.store(heads, low, head < HEADS)
+    tl.store(heads + HALF, high, head < HEADS)
 
 
 def rotate_triton(qkv: Tensor, positions: Tensor, table: Tensor, heads: int) -> Tensor:

@@ -24,13 +24,13 @@ class Dense:
     """A plain linear layer, for the small projections between the transformers."""
 
     weight: Tensor
-    bias: Tensor | None
+    bias: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
     def to(self, dtype: torch.dtype) -> "Dense":
-        return Dense(self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype))
+        return Dense(self.weight.to(dtype), self.bias.to(dtype))
 
 
 class Checkpoint:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vllm_voxtalker.kernels.dit_tokens import TIME_TOKEN, assemble
 from vllm_voxtalker.kernels.euler import euler_step
 from vllm_voxtalker.kernels.rowwise import rms_norm
 from vllm_voxtalker.model.checkpoint import Checkpoint, Dense
@@ -14,7 +15,6 @@ from vllm_voxtalker.model.flow import schedules
 from vllm_voxtalker.model.transformer import LocalStack, Precision
 
 NAME = "feat_decoder.estimator"
-TIME_TOKEN = 2  # after one token from each LM; then come the previous patch and the noisy one
 
 
 class Dit:
@@ -61,9 +61,8 @@ class Dit:
         `step` [rows] is each row's place in `flow.schedules`, and is advanced too.
         """
         rows = len(x)
-        tokens = context.clone()
-        tokens[:, :, TIME_TOKEN] = F.embedding(step, self._time_tokens)[:, None]
-        tokens[:, :, self._noisy.start :] = self._from_noisy(x.to(tokens.dtype))[:, None]
+        inputs = self._time_tokens, self._from_noisy.weight, self._from_noisy.bias
+        tokens = assemble(context, x, step, *inputs)
         hidden = self._stack(tokens.flatten(0, 1), self._noisy)
         velocities = self._out(rms_norm(hidden, self._eps)).view(rows, 2, -1)
         euler_step(x.view(rows, -1), velocities, guidance, step, self._step_sizes)

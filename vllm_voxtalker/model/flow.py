@@ -1,5 +1,6 @@
 """The flow solver's fixed parts: its time steps, and its starting noise."""
 
+import hashlib
 import math
 from itertools import accumulate
 
@@ -50,7 +51,8 @@ def _mix(x: Tensor) -> Tensor:
 
 def stream_key(seed: int) -> int:
     """A seed, scrambled so that neighbouring seeds give unrelated noise."""
-    return int(_mix(torch.tensor(seed % 2**63, device="cpu")))
+    digest = hashlib.blake2b((seed % 2**63).to_bytes(8, "little"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
 def noise(keys: Tensor, positions: Tensor, values: int) -> Tensor:

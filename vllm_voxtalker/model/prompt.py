@@ -3,10 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from vllm_voxtalker.audio.waveform import Samples
-
 CloneMode = Literal["reference", "continuation", "both"]
 
 AUDIO_START = 101
@@ -19,30 +15,33 @@ LEAD_IN_PATCHES = 3
 
 
 @dataclass(frozen=True)
-class PlacedClip:
-    samples: Samples  # padded to whole patches
+class Place:
     start: int
     patches: int
+    padding: tuple[int, int]  # the zeros before and after the clip that make it whole patches
 
 
 @dataclass(frozen=True)
 class Layout:
     ids: list[int]
-    clips: list[PlacedClip]
+    clips: list[Place]
 
 
 def lay_out(
-    text: list[int], reference: Samples | None, continued: Samples | None, patch_samples: int
+    text: list[int], reference: int | None, continued: int | None, patch_samples: int
 ) -> Layout:
-    """[103, reference, 104], text, 101, [continued]. `text` starts with the transcript, if any."""
-    ids: list[int] = []
-    clips: list[PlacedClip] = []
+    """[103, reference, 104], text, 101, [continued], given the clips' lengths in samples.
 
-    def place(samples: Samples, pad_left: bool) -> None:
-        missing = -len(samples) % patch_samples
-        padded = np.pad(samples, (missing, 0) if pad_left else (0, missing))
-        clips.append(PlacedClip(padded, len(ids), len(padded) // patch_samples))
-        ids.extend([UNDER_CLIP] * clips[-1].patches)
+    `text` starts with the transcript, if there is one.
+    """
+    ids: list[int] = []
+    clips: list[Place] = []
+
+    def place(samples: int, pad_left: bool) -> None:
+        missing = -samples % patch_samples
+        patches = (samples + missing) // patch_samples
+        clips.append(Place(len(ids), patches, (missing, 0) if pad_left else (0, missing)))
+        ids.extend([UNDER_CLIP] * patches)
 
     if reference is not None:
         ids.append(REFERENCE_START)

@@ -12,7 +12,7 @@ import regex
 from vllm_voxtalker.audio.decode import check_clip
 from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.prompts import write_prompt
+from vllm_voxtalker.engine.prompts import ModelClip, write_prompt
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import CloneMode
@@ -93,7 +93,7 @@ def as_model_clip(audio: Audio, clip_rate: int) -> Audio:
     """A clip at the encoder's rate, checked as the engine will check it."""
     # Resampling rounds up, which could take a clip of the greatest length past it.
     samples = resample(audio, clip_rate).samples[: int(MAX_CLIP_SECONDS * clip_rate)]
-    clip = Audio(samples, clip_rate)
+    clip = ModelClip(samples, clip_rate)
     check_clip(clip, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
     return clip
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from vllm.v1.attention.backend import AttentionImpl, AttentionMetadataBuilder
+from vllm.v1.attention.backend import AttentionImpl, AttentionMetadataBuilder, MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 
 
@@ -98,3 +98,7 @@ class TorchAttentionBackend(CPUAttentionBackend):
     @classmethod
     def get_supported_head_sizes(cls) -> list[int]:
         return []  # any
+
+    @staticmethod
+    def get_supported_kernel_block_sizes(*args: Any, **kwargs: Any) -> list[MultipleOf]:
+        return [MultipleOf(1)]

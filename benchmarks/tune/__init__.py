@@ -1,0 +1,1 @@
+"""Times candidate plans on this Hopper GPU, and rewrites the kernels' table of plans."""

@@ -1,0 +1,146 @@
+"""Plans for a transformer layer's four matrix products.
+
+Each product's candidates are timed alone first. The best few are then timed within whole layers,
+where kernels overlap and weights are fetched ahead, and that decides.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import torch
+
+from benchmarks.timing import graph_ms
+from vllm_voxtalker.kernels.attention import attend
+from vllm_voxtalker.kernels.linear import Matrix, linear_torch, run_plan
+from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, Plan, shape_key
+
+LAYERS = 8  # their weights together are more than the L2 cache holds
+FINALISTS = 8
+# Each new plan is one more kernel to compile at start, so it has to earn its place.
+WORTHWHILE_GAIN = 0.995
+# Rows, columns, warps, stages, and programs for each core.
+PERSISTENT_TILES = (
+    (128, 256, 8, 3, 1),
+    (128, 256, 8, 4, 1),
+    (256, 128, 8, 4, 1),
+    (128, 128, 4, 3, 2),
+    (128, 128, 8, 3, 2),
+    (128, 128, 4, 6, 1),
+    (64, 256, 4, 5, 1),
+    (64, 128, 4, 4, 2),
+    (128, 64, 4, 4, 2),
+)
+
+
+@dataclass(frozen=True)
+class Product:
+    outputs: int
+    inputs: int
+    role: str  # "qkv", "gate" or "add"
+    fp8: bool
+
+    def candidates(self, rows: int) -> Iterator[Plan]:
+        yield LIBRARY
+        deep = 2 if self.fp8 else 1  # the same bytes in a tile
+        for m, n, k in product((16, 32, 64, 128), (8, 16, 32, 64, 128), (64, 128, 256, 512)):
+            stage_bytes, sliced = 2 * (m + n) * k, m <= 32
+            programs = -(-rows // m) * (self.outputs // n)
+            fits = 12_000 <= stage_bytes <= 41_000 and (k >= 256 if sliced else n >= 16)
+            suits = (m <= 64 or rows > 64) and rows <= (4 if sliced else 12) * m
+            if not (fits and suits and 60 <= programs <= (300 if sliced else 800)):
+                continue
+            # At half the shared memory, the next kernel can start beside this one.
+            depths = {min(8, budget // stage_bytes + sliced) for budget in (110_000, 200_000)}
+            can_fuse = self.role != "add" and not self.fp8 and m <= 64
+            norms = (False, True) if can_fuse else (False,)
+            for stages, prefetch, norm in product(depths - {2}, range(1 + (rows <= 256)), norms):
+                kernel: Any = "sliced" if sliced else "streaming"
+                yield Plan(kernel, m, n, k * deep, 8 if k == 512 else 4, stages, prefetch, 1, norm)
+        if rows >= 256:
+            for m, n, warps, stages, per_core in PERSISTENT_TILES:
+                yield Plan("persistent", m, n, 64 * deep, warps, stages, 0, per_core)
+
+    def variant(self, plan: Plan) -> tuple[Any, ...]:
+        """Plans with the same value compile to the same kernel."""
+        return self.role, self.fp8, plan._replace(prefetch=0)
+
+    def error(self, plan: Plan, rows: int = 100) -> float:
+        x, matrix = _activations(rows, self.inputs), _matrices(self)[0]
+        stream = x.new_zeros(rows, self.outputs) if self.role == "add" else None
+        wanted = linear_torch(x, matrix).float()
+        return float((run_plan(plan, x, matrix, stream) - wanted).norm() / wanted.norm())
+
+    def alone(self, plan: Plan, rows: int) -> None:
+        stream = _activations(rows, self.outputs, "stream") if self.role == "add" else None
+        for matrix in _matrices(self):
+            run_plan(plan, _activations(rows, self.inputs), matrix, stream)
+
+
+@lru_cache(16)
+def _activations(rows: int, width: int, use: str = "input") -> torch.Tensor:
+    return torch.randn(rows, width, device="cuda").bfloat16()
+
+
+@lru_cache(4)
+def _matrices(case: Product) -> list[Matrix]:
+    weight = (torch.randn(case.outputs, case.inputs, device="cuda") / 64).bfloat16()
+    matrix = Matrix(weight, None if case.role == "add" else 1e-5, case.role == "gate")
+    matrix = matrix.quantized() if case.fp8 else matrix
+    return [replace(matrix, weight=matrix.weight.clone()) for _ in range(LAYERS)]
+
+
+def layers(fp8: bool) -> Iterator[tuple[list[Product], list[int]]]:
+    """The DiT's and local encoder's layer, then the LMs'; each with its row classes."""
+    for hidden, ffn, most_rows in ((1024, 4096, 5632), (2048, 6144, 1024)):
+        shapes = (2560, hidden), (hidden, 2048), (2 * ffn, hidden), (hidden, ffn)
+        roles = "qkv", "add", "gate", "add"
+        products = [Product(*shape, role, fp8) for shape, role in zip(shapes, roles, strict=True)]
+        yield products, [rows for rows in ROW_CLASSES if rows <= most_rows]
+
+
+def _run_layers(products: Sequence[Product], plans: Sequence[Plan], rows: int) -> None:
+    sequences = rows // 11
+    stream = _activations(11 * sequences, products[0].inputs).clone()
+    for qkv, out, gate, down in zip(*map(_matrices, products), strict=True):
+        heads = run_plan(plans[0], stream, qkv).view(sequences, 11, -1)
+        run_plan(plans[1], attend(heads, _rope(), 16, range(11)), out, stream)
+        run_plan(plans[3], run_plan(plans[2], stream, gate), down, stream)
+
+
+@lru_cache(1)
+def _rope() -> torch.Tensor:
+    return torch.rand(16, 128, device="cuda")
+
+
+def tune(products: list[Product], sizes: list[int], usable: set[Any]) -> dict[str, list[Any]]:
+    chosen: list[list[Any]] = [[] for _ in products]
+    for rows in sizes:
+        finalists = []
+        for case in products:
+            times = {
+                plan: graph_ms(partial(case.alone, plan, rows), 3)
+                for plan in case.candidates(rows)
+                if case.variant(plan) in usable
+            }
+            finalists.append(sorted(times, key=times.__getitem__)[:FINALISTS])
+        plans = [ranked[0] for ranked in finalists]
+        for i, ranked in enumerate(finalists):
+            earlier = [plan for _, plan in chosen[i][-1:]]
+            ahead = [p._replace(prefetch=1) for p in ranked if p.kernel in ("sliced", "streaming")]
+            times = {
+                plan: graph_ms(
+                    partial(_run_layers, products, [*plans[:i], plan, *plans[i + 1 :]], rows)
+                )
+                for plan in {*ranked, *ahead, *earlier}
+            }
+            plans[i] = min(times, key=times.__getitem__)
+            if earlier and times[plans[i]] > WORTHWHILE_GAIN * times[earlier[0]]:
+                plans[i] = chosen[i].pop()[1]
+            chosen[i].append([rows, plans[i]])
+        layer_us = 1000 * times[plans[-1]] / LAYERS
+        print(f"{products[0]}, {rows} rows: {layer_us:.1f} µs a layer", flush=True)
+    keys = [shape_key(_matrices(case)[0].weight) for case in products]
+    return dict(zip(keys, chosen, strict=True))

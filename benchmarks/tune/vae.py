@@ -1,0 +1,100 @@
+"""Tiles for the VAE decoder's matrix products."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import torch
+
+from benchmarks.timing import graph_ms
+from vllm_voxtalker.kernels import causal_conv, residual_unit
+from vllm_voxtalker.kernels.history import History, ring_length
+from vllm_voxtalker.kernels.plans import Tile, shape_key
+
+BATCHES = (2, 16, 128)
+# Each new tile is one more kernel to compile at start, so it has to earn its place.
+WORTHWHILE_GAIN = 0.9
+
+
+@dataclass(frozen=True)
+class VaeLayer:
+    frames: int
+    channels: int
+    outputs: int
+    taps: int | None  # None for a residual unit
+
+    def candidates(self, rows: int) -> Iterator[Tile]:
+        for m, n, k in product((16, 64, 128, 256), (16, 32, 64, 128, 256), (32, 64, 128)):
+            wide_enough = min(self.outputs, 32 if rows < 2048 else 64) <= n <= max(self.outputs, 16)
+            deep_enough = min(self.channels, 64) <= k <= self.channels
+            small = (m > 16 or rows < 2048) and m < 4 * rows and (m + n) * k <= 384 * 64
+            if wide_enough and deep_enough and small and m * n <= 128 * 256:
+                for warps in (4, 8):
+                    if m * n <= 128 * 32 * warps and (warps == 4 or m * n >= 128 * 64):
+                        yield from (Tile(m, n, k, warps, stages) for stages in (2, 4))
+
+    def variant(self, tile: Tile) -> tuple[Any, ...]:
+        """Tiles with the same value compile to the same kernel."""
+        return self.taps is None, self.outputs == 1, tile
+
+    def error(self, tile: Tile) -> float:
+        _, definition, kernel = _build(self, 3)
+        wanted = definition().float()
+        return float((kernel(tile) - wanted).norm() / wanted.norm())
+
+
+@lru_cache(1)
+def _build(
+    case: VaeLayer, batch: int
+) -> tuple[torch.Tensor, Callable[..., Any], Callable[..., Any]]:
+    """The weights, and the layer's definition and kernel, bound to their inputs."""
+    draw, channels = partial(torch.randn, device="cuda"), case.channels
+    weight = (draw(case.taps or 1, case.outputs, channels) / channels**0.5).half()
+    layer: Any
+    functions: tuple[Callable[..., Any], ...]
+    if case.taps is None:
+        tables = draw(4, channels), draw(8, channels)
+        layer = residual_unit.ResidualUnit(*tables, 3, weight[0], draw(channels))
+        functions = residual_unit.residual_unit_torch, residual_unit.residual_unit_triton
+    else:
+        layer = causal_conv.Conv(weight, draw(case.outputs))
+        functions = causal_conv.conv_torch, causal_conv.conv_triton
+    x = draw(batch, case.frames, channels).half()
+    ring = draw(batch, ring_length(layer.reach, case.frames), channels).half()
+    slots = torch.arange(batch, device="cuda")
+    definition, kernel = (partial(f, x, layer, History(ring, slots, slots)) for f in functions)
+    return layer.weight, definition, kernel
+
+
+def layers() -> Iterator[VaeLayer]:
+    yield VaeLayer(4, 64, 2048, 7)
+    frames, channels = 4, 2048
+    for stride in (8, 6, 5, 2, 2, 2):
+        yield VaeLayer(frames, channels, stride * channels // 2, 2)
+        frames, channels = frames * stride, channels // 2
+        yield VaeLayer(frames, channels, channels, None)
+    yield VaeLayer(frames, channels, 1, 7)
+
+
+def tune(case: VaeLayer, usable: set[Any]) -> dict[str, list[Any]]:
+    chosen: list[Any] = []
+    for batch in BATCHES:
+        weight, _, kernel = _build(case, batch)
+        times = {
+            tile: graph_ms(partial(_repeat, kernel, tile), 3)
+            for tile in case.candidates(batch * case.frames)
+            if case.variant(tile) in usable
+        }
+        best = min(times, key=times.__getitem__)
+        if chosen and times[best] > WORTHWHILE_GAIN * times.get(chosen[-1][1], float("inf")):
+            best = chosen.pop()[1]
+        chosen.append([batch * case.frames, best])
+    print(f"{case}: {1000 * times[best] / 4:.1f} µs for {batch} streams", flush=True)
+    return {shape_key(weight): chosen}
+
+
+def _repeat(kernel: Callable[[Tile], Any], tile: Tile) -> None:
+    for _ in range(4):
+        kernel(tile)

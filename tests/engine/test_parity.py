@@ -1,0 +1,68 @@
+"""Through the real engine against `voxcpm`, in fp32, from the same noise."""
+
+import pytest
+
+from tests.support import tiny
+from tests.support.device import relative_error
+from tests.support.engines import latents_of
+from vllm_voxtalker import Audio, audio_of, make_params, make_prompt
+from vllm_voxtalker.audio.resample import resample
+
+SAID = "blue yellow purple forest monkey. "
+TEXT = "Red tiger, happy ocean."
+
+
+def check(output, take):
+    audio = audio_of(output)
+    assert output.prompt_token_ids == take.ids
+    assert relative_error(latents_of(output), take.latents) < 1e-3
+    assert relative_error(audio.samples, take.samples) < 1e-3
+    assert (audio.sample_rate, audio.samples.dtype) == (tiny.RATE, "float32")
+
+
+def test_every_mode_in_one_batch(llm, oracle, clips):
+    low, high = clips["low"], clips["high"]
+    continuing = {"continued": high, "transcript": SAID}
+    modes = [
+        (TEXT, {}, {}),
+        ("一二三四五", {}, {}),
+        (f"(high voice){TEXT}", {}, {}),
+        (TEXT, {"ref_audio": low}, {"reference": low}),
+        (TEXT, {"ref_audio": high, "ref_text": SAID}, continuing),
+        (
+            TEXT,
+            {"ref_audio": high, "ref_text": SAID, "clone_mode": "both"},
+            {"reference": high} | continuing,
+        ),
+        (TEXT, {"ref_audio": [low, high], "ref_text": SAID}, {"reference": low} | continuing),
+    ]
+    outputs = llm.generate(
+        [make_prompt(text, **ours) for text, ours, _ in modes],
+        [make_params(seed=seed) for seed in range(len(modes))],
+    )
+    for seed, (output, (text, _, theirs)) in enumerate(zip(outputs, modes, strict=True)):
+        check(output, oracle.say(text, seed, **theirs))
+
+
+def test_guidance_and_flow_steps_belong_to_each_request(llm, oracle):
+    controls = [
+        {"cfg_value": guidance, "inference_timesteps": steps}
+        for guidance, steps in ((1.0, 4), (3.0, 25), (2.0, 10), (1.5, 2))
+    ]
+    params = [make_params(seed=-1, max_new_tokens=5, **control) for control in controls]
+    for output, control in zip(llm.generate([TEXT] * 4, params), controls, strict=True):
+        check(output, oracle.say(TEXT, -1, max_len=5, **control))
+
+
+def test_a_continuation_that_starts_in_mid_sound_has_no_seam(llm, oracle, clips):
+    clip = Audio(clips["low"].samples[: -tiny.PATCH * 5 // 2], tiny.RATE)
+    prompt = make_prompt("lion", ref_audio=resample(clip, 22_050), ref_text=SAID)
+    (output,) = llm.generate(prompt, make_params(seed=1, max_new_tokens=4))
+    take = oracle.say("lion", 1, continued=resample(clip, 22_050), transcript=SAID, max_len=4)
+    check(output, take)
+
+
+@pytest.mark.parametrize("prompt", [TEXT, {"prompt": TEXT}], ids=["string", "dict"])
+def test_a_plain_prompt_is_laid_out_like_any_other(llm, oracle, prompt):
+    (output,) = llm.generate(prompt, make_params(seed=7, max_new_tokens=2))
+    check(output, oracle.say(TEXT, 7, max_len=2))

@@ -1,0 +1,78 @@
+"""Puts together the DiT's input for one solver step.
+
+A sequence is a token from each LM, the time, the previous patch's frames and the noisy frames.
+"""
+
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from vllm_voxtalker.kernels.attention import MAX_LENGTH
+from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
+
+TIME_TOKEN = 2
+BLOCK = 128
+
+
+def assemble_torch(
+    context: Tensor, x: Tensor, step: Tensor, times: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    """A copy of `context` [rows, 2, tokens, hidden], with two things put into both sequences of
+    each row: `times[step]`, and the projection of `x` [rows, frames, latent]."""
+    tokens = context.clone()
+    tokens[:, :, TIME_TOKEN] = times[step, None]
+    tokens[:, :, -x.shape[1] :] = F.linear(x.to(weight.dtype), weight, bias)[:, None]
+    return tokens
+
+
+@triton.jit
+def _assemble_kernel(
+    context_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    step_ptr: tl.tensor,
+    times_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    bias_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    TIME_TOKEN: tl.constexpr,
+    TOKENS: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    FRAMES: tl.constexpr,
+    LATENT: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    row = tl.program_id(0)
+    token = tl.arange(0, MAX_LENGTH)[:, None]
+    frame = token - (TOKENS - FRAMES)
+    column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    latent, inside = tl.arange(0, LATENT), column < HIDDEN
+    weight = tl.load(weight_ptr + column * LATENT + latent[:, None], inside, 0.0)
+    bias = tl.load(bias_ptr + column, inside)
+    await_inputs(OVERLAP)
+    is_noisy = (frame >= 0) & (frame < FRAMES)
+    x = tl.load(x_ptr + (row * FRAMES + frame) * LATENT + latent[None, :], is_noisy, 0.0)
+    noisy = (tl.dot(x.to(weight.dtype), weight, input_precision="ieee") + bias).to(weight.dtype)
+    time = tl.load(times_ptr + tl.load(step_ptr + row) * HIDDEN + column, inside)
+    for branch in tl.static_range(2):
+        offset = ((2 * row + branch) * TOKENS + token) * HIDDEN + column
+        context = tl.load(context_ptr + offset, inside & (frame < 0))
+        tokens = tl.where(is_noisy, noisy, tl.where(token == TIME_TOKEN, time, context))
+        tl.store(out_ptr + offset, tokens, inside & (token < TOKENS))
+
+
+def assemble_triton(
+    context: Tensor, x: Tensor, step: Tensor, times: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    rows, _, tokens, hidden = context.shape
+    out = context.new_empty(context.shape)
+    _assemble_kernel[rows, triton.cdiv(hidden, BLOCK)](
+        *(context, x, step, times, weight, bias, out),
+        *(TIME_TOKEN, tokens, hidden, *x.shape[1:], BLOCK),
+        **overlap(x.device),
+    )
+    return out
+
+
+assemble = by_device(assemble_torch, assemble_triton)
