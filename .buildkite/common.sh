@@ -1,0 +1,9 @@
+# Sourced by each step. With no .venv, the python3 on PATH must have the package installed.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+if [ -d .venv ]; then
+  PATH="$PWD/.venv/bin:$PATH"
+fi
+export VLLM_NO_USAGE_STATS=1
+# Without cached bytecode, each engine takes minutes to start.
+unset PYTHONDONTWRITEBYTECODE

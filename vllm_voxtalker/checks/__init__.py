@@ -1,0 +1,1 @@
+"""Commands that check a server or a checkpoint. The rest of the package never imports them."""

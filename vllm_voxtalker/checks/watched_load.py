@@ -1,0 +1,67 @@
+"""Starts a server, runs the load check on it, and also requires flat memory and a clean log."""
+
+import argparse
+import asyncio
+import re
+import shlex
+import sys
+import time
+from pathlib import Path
+
+from vllm_voxtalker.checks.findings import CheckError, Findings
+from vllm_voxtalker.checks.load import add_plan_options, read_plan
+from vllm_voxtalker.checks.load_run import Plan, run_load
+from vllm_voxtalker.checks.local_server import Server, serve
+from vllm_voxtalker.checks.memory import MemoryWatch
+from vllm_voxtalker.checks.tally import commonest
+
+_COMPLAINT = re.compile(r"warning|error|critical|fatal|traceback|exception", re.IGNORECASE)
+_SET_UP = re.compile(r"Graph capturing finished|KV cache size")
+_TAIL = 3000
+
+
+def check_log(log: str, findings: Findings) -> None:
+    complaints = [line for line in log.splitlines() if _COMPLAINT.search(line)]
+    details = commonest(complaints)
+    if (start := log.find("Traceback")) >= 0:
+        details += ["The first traceback:", *log[start : start + _TAIL].splitlines()]
+    measured = f"{len(complaints)} warnings or errors in {len(log.splitlines())} lines"
+    findings.require("clean log after start-up", not complaints, measured, details)
+
+
+def watch(server: Server, plan: Plan, findings: Findings) -> None:
+    started = server.log.stat().st_size
+    memory = MemoryWatch(server.process.pid)
+    try:
+        asyncio.run(run_load(server.url, plan, findings, on_tenth=memory.read))
+    finally:
+        status = server.process.poll()
+        measured = "running" if status is None else f"exited with status {status}"
+        findings.require("server alive", status is None, measured)
+        check_log(server.log.read_bytes()[started:].decode(errors="replace"), findings)
+        memory.report(findings)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint")
+    parser.add_argument(
+        "--serve", type=shlex.split, action="extend", default=[], help="as --serve='--dtype auto'"
+    )
+    parser.add_argument("--log", type=Path, help="keep the server's log in this file")
+    add_plan_options(parser)
+    args = parser.parse_args(argv)
+    plan, findings, start = read_plan(args), Findings(), time.monotonic()
+    try:
+        with serve(args.checkpoint, args.serve, args.log) as server:
+            lines = server.log.read_text(errors="replace").splitlines()
+            set_up = [line.rpartition("] ")[2] for line in lines if _SET_UP.search(line)]
+            findings.note("start-up", f"{time.monotonic() - start:.0f} s", set_up)
+            watch(server, plan, findings)
+    except CheckError as error:
+        findings.require("start-up", False, str(error))
+    return findings.conclude()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
