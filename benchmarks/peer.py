@@ -14,14 +14,14 @@ from pathlib import Path
 
 from benchmarks.workload import closed_loop
 
-# Last on the path, so that a real flash-attn is used if there is one.
-sys.path.append(str(Path(__file__).with_name("flash_attn_adapter")))
-
+PACKAGE = "nano-vllm-voxcpm"
 MOST_CLIENTS = 128
 ANSWER = "peer: "  # the peer writes to standard output too
 
 
 async def serve(checkpoint: str, memory_share: float) -> None:
+    # Last on the path, so that a real flash-attn is used if there is one.
+    sys.path.append(str(Path(__file__).with_name("flash_attn_adapter")))
     from nanovllm_voxcpm import VoxCPM
 
     pool = VoxCPM.from_pretrained(

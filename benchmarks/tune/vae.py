@@ -64,8 +64,8 @@ def _build(
     x = draw(batch, case.frames, channels).half()
     ring = draw(batch, ring_length(layer.reach, case.frames), channels).half()
     slots = torch.arange(batch, device="cuda")
-    definition, kernel = (partial(f, x, layer, History(ring, slots, slots)) for f in functions)
-    return layer.weight, definition, kernel
+    inputs = x, layer, History(ring, slots, slots)
+    return layer.weight, partial(functions[0], *inputs), partial(functions[1], *inputs)
 
 
 def layers() -> Iterator[VaeLayer]:

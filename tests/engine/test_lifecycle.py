@@ -175,3 +175,30 @@ def test_each_of_n_takes_has_its_own_seed(llm):
         _, wanted = alone(llm, "red blue", make_params(seed=5 + index))
         assert np.allclose(audio_of(completion).samples, wanted, atol=1e-4)
         assert tiny.hear(wanted).text == "red blue"
+
+
+def test_vllms_memory_profile_sees_every_network_at_its_largest(core, state, monkeypatch):
+    networks, seen = state.model.networks, {}
+
+    def watch(name, owner, method):
+        original = getattr(type(owner), method)
+
+        def record(self, first, *rest):
+            seen[name] = max(seen.get(name, 0), len(first))
+            return original(self, first, *rest)
+
+        monkeypatch.setattr(type(owner), method, record)
+
+    watch("dit", networks.dit, "advance")
+    for name in ("local_encoder", "vae_decoder", "vae_encoder"):
+        watch(name, getattr(networks, name), "__call__")
+    for step in (*state._embedder.steps, *state._solver.steps, *state._vocoder.steps):
+        monkeypatch.setattr(step, "_graphs", {})  # as before any is captured
+    core.model_executor.driver_worker.worker.model_runner.profile_run()
+    longest_clip = 60 * 16_000
+    assert seen == {
+        "dit": SLOTS,
+        "local_encoder": 48,
+        "vae_decoder": SLOTS,
+        "vae_encoder": longest_clip,
+    }

@@ -43,7 +43,7 @@ def engine_input(layout: Layout, clips: Sequence[ModelClip], text_tokens: int) -
     places = layout.clips
     data = {
         "samples": [
-            torch.from_numpy(np.require(clip.samples, requirements="CW")) for clip in clips
+            torch.from_numpy(np.require(clip.samples, requirements=["C", "W"])) for clip in clips
         ],
         "padding": torch.tensor([place.padding for place in places]),
         "text_tokens": torch.full((len(clips),), text_tokens),

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,7 @@ class BucketedStep:
 
     def __init__(self, step: Callable[[int], None], sizes: list[int]) -> None:
         self._step = step
-        self._sizes = sizes
+        self._sizes, self.largest = sizes, sizes[-1]
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
 
     def padded(self, rows: int) -> int:
@@ -52,7 +53,7 @@ class BucketedStep:
         for size in reversed(self._sizes):
             self._step(size)
 
-    def capture(self, pool: tuple[int, int], stream: torch.cuda.Stream) -> None:
+    def capture(self, pool: Any, stream: torch.cuda.Stream) -> None:
         """Largest first, so that smaller graphs reuse its memory. Steps that share a `pool`
         must never run at the same time."""
         self._graphs = {}

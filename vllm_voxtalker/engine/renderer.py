@@ -120,6 +120,6 @@ class SpeechRenderer(HfRenderer):
 
     def _refuse_length(self) -> NoReturn:
         raise InvalidRequestError(
-            f"The text and clips don't fit the model's {self.model_config.max_model_len} positions.",
+            f"The text and clips don't fit in {self.model_config.max_model_len} positions.",
             "input",
         )

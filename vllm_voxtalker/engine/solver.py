@@ -68,7 +68,7 @@ class Solver:
         self._lm_outputs[: len(lm_outputs)] = lm_outputs
         begin(count)
         for call in range(calls.max()):
-            advance(np.count_nonzero(calls > call))
+            advance(int(np.count_nonzero(calls > call)))
         end(count)
         return self._tokens[: len(lm_outputs)].clone()
 

@@ -147,7 +147,7 @@ class SpeechState(DefaultModelState):
         """The worst case of all that runs outside the LMs, for vLLM's memory profiler."""
         self._clear()
         for step in (*self._embedder.steps, *self._solver.steps, *self._vocoder.steps):
-            step(self.max_num_reqs)
+            step(step.largest)
         return True
 
     @torch.inference_mode()

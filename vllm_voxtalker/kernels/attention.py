@@ -62,6 +62,7 @@ def _attend_kernel(
     sin = tl.load(table_ptr + token * SIZE + half + channel)
     heads = (first_head + tl.arange(0, SHARE))[:, None, None] * SIZE
     is_query = (token >= first_query) & (token < first_query + queries)
+    is_key = tl.arange(0, MAX_LENGTH)[None, :] < length
     row = tl.arange(0, rows)[:, None]
     query = row % MAX_LENGTH - first_query
     targets = out_ptr + (query * HEADS + first_head + row // MAX_LENGTH) * SIZE + whole_head
@@ -73,7 +74,7 @@ def _attend_kernel(
         v = tl.load(tokens + key_column + KV_HEADS * SIZE + whole_head, token < length, 0.0)
         scores = tl.dot(q_low.reshape(rows, half), k_low.T, input_precision="ieee")
         scores = tl.dot(q_high.reshape(rows, half), k_high.T, scores, input_precision="ieee")
-        scores = tl.where(token.T < length, scores * SIZE**-0.5, float("-inf"))
+        scores = tl.where(is_key, scores * SIZE**-0.5, float("-inf"))
         weights = tl.exp(scores - tl.max(scores, 1)[:, None])
         weights *= 1 / tl.sum(weights, 1)[:, None]
         out = tl.dot(weights.to(v.dtype), v, input_precision="ieee")

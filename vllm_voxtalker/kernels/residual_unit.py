@@ -65,7 +65,7 @@ def _depthwise_kernel(
     """Both snakes and the depthwise convolution between them.
 
     A chain is CHAIN outputs that lie one dilation apart, and so share most of their inputs. Each
-    input's sine is then taken little more than once, not seven times. A stream has `chains` of them.
+    input's sine is then taken about once, not seven times. A stream has `chains` of them.
     """
     dilation = reach // (TAPS - 1)
     chain = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
@@ -78,7 +78,7 @@ def _depthwise_kernel(
     weights = [load_row(depthwise_ptr, i, channel, channels) for i in (0, 1, 2, 3, 4, 5, 6, 7)]
     await_inputs(OVERLAP)
     where = locate(slots_ptr, ages_ptr, row, frames, reach, length)
-    window = ()
+    window = ()  # type: tuple[tl.tensor, ...]
     for i in tl.static_range(1 - TAPS, CHAIN):
         if i < 0:
             source, real = look_back(x_ptr, ring_ptr, row, where, -i * dilation, length, channels)

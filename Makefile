@@ -1,0 +1,39 @@
+MODEL ?= tests/data/tiny-voxcpm2
+PORT ?= 8000
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Without cached bytecode, vLLM takes minutes to start.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-clients lint install
+
+demo: .venv/.runtime
+	examples/demo.sh $(MODEL) hello.wav $(PORT)
+
+test: install
+	.venv/bin/pytest
+
+test-clients: install
+	.venv/bin/pytest tests/clients
+
+lint: install
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+install: .venv/.tests
+
+.venv/bin/uv:
+	test -d .venv || python3 -m venv .venv || uv venv --clear --seed .venv
+	.venv/bin/python -m ensurepip >/dev/null || true
+	.venv/bin/python -m pip install --quiet uv
+
+.venv/.runtime: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv pip install --python .venv --editable .
+	touch $@
+
+# The makers' package is only compared against, so it comes without its dependencies.
+.venv/.tests: .venv/.runtime
+	.venv/bin/uv pip install --python .venv --group dev
+	.venv/bin/uv pip install --python .venv --no-deps voxcpm==2.0.3
+	touch $@
