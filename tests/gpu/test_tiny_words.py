@@ -12,7 +12,7 @@ from vllm_voxtalker import audio_of, make_params, make_prompt
 pytestmark = pytest.mark.gpu
 
 MODES = {
-    "graphs": {},
+    "graphs": {},  # whole steps on Hopper, which garble unless attention is planned as captured
     "piecewise": {"compilation_config": {"cudagraph_mode": "FULL_AND_PIECEWISE"}},
     "eager": {"enforce_eager": True},
 }
