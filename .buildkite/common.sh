@@ -7,3 +7,8 @@ fi
 export VLLM_NO_USAGE_STATS=1
 # Without cached bytecode, each engine takes minutes to start.
 unset PYTHONDONTWRITEBYTECODE
+
+# With no GPU, pytest would skip the tests that need one, and pass.
+require_gpu() {
+  python3 -c 'import sys, torch; torch.cuda.is_available() or sys.exit("This step needs a CUDA GPU.")'
+}

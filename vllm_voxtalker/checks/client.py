@@ -15,6 +15,7 @@ from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.checks.templates import RATE
 
 SILENCE_SECONDS = 300
+METRICS_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def speech_body(text: str, seed: int, **fields: Any) -> bytes:
 
 
 def samples_of(pcm: bytes) -> Samples:
-    return np.frombuffer(pcm, "<i2", len(pcm) // 2).astype(np.float32) / 32768
+    return np.frombuffer(pcm, "<i2", len(pcm) // 2) / np.float32(32768)
 
 
 class Client:
@@ -78,9 +79,12 @@ class Client:
     async def metric(self, *names: str) -> float | None:
         """The sum of vLLM's metrics of these names, or None if the server does not give them."""
         try:
-            async with self._session.get(f"{self._url}/metrics") as response:
+            async with (
+                asyncio.timeout(METRICS_SECONDS),
+                self._session.get(f"{self._url}/metrics") as response,
+            ):
                 lines = (await response.text()).splitlines()
-        except aiohttp.ClientError:
+        except (aiohttp.ClientError, TimeoutError):
             return None
         starts = tuple(f"vllm:{name}{{" for name in names)
         values = [float(line.rpartition(" ")[2]) for line in lines if line.startswith(starts)]

@@ -38,6 +38,9 @@ class TemplateJudge:
 
     templates: Path
 
+    # A sound patch is within about 2 of its training clip, and another word's about 25 from it.
+    MAX_MISFIT = 10
+
     @cached_property
     def _matcher(self) -> Matcher:
         return Matcher(self.templates)
@@ -54,6 +57,9 @@ class TemplateJudge:
             return f"has {len(samples)} samples, not {patches * PATCH}"
         if set(heard.voices) != {wanted.voice}:
             return f"is in the voices {', '.join(heard.voices)}"
+        misfit = self._matcher.misfit(samples, heard.words, wanted.voice)
+        if misfit.max() > self.MAX_MISFIT:
+            return f"has a foreign sound in patch {misfit.argmax()} (misfit {misfit.max():.0f})"
         return None
 
     def margin(self, clips: int, wrong_alone: int, pool: int) -> float:

@@ -8,9 +8,10 @@ import pynvml
 
 from vllm_voxtalker.checks.findings import Findings
 
-# Allocators and caches are still filling during the first tenths of a soak.
-WARM_TENTHS = 3
-# Over 7,000 requests this is under 10 KiB each, a third of one patch's audio.
+# Memory swings with the batch, and caches fill at first, but only a leak lifts the lowest of the
+# last readings above the highest of the first.
+TENTHS = 3
+# Over the 5,000 requests in between this is 13 KiB each, less than one patch's audio.
 TOLERANCE_MIB = 64
 
 _MIB = 2**20
@@ -41,7 +42,7 @@ class MemoryWatch:
             self.readings.append(Reading(resident, {}, f"NVML says {str(error)!r}"))
 
     def report(self, findings: Findings) -> None:
-        if len(self.readings) <= WARM_TENTHS:
+        if len(self.readings) < 2 * TENTHS:
             measured = f"the soak reached only {len(self.readings)} of its tenths"
             findings.require("flat memory", False, measured)
             return
@@ -60,10 +61,11 @@ class MemoryWatch:
         findings.not_measurable("flat GPU memory", reason, self._series(gpu))
 
     def _require_flat(self, findings: Findings, name: str, usage: list[dict[int, float]]) -> None:
-        warm, last = (sum(usage[index].values()) for index in (WARM_TENTHS - 1, -1))
+        totals = [sum(each.values()) for each in usage]
+        warm, last = max(totals[:TENTHS]), min(totals[-TENTHS:])
         measured = (
-            f"{warm:.0f} MiB after {WARM_TENTHS} tenths of the soak, {last:.0f} after "
-            f"{len(usage)} ({last - warm:+.0f}, at most +{TOLERANCE_MIB})"
+            f"up to {warm:.0f} MiB in the soak's first {TENTHS} tenths, down to {last:.0f} in its "
+            f"last {TENTHS} ({last - warm:+.0f}, at most +{TOLERANCE_MIB})"
         )
         findings.require(name, last - warm <= TOLERANCE_MIB, measured, self._series(usage))
 

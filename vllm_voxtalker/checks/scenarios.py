@@ -61,12 +61,14 @@ def arrivals(pool: list[Request], gap_scale: float, fraction: float) -> list[lis
 
 def soak(pool: list[Request], count: int, clients: int, on_tenth: Callable[[], None]) -> Scenario:
     """Clients ask without pause. `on_tenth` is called as each tenth of the requests is sent."""
-    rng = random.Random(0)
-    hang_ups = {
-        index: HangUp(rng.uniform(0, EARLY_HANG_UP_SECONDS) if order % 2 else None)
-        for order, index in enumerate(rng.sample(range(count), count // 10))
-    }
-    queue = zip(range(count), in_turn(pool), strict=False)
+    rng, requests = random.Random(0), list(islice(in_turn(pool), count))
+    # A short reply has often all arrived by the time that its first audio is read.
+    long = [index for index, request in enumerate(requests) if request.kind == "long"]
+    hang_ups = dict.fromkeys(rng.sample(long, count // 20), HangUp())
+    others = [index for index in range(count) if index not in hang_ups]
+    for index in rng.sample(others, count // 10 - len(hang_ups)):
+        hang_ups[index] = HangUp(rng.uniform(0, EARLY_HANG_UP_SECONDS))
+    queue = enumerate(requests)
 
     async def client(send: Send) -> None:
         for index, request in queue:

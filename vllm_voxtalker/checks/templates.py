@@ -42,7 +42,7 @@ class Matcher:
             clips = {key: stored[key] for key in stored.files}
         self._word_patches = {key.split()[1]: len(clip) for key, clip in clips.items()}
         clips[""] = spectra(np.zeros(PATCH, np.float32))
-        self._keys = list(clips)
+        self._clips, self._keys = clips, list(clips)
         self._lengths = np.array([len(clip) for clip in clips.values()])
         self._last_rows = np.cumsum(self._lengths) - 1
         self._rows = np.concatenate(list(clips.values()), dtype=np.float64)
@@ -55,6 +55,11 @@ class Matcher:
         """The exact length of an utterance of known words."""
         words = "".join(c if c.isalpha() else " " for c in text.lower()).split()
         return max(_MIN_PATCHES, sum(self._word_patches[word] for word in words))
+
+    def misfit(self, samples: Samples, words: list[str], voice: str) -> np.ndarray:
+        """How far each patch is from the training clips of `words`, which it is as long as."""
+        wanted = np.concatenate([self._clips[f"{voice} {word}"] for word in words])
+        return np.linalg.norm(spectra(samples) - wanted, axis=1)
 
     def hear(self, samples: Samples, rate: int = RATE) -> Heard:
         """The closest run of training clips. `samples` must start on a patch, at normal speed."""

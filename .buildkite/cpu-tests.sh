@@ -1,0 +1,4 @@
+#!/usr/bin/env bash
+source "$(dirname "$0")/common.sh"
+
+exec make test

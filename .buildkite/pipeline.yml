@@ -1,0 +1,39 @@
+# Each command is a plain script that also runs by hand, after `make install`.
+# The agents of the `gpu` queue need an NVIDIA card; the speed step needs the recorded model of card.
+agents:
+  queue: gpu
+
+steps:
+  - label: Lint and types
+    key: lint
+    command: [make install, .buildkite/lint.sh]
+    agents:
+      queue: default
+    timeout_in_minutes: 20
+
+  - label: CPU tests
+    command: [make install, .buildkite/cpu-tests.sh]
+    agents:
+      queue: default
+    timeout_in_minutes: 60
+
+  - label: GPU tests
+    depends_on: lint
+    command: [make install, .buildkite/gpu-tests.sh]
+    timeout_in_minutes: 45
+
+  - label: Load
+    depends_on: lint
+    command: [make install, .buildkite/load.sh --timeout 600 --log load-server.log]
+    artifact_paths: load-server.log
+    timeout_in_minutes: 30
+
+  - label: Speed
+    depends_on: lint
+    command: [make install, .buildkite/speed.sh]
+    timeout_in_minutes: 30
+
+  - label: Real weights
+    depends_on: lint
+    command: [make install, .buildkite/real-weights.sh openbmb/VoxCPM2]
+    timeout_in_minutes: 60
