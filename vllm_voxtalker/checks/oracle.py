@@ -27,7 +27,10 @@ class Take(NamedTuple):
 
 def require_voxcpm() -> None:
     if importlib.util.find_spec("voxcpm") is None:
-        raise CheckError("The comparison needs the makers' package: pip install voxcpm==2.0.3")
+        raise CheckError(
+            "The comparison needs the makers' package: "
+            "pip install --no-deps voxcpm==2.0.3 && pip install librosa matplotlib"
+        )
 
 
 def variant(

@@ -35,9 +35,8 @@ def watch(server: Server, plan: Plan, findings: Findings) -> None:
     try:
         asyncio.run(run_load(server.url, plan, findings, on_tenth=memory.read))
     finally:
-        status = server.process.poll()
-        measured = "running" if status is None else f"exited with status {status}"
-        findings.require("server alive", status is None, measured)
+        if (status := server.process.poll()) is not None:
+            findings.require("server alive", False, f"it exited with status {status}")
         check_log(server.log.read_bytes()[started:].decode(errors="replace"), findings)
         memory.report(findings)
 
