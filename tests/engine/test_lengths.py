@@ -1,5 +1,6 @@
 """Where speech ends, however the request arrives."""
 
+import msgspec
 import pytest
 from vllm import SamplingParams
 
@@ -44,3 +45,11 @@ def test_a_take_that_never_stops_is_capped_by_its_text_alone(llm, clips):
 def test_without_a_seed_each_take_is_new(llm):
     first, second = llm.generate(["red"] * 2, make_params(max_new_tokens=1))
     assert (audio_of(first).samples != audio_of(second).samples).any()
+
+
+def test_a_minimum_above_the_cap_leaves_parameters_that_a_worker_process_accepts(llm, core):
+    llm.llm_engine.add_request("a", "red", SamplingParams(min_tokens=40, max_tokens=100))
+    (request,) = core.scheduler.requests.values()
+    llm.llm_engine.abort_request(["a"])
+    received = msgspec.msgpack.decode(msgspec.msgpack.encode(request.sampling_params))
+    assert received["min_tokens"] <= received.get("max_tokens", 16) == 16

@@ -91,7 +91,12 @@ def test_a_cache_hit_inside_a_continued_clip_still_leads_the_decoder_in(llm, cli
 
 def test_preempted_twins_resume_on_their_own_patches(llm, driver, preemptions):
     """Same prompt, other seeds: only their patches' ids tell their cache blocks apart."""
-    params = [make_params(seed=seed, cfg_value=1 + seed / 3) for seed in range(SLOTS)]
+    params = [
+        make_params(seed=seed, max_new_tokens=40, cfg_value=seed, inference_timesteps=3)
+        for seed in range(SLOTS)
+    ]
+    for each in params:
+        each.ignore_eos = True
     wanted = [alone(llm, TEXT, each) for each in params]
     for seed, each in enumerate(params):
         driver.add(str(seed), {"prompt": TEXT}, each)
@@ -156,7 +161,7 @@ def test_a_row_that_goes_nan_fails_alone_and_poisons_nothing(llm, core, driver, 
         driver.step(4)
     (last,) = driver.chunks["broken", 0]
     assert last.finish_reason == "error"
-    with pytest.raises(SynthesisError):
+    with pytest.raises(SynthesisError, match="failed in the engine"):
         audio_of(last)
     caches = core.model_executor.driver_worker.worker.model_runner.kv_caches
     assert all(cache.isfinite().all() for cache in caches)
@@ -195,6 +200,7 @@ def test_vllms_memory_profile_sees_every_network_at_its_largest(core, state, mon
     for step in (*state._embedder.steps, *state._solver.steps, *state._vocoder.steps):
         monkeypatch.setattr(step, "_graphs", {})  # as before any is captured
     core.model_executor.driver_worker.worker.model_runner.profile_run()
+    core.reset_encoder_cache()  # the profile has emptied the worker's, unknown to the scheduler
     longest_clip = 60 * 16_000
     assert seen == {
         "dit": SLOTS,

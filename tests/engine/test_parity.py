@@ -28,6 +28,8 @@ def test_every_mode_in_one_batch(llm, oracle, clips):
         ("一二三四五", {}, {}),
         (f"(high voice){TEXT}", {}, {}),
         (TEXT, {"ref_audio": low}, {"reference": low}),
+        # The same clip in its other role, where it is padded on the other side.
+        (TEXT, {"ref_audio": low, "ref_text": SAID}, {"continued": low, "transcript": SAID}),
         (TEXT, {"ref_audio": high, "ref_text": SAID}, continuing),
         (
             TEXT,

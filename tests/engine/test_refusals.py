@@ -1,5 +1,7 @@
 """Bad input stops in the front end, with its cause named, and the engine goes on."""
 
+import asyncio
+
 import numpy as np
 import pytest
 from vllm import SamplingParams
@@ -67,6 +69,7 @@ def test_bad_parameters(llm, options, cause):
         ("red \ud800", "surrogate"),
         ({"prompt_token_ids": [2**24 + 5]}, "token ids from 0"),
         ({"prompt_token_ids": [-1]}, "token ids from 0"),
+        ({"prompt": "red", "ref_audio": SOUND}, "key 'ref_audio'"),
         ({"prompt": "red", "cache_salt": 3}, "cache_salt"),
         ({"prompt": "red", "multi_modal_data": {"image": [0]}}, "audio clips"),
         (with_clips(SOUND[0]), "pair"),
@@ -97,3 +100,25 @@ def test_patch_ids_are_never_detokenised(llm):
     (request,) = llm.llm_engine.output_processor.request_states.values()
     llm.llm_engine.abort_request(["plain"])
     assert type(request.detokenizer).__name__ == "IncrementalDetokenizer"  # the one that is idle
+
+
+def test_a_rendered_prompt_does_not_lose_its_clip_in_silence(llm):
+    (rendered,) = llm.renderer.render_cmpl([with_clips(SOUND)])
+    with pytest.raises(InvalidRequestError, match="make_prompt"):
+        llm.generate(rendered)
+
+
+def test_engine_input_that_skipped_the_renderer_is_refused(llm):
+    (rendered,) = llm.renderer.render_cmpl([with_clips(SOUND)])
+    forged = rendered | {
+        "prompt_token_ids": [*rendered["prompt_token_ids"]],
+        "mm_kwargs": {"audio": [None]},
+    }
+    with pytest.raises(VLLMValidationError, match="its renderer"):
+        llm.llm_engine.add_request("forged", forged, SamplingParams())
+
+
+def test_vllms_text_routes_are_refused_even_without_our_routes(llm):
+    as_a_route_asks = [{"prompt": "red"}], llm.renderer.default_cmpl_tok_params
+    with pytest.raises(InvalidRequestError, match="VLLM_PLUGINS=voxtalker"):
+        asyncio.run(llm.renderer.render_cmpl_async(*as_a_route_asks))

@@ -22,6 +22,7 @@ OVERRIDES = {
         "render_cmpl": "prompts tok_params prompt_extras skip_mm_cache",
         "render_cmpl_async": "prompts tok_params prompt_extras skip_mm_cache",
         "render_messages": "messages params",
+        "validate_token_ids": "token_ids parameter",
         "warmup": "chat_params",
     },
     "clips:ProfilingProcessor": {"apply": "inputs timing_ctx"},

@@ -1,12 +1,10 @@
 """`vllm serve --model` with default settings, on a Hub repository laid out like the release.
 
-The repository lies in a Hub cache of the test's own. Its tokenizer names remote code, as the
-release's does, and that code must never run.
+Its tokenizer names remote code, as the release's does, and that code must never run.
 """
 
 import io
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import httpx
 import pytest
 import soundfile
 
+from tests.release.hub import hub
 from tests.support import tiny
 from tests.support.server import serve
 from vllm_voxtalker import Audio
@@ -35,20 +34,17 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    cache, commit = tmp_path_factory.mktemp("hub"), "1" * 40
-    folder = cache / f"models--{REPOSITORY.replace('/', '--')}"
-    snapshot = Path(shutil.copytree(tiny.TINY, folder / "snapshots" / commit))
-    (folder / "refs").mkdir()
-    (folder / "refs" / "main").write_text(commit)
-    (snapshot / "tokenization_voxcpm2.py").write_text("raise SystemExit('remote code ran')")
-    names = json.loads((snapshot / "tokenizer_config.json").read_text()) | {
+    files = {file.name: file.read_bytes() for file in Path(tiny.TINY).iterdir()}
+    names = json.loads(files["tokenizer_config.json"]) | {
         "tokenizer_class": "VoxCPM2Tokenizer",
         "auto_map": {"AutoTokenizer": ["tokenization_voxcpm2.VoxCPM2Tokenizer", None]},
     }
-    (snapshot / "tokenizer_config.json").write_text(json.dumps(names))
-    offline = {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
-    with serve(model=f"--model={REPOSITORY}", env=offline) as running:
-        yield running
+    files["tokenizer_config.json"] = json.dumps(names).encode()
+    files["tokenization_voxcpm2.py"] = b"raise SystemExit('remote code ran')"
+    with hub(REPOSITORY, files) as url:
+        empty_cache = {"HF_ENDPOINT": url, "HF_HUB_CACHE": str(tmp_path_factory.mktemp("cache"))}
+        with serve(model=f"--model={REPOSITORY}", env=empty_cache) as running:
+            yield running
 
 
 def test_whisper_hears_each_of_eight_concurrent_requests_say_its_own_words(server):

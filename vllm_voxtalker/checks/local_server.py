@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,30 +22,52 @@ STOP_SECONDS = 10
 
 @dataclass(frozen=True)
 class Server:
-    url: str
+    port: int
     log: Path
     process: subprocess.Popen[bytes]
 
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
+    def wait_until_healthy(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not _is_healthy(self.port):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                tail = self.log.read_text(errors="replace")[-8000:]
+                raise CheckError(f"The server did not start. Its log ends:\n{tail}")
+            time.sleep(0.5)
+
 
 @contextmanager
-def serve(model: str, flags: list[str], log: Path | None = None) -> Iterator[Server]:
-    """Yield a healthy server. Its log is kept only if `log` is given."""
+def launch(
+    model: str,
+    flags: list[str],
+    log: Path | None = None,
+    env: Mapping[str, str | None] | None = None,
+) -> Iterator[Server]:
+    """Yield a server that is still starting.
+
+    Its log is kept only if `log` is given. A value of None in `env` unsets that variable.
+    """
     port = _free_port()
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
     command += ["--host", HOST, "--port", str(port), *flags]
     with tempfile.TemporaryDirectory(prefix="voxtalker-") as folder:
-        variables = {
+        variables: dict[str, str | None] = {
+            **os.environ,
             "VLLM_PLUGINS": "voxtalker",
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_HOST_IP": HOST,
             "PYTHONUNBUFFERED": "1",
             "XDG_DATA_HOME": folder,  # keeps away from the user's stored voices
+            **(env or {}),
         }
         log = log or Path(folder, "server.log")
         with log.open("wb") as output:
             process = subprocess.Popen(
                 command,
-                env={**os.environ, **variables},
+                env={name: value for name, value in variables.items() if value is not None},
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -53,16 +75,17 @@ def serve(model: str, flags: list[str], log: Path | None = None) -> Iterator[Ser
         # The server has a session of its own, so it would outlive a cancelled job.
         handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            deadline = time.monotonic() + START_SECONDS
-            while not _is_healthy(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    tail = log.read_text(errors="replace")[-8000:]
-                    raise CheckError(f"The server did not start. Its log ends:\n{tail}")
-                time.sleep(0.5)
-            yield Server(f"http://{HOST}:{port}", log, process)
+            yield Server(port, log, process)
         finally:
             _stop(process)
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def serve(model: str, flags: list[str], log: Path | None = None) -> Iterator[Server]:
+    with launch(model, flags, log) as server:
+        server.wait_until_healthy()
+        yield server
 
 
 def _free_port() -> int:

@@ -98,6 +98,7 @@ def _refuse_unsupported(config: VllmConfig) -> None:
         "--enable-sleep-mode": model.enable_sleep_mode,
         "--enable-prompt-embeds": model.enable_prompt_embeds,
         "--return-sampling-mask": model.return_sampling_mask,
+        "--masked-token-ids": model.masked_token_ids,
         "--skip-tokenizer-init": model.skip_tokenizer_init,
         "--language-model-only or --limit-mm-per-prompt": not model.supports_multimodal_inputs,
         f"--tokenizer-mode {model.tokenizer_mode}": model.tokenizer_mode not in ("auto", "hf"),

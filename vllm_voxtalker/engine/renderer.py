@@ -1,4 +1,4 @@
-"""Turns a prompt into engine input. Every way into the engine passes through here."""
+"""Turns a prompt into engine input. The engine admits no input that was made elsewhere."""
 
 import asyncio
 import time
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from vllm.config import VllmConfig
+from vllm.exceptions import VLLMValidationError
 from vllm.inputs import EngineInput, tokens_input
 from vllm.renderers.hf import HfRenderer
 
@@ -21,6 +22,14 @@ from vllm_voxtalker.model.tokenizer import TextTokenizer
 
 # No token is longer, so a text of more than this many characters a position can't fit.
 CHARACTERS_PER_TOKEN = 32
+PROMPT_KEYS = {
+    *("prompt", "prompt_token_ids", "cache_salt", "type", "arrival_time"),
+    *("multi_modal_data", "multi_modal_uuids", "mm_processor_kwargs"),
+}
+
+
+class _LaidOut(list[int]):
+    """Ids that `SpeechRenderer` made."""
 
 
 def choose_renderer(config: VllmConfig, tokenizer: Any) -> HfRenderer:
@@ -45,16 +54,30 @@ class SpeechRenderer(HfRenderer):
     ) -> list[EngineInput]:
         if tok_params is not None and tok_params.truncate_prompt_tokens is not None:
             raise InvalidRequestError("A speech prompt can't be truncated: split the text instead.")
-        if not all(
-            isinstance(prompt, dict) and "prompt_embeds" not in prompt for prompt in prompts
-        ):
-            raise InvalidRequestError("This model takes text, not embeddings.")
+        for prompt in prompts:
+            if not isinstance(prompt, dict):
+                raise InvalidRequestError("This model takes text, not embeddings.")
+            if unknown := prompt.keys() - PROMPT_KEYS:
+                raise InvalidRequestError(
+                    f"A prompt can't have the key {min(unknown)!r}. Build it with make_prompt."
+                )
         return [self._render({**prompt, **(prompt_extras or {})}) for prompt in prompts]
 
     async def render_cmpl_async(
         self, prompts: Sequence[Any], tok_params: Any = None, **options: Any
     ) -> list[EngineInput]:
+        # Of vLLM's routes, all pass `tok_params`, and only /tokenize skips the cache.
+        if tok_params is not None and not options.get("skip_mm_cache"):
+            raise InvalidRequestError(
+                "This model makes speech, not text. Start vLLM with VLLM_PLUGINS=voxtalker, and "
+                "use POST /v1/audio/speech."
+            )
         return await asyncio.to_thread(self.render_cmpl, prompts, tok_params, **options)
+
+    def validate_token_ids(self, token_ids: Sequence[int], *, parameter: str | None = None) -> None:
+        """vLLM calls this on every request's final ids."""
+        if not isinstance(token_ids, _LaidOut):
+            raise VLLMValidationError("This model takes only input that its renderer has made.")
 
     def render_messages(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InvalidRequestError("This model makes speech and can't chat.")
@@ -82,7 +105,7 @@ class SpeechRenderer(HfRenderer):
             clips.engine_input(layout, given, text_tokens) if given else tokens_input(layout.ids)
         )
         rendered.update({key: prompt[key] for key in ("prompt", "cache_salt") if prompt.get(key)})
-        rendered["arrival_time"] = arrival_time
+        rendered.update(prompt_token_ids=_LaidOut(layout.ids), arrival_time=arrival_time)
         return rendered
 
     def _at_encoder_rate(self, clip: Audio | None) -> ModelClip | None:

@@ -66,6 +66,7 @@ class SpeechScheduler(Scheduler):
         params = request.sampling_params
         text_tokens = count_text_tokens(request.num_prompt_tokens, request.mm_features)
         request.max_tokens = params.max_tokens = length_limit(params, text_tokens)
+        params.min_tokens = min(params.min_tokens, params.max_tokens)  # a worker checks this again
         if params.seed is None:  # drawn here, so that it holds across shards and preemptions
             params.seed = secrets.randbits(63)
         super().add_request(request)
@@ -79,7 +80,11 @@ class SpeechScheduler(Scheduler):
         if new_token_ids[-1] == LAST_PATCH:
             request.status = RequestStatus.FINISHED_STOPPED
         elif new_token_ids[-1] == BROKEN_PATCH:
-            logger.error("Request %s made a patch that is not finite.", request.request_id)
+            logger.error(
+                "Request %s made a patch that is not finite. If that recurs with one clip, turn "
+                "on the float32_vae setting.",
+                request.request_id,
+            )
             request.status = RequestStatus.FINISHED_ERROR
             request.resumable = False
             self._discard_blocks(request)

@@ -73,7 +73,7 @@ def find_vae(model: str, revision: str | None = None, cache_dir: str | None = No
                 return Path(hf_hub_download(model, name, revision=revision, cache_dir=cache_dir))
         elif (path := Path(model, name)).is_file():
             return path
-    raise CheckpointError(f"Found neither {' nor '.join(VAE_FILES)} in {model}.")
+    raise CheckpointError(f"Could get neither {' nor '.join(VAE_FILES)} from {model}.")
 
 
 def read_vae(path: Path) -> dict[str, Tensor]:
