@@ -18,8 +18,9 @@ from typing import Any
 import torch
 import uvloop
 
-from benchmarks import http_load, peer
+from benchmarks import peer
 from vllm_voxtalker.audio.allocator import keep_freed_buffers
+from vllm_voxtalker.checks import speed
 from vllm_voxtalker.checks.local_server import Server, launch
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -48,7 +49,7 @@ VARIANTS = {
 
 def measure(server: Server, scenarios: list[str]) -> dict[str, Any]:
     server.wait_until_healthy()
-    return uvloop.run(http_load.run(server.url, scenarios))
+    return uvloop.run(speed.run(server.url, scenarios))
 
 
 def measure_default(

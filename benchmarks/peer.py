@@ -12,7 +12,7 @@ import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from benchmarks.workload import closed_loop
+from vllm_voxtalker.checks.workload import closed_loop
 
 PACKAGE = "nano-vllm-voxcpm"
 MOST_CLIENTS = 128

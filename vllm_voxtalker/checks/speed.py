@@ -24,8 +24,8 @@ import numpy as np
 import soundfile
 import uvloop
 
-from benchmarks.workload import Figures, Speak, closed_loop, open_loop
 from vllm_voxtalker.audio.allocator import keep_freed_buffers
+from vllm_voxtalker.checks.workload import Figures, Speak, closed_loop, open_loop
 
 RATE = 48_000
 CLIP_RATE = 16_000
