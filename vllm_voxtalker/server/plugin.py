@@ -7,7 +7,13 @@ from fastapi import FastAPI
 from starlette.datastructures import State
 
 from vllm_voxtalker.engine.service import SpeechEngine
-from vllm_voxtalker.server import batch_routes, socket_routes, speech_routes, voice_routes
+from vllm_voxtalker.server import (
+    batch_routes,
+    playground_routes,
+    socket_routes,
+    speech_routes,
+    voice_routes,
+)
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.stock_routes import without_generation
@@ -16,7 +22,7 @@ from vllm_voxtalker.speech.warm_up import warm_up
 
 ROUTES = [
     route
-    for module in (speech_routes, batch_routes, voice_routes, socket_routes)
+    for module in (speech_routes, batch_routes, voice_routes, socket_routes, playground_routes)
     for route in module.router.routes
 ]
 
