@@ -11,7 +11,10 @@ from fastapi.responses import HTMLResponse
 router = APIRouter()
 
 # They become one module, so each comes after those that it imports, and their names must differ.
-_SCRIPTS = ("main",)
+_SCRIPTS = (
+    *("dom", "api", "wav", "player", "waveform", "recorder", "snippets"),
+    *("speech_panel", "voice_panel", "request_panel", "main"),
+)
 _IMPORT = re.compile(r"^import [^;]+;\n", re.MULTILINE)
 
 

@@ -1,0 +1,58 @@
+// A request as a program that writes speech.wav. The key comes from the environment, and a clip
+// from the file of its name in the current folder.
+
+const CLIP_PREFIX = "data:;base64,"; // the server tells the format from the content
+
+const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+/** The body's members, a line each. JSON's strings and numbers are also Python's. */
+function membersOf(fields) {
+  return Object.entries({ ...fields, response_format: "wav" })
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => `"${name}": ${JSON.stringify(value)}`);
+}
+
+export function asCurl({ fields, clip }, url, needsKey) {
+  const members = membersOf(fields).map((member) => `    ${member}`).join(",\n");
+  const command = [
+    `curl --fail ${shellQuoted(url)}`,
+    ...(needsKey ? ['-H "Authorization: Bearer $VLLM_API_KEY"'] : []),
+    "-H 'Content-Type: application/json'",
+    "-o speech.wav",
+    `-d ${clip ? "@-" : shellQuoted(`{\n${members}\n  }`)}`,
+  ].join(" \\\n  ");
+  if (!clip) return command;
+  // Through a pipe, because a clip is too long for an argument.
+  return [
+    "{",
+    `  printf %s ${shellQuoted(`{\n${members},\n    "ref_audio": "${CLIP_PREFIX}`)}`,
+    `  base64 < ${shellQuoted(clip.name)} | tr -d '\\n'`,
+    `  printf '"}'`,
+    `} | ${command}`,
+  ].join("\n");
+}
+
+export function asPython({ fields, clip }, url, needsKey) {
+  const members = membersOf(fields);
+  if (clip) members.push(`"ref_audio": "${CLIP_PREFIX}" + clip`);
+  const lines = [
+    clip && "import base64",
+    needsKey && "import os",
+    "from pathlib import Path",
+    "",
+    "import requests",
+    "",
+    clip && `clip = base64.b64encode(Path(${JSON.stringify(clip.name)}).read_bytes()).decode()`,
+    "response = requests.post(",
+    `    ${JSON.stringify(url)},`,
+    needsKey && '    headers={"Authorization": "Bearer " + os.environ["VLLM_API_KEY"]},',
+    "    json={",
+    ...members.map((member) => `        ${member},`),
+    "    },",
+    ")",
+    "if not response.ok:",
+    "    raise SystemExit(response.text)",
+    'Path("speech.wav").write_bytes(response.content)',
+  ];
+  return lines.filter((line) => typeof line === "string").join("\n");
+}
