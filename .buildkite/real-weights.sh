@@ -2,4 +2,4 @@
 # Usage: real-weights.sh CHECKPOINT [OPTION...]
 source "$(dirname "$0")/common.sh"
 
-exec python3 -m vllm_voxtalker.checks.real_weights "$@"
+exec python3 -m vllm_voxtalker real-weights "$@"

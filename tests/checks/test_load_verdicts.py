@@ -6,7 +6,8 @@ import re
 import pytest
 
 from tests.checks.tone_server import ToneServer, write_templates
-from vllm_voxtalker.checks import load, load_run
+from vllm_voxtalker.checks import load_run
+from vllm_voxtalker.cli.main import main
 
 POOL = 12
 BEFORE_LOAD = 3 + POOL  # the clips to clone from, then each request alone
@@ -21,8 +22,8 @@ def run(tmp_path, capsys):
     def run(*options, **faults):
         async def against_server():
             async with ToneServer(templates, **faults).running() as url:
-                argv = [url, "--templates", str(templates), "--pool", str(POOL), *options]
-                return await asyncio.to_thread(load.main, argv)
+                argv = ["load", url, "--templates", str(templates), "--pool", str(POOL), *options]
+                return await asyncio.to_thread(main, argv)
 
         return asyncio.run(against_server()), capsys.readouterr().out
 

@@ -1,1 +1,1 @@
-"""Commands that check a server or a checkpoint. The rest of the package never imports them."""
+"""Checks of a server or a checkpoint. Only the command line imports them."""

@@ -14,8 +14,6 @@ from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.checks.judges import Judge, Kind
 from vllm_voxtalker.checks.templates import VOICES
 
-MIN_SIZE = 4
-
 _KINDS: tuple[Kind, ...] = ("short", "long", "short", "cloning")
 _CLONE_MODES = ("reference", "continuation", "both")
 _CLIP_RATE = 16_000

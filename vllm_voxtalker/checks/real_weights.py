@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import sys
 from pathlib import Path
 
 import torch
@@ -16,11 +15,10 @@ from vllm_voxtalker.checks.oracle import require_voxcpm
 
 def check(args: argparse.Namespace, findings: Findings) -> None:
     require_voxcpm()
-    texts = sentences.read(args.sentences)
+    texts = sentences.read(args.sentences, args.encoding)
     if not texts:
         raise CheckError(f"{args.sentences} holds no sentence.")
-    is_local = Path(args.checkpoint).is_dir()
-    folder = args.checkpoint if is_local else snapshot_download(args.checkpoint)
+    folder = _folder_of(args.checkpoint)
     device = "cuda" if torch.cuda.device_count() else "cpu"
 
     options = comparison.ENGINE_OPTIONS | {"dtype": args.dtype}
@@ -38,21 +36,17 @@ def check(args: argparse.Namespace, findings: Findings) -> None:
     listening.report_utmos(recordings, device, findings)
 
 
-def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("checkpoint", help="a folder, or a name on the Hugging Face Hub")
-    add("--dtype", choices=["bfloat16", "float32"], default="bfloat16", help="this engine's")
-    add("--sentences", type=Path, default=sentences.BUILT_IN, help="English or Chinese, one a line")
-    add("--whisper", default=whisper.DEFAULT_MODEL, help="the listener's model (%(default)s)")
-    add("--max-error-rate", type=float, default=0.1, help="with one client (%(default)s)")
+def run(args: argparse.Namespace) -> int:
     findings = Findings()
     try:
-        check(parser.parse_args(argv), findings)
+        check(args, findings)
     except CheckError as error:
         findings.require("whole run", False, str(error))
     return findings.conclude()
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def _folder_of(checkpoint: str) -> str:
+    try:
+        return checkpoint if Path(checkpoint).is_dir() else snapshot_download(checkpoint)
+    except (OSError, ValueError) as error:
+        raise CheckError(f"{checkpoint} is no folder, and can't be downloaded: {error}") from error

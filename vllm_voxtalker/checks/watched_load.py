@@ -9,10 +9,11 @@ import time
 from pathlib import Path
 
 from vllm_voxtalker.checks.findings import CheckError, Findings
-from vllm_voxtalker.checks.load import add_plan_options, read_plan
+from vllm_voxtalker.checks.load import read_plan
 from vllm_voxtalker.checks.load_run import Plan, run_load
 from vllm_voxtalker.checks.local_server import Server, serve
 from vllm_voxtalker.checks.memory import MemoryWatch
+from vllm_voxtalker.checks.options import add_plan_options
 from vllm_voxtalker.checks.tally import commonest
 
 _COMPLAINT = re.compile(r"warning|error|critical|fatal|traceback|exception", re.IGNORECASE)
@@ -50,8 +51,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--log", type=Path, help="keep the server's log in this file")
     add_plan_options(parser)
     args = parser.parse_args(argv)
-    plan, findings, start = read_plan(args), Findings(), time.monotonic()
+    findings, start = Findings(), time.monotonic()
     try:
+        plan = read_plan(args)
         with serve(args.checkpoint, args.serve, args.log) as server:
             lines = server.log.read_text(errors="replace").splitlines()
             set_up = [line.rpartition("] ")[2] for line in lines if _SET_UP.search(line)]

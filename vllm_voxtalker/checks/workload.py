@@ -2,6 +2,9 @@
 
 A request is 64 fresh text tokens in and 30 to 70 patches (4.8 to 11.2 s) out, so that arrivals
 keep landing among running requests. Only what happens in a window after a ramp is counted.
+
+Only random weights speak for exactly as long as they are told to. Real ones get sentences instead,
+and stop by themselves.
 """
 
 import asyncio
@@ -13,6 +16,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from vllm_voxtalker.checks.findings import CheckError
+from vllm_voxtalker.model.limits import MAX_PATCHES
+
 PATCH_SECONDS = 0.16
 PLAYER_BUFFER_SECONDS = 0.2
 
@@ -21,11 +27,33 @@ Speak = Callable[[str, int], AsyncIterator[float]]
 Figures = dict[str, float]
 
 
+@dataclass(frozen=True)
+class Workload:
+    """With no `sentences`, every reply must have exactly the length that was asked for."""
+
+    sentences: tuple[str, ...] = ()
+    seconds: float | None = None  # the window's length, if not the usual one
+
+    def draw(self, rng: random.Random) -> tuple[str, int]:
+        """A text, and its cap in patches."""
+        if self.sentences:
+            return " ".join(rng.choices(self.sentences, k=rng.randint(2, 3))), MAX_PATCHES
+        return "".join(rng.choices(string.ascii_lowercase, k=63)), rng.randint(30, 70)
+
+    def window(self, speak: Speak, ramp: float = 2.0, length: float = 5.0) -> "Window":
+        scale = (self.seconds or length) / length
+        return Window(speak, self, ramp * scale, length * scale)
+
+
+STANDARD = Workload()
+
+
 @dataclass
 class Window:
     speak: Speak
-    ramp: float = 2.0
-    length: float = 5.0
+    workload: Workload
+    ramp: float
+    length: float
     audio: float = 0.0
     dry_streams: int = 0  # counted from the very start, ramp included
     first_audio: list[float] = field(default_factory=list)
@@ -37,7 +65,7 @@ class Window:
         self.closes = self.opens + self.length
 
     async def request(self, rng: random.Random) -> None:
-        text, patches = "".join(rng.choices(string.ascii_lowercase, k=63)), rng.randint(30, 70)
+        text, patches = self.workload.draw(rng)
         start = now = first = time.perf_counter()
         audio, ran_dry = 0.0, False
         async for seconds in self.speak(text, patches):
@@ -50,8 +78,8 @@ class Window:
             if self.opens <= now < self.closes:
                 self.audio += seconds
             audio += seconds
-        if abs(audio - patches * PATCH_SECONDS) > 0.01:
-            raise RuntimeError(f"Asked for {patches} patches, and got {audio:.2f} s of audio.")
+        if not self.workload.sentences and abs(audio - patches * PATCH_SECONDS) > 0.01:
+            raise CheckError(f"Asked for {patches} patches, and got {audio:.2f} s of audio.")
         self.dry_streams += ran_dry
         if start >= self.opens:
             self.first_audio.append(first - start)
@@ -60,7 +88,10 @@ class Window:
 
     def figures(self) -> Figures:
         if not self.first_audio or not self.real_time_factors:
-            raise RuntimeError("The engine is overloaded: no request began or ended in the window.")
+            raise CheckError(
+                f"The engine is overloaded: no request began or ended in the {self.length:g} s "
+                "window. Give a lighter scenario, or more --seconds."
+            )
 
         def ms(times: list[float], share: float) -> float:
             return round(1000 * float(np.quantile(times, share, method="higher")), 1)
@@ -77,10 +108,10 @@ class Window:
         }
 
 
-async def closed_loop(speak: Speak, clients: int) -> Figures:
+async def closed_loop(speak: Speak, clients: int, *, workload: Workload = STANDARD) -> Figures:
     """Each client asks for one utterance after another."""
     # With hundreds of clients, one request lasts about as long as the usual window.
-    window = Window(speak) if clients <= 128 else Window(speak, ramp=8, length=15)
+    window = workload.window(speak) if clients <= 128 else workload.window(speak, ramp=8, length=15)
 
     async def client(index: int) -> None:
         rng = random.Random(f"{clients}/{index}")
@@ -92,9 +123,9 @@ async def closed_loop(speak: Speak, clients: int) -> Figures:
     return window.figures()
 
 
-async def open_loop(speak: Speak, per_second: float) -> Figures:
+async def open_loop(speak: Speak, per_second: float, *, workload: Workload = STANDARD) -> Figures:
     """Poisson arrivals, which don't wait for earlier requests."""
-    window, rng = Window(speak), random.Random(f"poisson/{per_second}")
+    window, rng = workload.window(speak), random.Random(f"poisson/{per_second}")
     due = time.perf_counter()
     async with asyncio.TaskGroup() as requests:
         while (due := due + rng.expovariate(per_second)) < window.closes:

@@ -1,0 +1,8 @@
+"""`python -m vllm_voxtalker` is the `voxtalker` command."""
+
+import sys
+
+from vllm_voxtalker.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

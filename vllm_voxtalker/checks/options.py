@@ -1,0 +1,106 @@
+"""The checks' command-line options. This file is quick to import, for the sake of --help."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from vllm_voxtalker.checks import sentences, whisper
+
+MIN_POOL = 4  # holds each kind of request
+SCENARIOS = {
+    "clients": "N clients, each asking for one utterance after another",
+    "poisson": "N arrivals a second",
+    "clip": "N clients, each request with the same 10 s clip inline",
+    "voice": "the same, with the clip stored as a voice",
+    "new-clips": "N clients, and a new 10 s clip arriving among them four times a second",
+}
+
+
+def at_least(low: float, kind: Callable[[str], float] = int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not kind(text) >= low:
+            raise argparse.ArgumentTypeError(f"must be at least {low}")
+        return kind(text)
+
+    return number
+
+
+def scenario(text: str) -> str:
+    kind, _, number = text.partition(":")
+    if kind not in SCENARIOS or not number.isdecimal() or int(number) < 1:
+        kinds = ", ".join(f"{kind}:N" for kind in SCENARIOS)
+        raise argparse.ArgumentTypeError(f"{text!r} is none of {kinds}, with N from 1 up")
+    return text
+
+
+def text_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"there is no text encoding {name!r}") from None
+    return name
+
+
+def add_encoding_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding", type=text_encoding, help="of text that is not UTF-8 or UTF-16, such as cp1252"
+    )
+
+
+def add_sentence_options(parser: argparse.ArgumentParser, which: str) -> None:
+    parser.add_argument(
+        "--sentences",
+        type=Path,
+        default=sentences.BUILT_IN,
+        metavar="FILE",
+        help=f"{which}, one a line, in place of the built-in ones",
+    )
+    add_encoding_option(parser)
+
+
+def add_plan_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--templates", type=Path, help="judge the test checkpoint by this .npz, not by Whisper")
+    add("--whisper", default=whisper.DEFAULT_MODEL, help="the judge's model (%(default)s)")
+    add("--whisper-device", default="cpu", help="such as cuda:1 (%(default)s)")
+    add_sentence_options(parser, "English sentences")
+    add("--pool", type=at_least(MIN_POOL), default=64, help="different requests (%(default)s)")
+    add(
+        "--gap-scales",
+        type=at_least(0, float),
+        nargs="*",
+        default=[1, 0.01],
+        help="run the patterns once for each of these factors on their gaps (1 0.01)",
+    )
+    add("--side-by-side", action="store_true", help="run the unscaled patterns at the same time")
+    add("--fraction", type=at_least(0, float), default=1, help="scales the patterns' counts")
+    add("--requests", type=at_least(0), default=10_000, help="in the soak (%(default)s)")
+    add("--clients", type=at_least(1), default=128, help="in the soak (%(default)s)")
+    add("--require-preemptions", action="store_true", help="fail if the soak preempts nothing")
+    add("--timeout", type=at_least(0, float), help="stop, report and fail after this many seconds")
+
+
+def add_speed_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("scenarios", type=scenario, nargs="+", metavar="SCENARIO", help="such as clients:32")
+    add("--model", help="a served name or an adapter, sent with each request")
+    add(
+        "--seconds",
+        type=at_least(0.1, float),
+        help="how long each scenario is measured for (5, or 15 above 128 clients)",
+    )
+    add(
+        "--random-weights",
+        action="store_true",
+        help="the server has the random checkpoint: ask for exact lengths, and require them",
+    )
+    add_sentence_options(parser, "English or else Chinese sentences")
+
+
+def add_real_weights_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", help="a folder, or a name on the Hugging Face Hub")
+    add("--dtype", choices=["bfloat16", "float32"], default="bfloat16", help="this engine's")
+    add_sentence_options(parser, "English or Chinese sentences")
+    add("--whisper", default=whisper.DEFAULT_MODEL, help="the listener's model (%(default)s)")
+    add("--max-error-rate", type=float, default=0.1, help="with one client (%(default)s)")

@@ -1,0 +1,21 @@
+"""How a command ends, and how it tells the user."""
+
+import sys
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAILED = 1
+    # 2 is argparse's, for a command line that it can't read.
+    CUT_SHORT = 3
+    INTERRUPTED = 130
+
+
+class CommandError(RuntimeError):
+    """The command can't go on. The message says why."""
+
+
+def tell(message: str) -> None:
+    """One line on standard error, because standard output may be carrying audio."""
+    print("voxtalker:", *message.split(), file=sys.stderr, flush=True)

@@ -1,0 +1,68 @@
+"""From the flac that the API gives to the file that the user asked for."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, get_args
+
+import numpy as np
+import soundfile
+
+from vllm_voxtalker.audio.file_encoder import FileEncoder
+from vllm_voxtalker.audio.formats import Format, check_format
+from vllm_voxtalker.cli.files import STANDARD_OUTPUT, check_writable, replacing
+from vllm_voxtalker.cli.outcome import CommandError
+
+_EXTENSIONS: dict[str, Format] = {f".{format}": format for format in get_args(Format)}
+_EXTENSIONS |= {".ogg": "opus", ".raw": "pcm", ".ulaw": "mulaw"}
+_BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Encoding:
+    format: Format
+    rate: int
+    speed: float
+
+    @classmethod
+    def of(cls, args: Namespace, format: Format) -> "Encoding":
+        rate = args.sample_rate
+        if rate is None:
+            rate = 8_000 if format in ("mulaw", "alaw") else 48_000
+        check_format(format, rate)
+        return cls(format, rate, args.speed)
+
+    @classmethod
+    def for_file(cls, args: Namespace) -> "Encoding":
+        """Also makes sure that the one output file can be written."""
+        path = Path(args.output)
+        if path == STANDARD_OUTPUT and sys.stdout.isatty():
+            raise CommandError("Standard output is a terminal: pipe it, or give -o a file.")
+        check_writable(path)
+        format = args.format or (_EXTENSIONS.get(path.suffix.lower()) if path.suffix else "wav")
+        if format is None:
+            raise CommandError(
+                f"There is no format for {path.suffix}: use {', '.join(_EXTENSIONS)}, or --format."
+            )
+        return cls.of(args, format)
+
+    def write(self, path: Path, parts: Iterable[Path | IO[bytes]], pause: float = 0) -> None:
+        """Join one or more flac files of one rate, in flat memory."""
+        with ExitStack() as stack:
+            encoder = None
+            for part in parts:
+                with soundfile.SoundFile(part) as flac:
+                    if encoder is None:
+                        encoder = FileEncoder(self.format, flac.samplerate, self.rate, self.speed)
+                        stack.enter_context(encoder)
+                    elif pause:
+                        encoder.write(np.zeros(round(pause * flac.samplerate), np.float32))
+                    for block in flac.blocks(_BLOCK, dtype="float32"):
+                        encoder.write(block)
+            assert encoder is not None
+            encoder.finish()
+            with replacing(path) as file:
+                file.writelines(encoder.chunks())

@@ -1,0 +1,94 @@
+"""`voxtalker voices`. With no server, only designing needs an engine: the rest use the folder."""
+
+import asyncio
+import mimetypes
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from vllm_voxtalker.cli.api import Api
+from vllm_voxtalker.cli.connection import connect
+from vllm_voxtalker.cli.outcome import CommandError, Status, tell
+from vllm_voxtalker.cli.voice_options import read_clip
+from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.speech.builtin_voices import RECIPES
+from vllm_voxtalker.speech.voice_file import Voice, VoiceInfo, fold_name
+from vllm_voxtalker.speech.voice_store import VoiceStore, check_name
+
+Result = TypeVar("Result")
+
+
+def show(args: Namespace) -> Status:
+    rows = {name: (name, "built in", recipe.description) for name, recipe in RECIPES.items()}
+    for voice in stored_voices(args):
+        note = voice.get("speaker_description") or voice.get("ref_text") or ""
+        rows[fold_name(voice["name"])] = voice["name"], "stored", " ".join(note.split())
+    width = max(len(name) for name, _, _ in rows.values())
+    for name, kind, note in rows.values():
+        print(f"{name:{width}}  {kind:8}  {note}".rstrip(), flush=True)
+    return Status.DONE
+
+
+def add(args: Namespace) -> Status:
+    name = check_name(args.name)
+    if not args.consent.strip():
+        raise CommandError("A recorded voice needs its speaker's --consent.")
+    data, audio = read_clip(args.clip)
+    notes: dict[str, Any] = {
+        "name": name,
+        "consent": args.consent,
+        "ref_text": (args.ref_text or "").strip() or None,
+        "speaker_description": (args.description or "").strip() or None,
+    }
+    if args.url:
+        _call(args, lambda api: api.store_voice(notes, (f"clip{args.clip.suffix}", data)))
+    else:
+        mime_type = mimetypes.guess_type(args.clip)[0] or "application/octet-stream"
+        _store(args).save(
+            Voice(VoiceInfo(**notes, file_size=len(data), mime_type=mime_type), audio)
+        )
+    tell(f"Stored the voice {name!r}.")
+    return Status.DONE
+
+
+def design(args: Namespace) -> Status:
+    name = check_name(args.name)
+    fields = {"name": name, "speaker_description": args.description}
+    _call(
+        args, lambda api: api.store_voice(fields | {"ref_text": args.ref_text, "seed": args.seed})
+    )
+    tell(f"Stored the voice {name!r}.")
+    return Status.DONE
+
+
+def delete(args: Namespace) -> Status:
+    if args.url:
+        _call(args, lambda api: api.delete_voice(args.name))
+    elif not _store(args).delete(args.name):
+        raise CommandError(f"There is no uploaded voice named {args.name!r}.")
+    tell(f"Deleted the voice {args.name!r}.")
+    return Status.DONE
+
+
+def stored_voices(args: Namespace) -> list[dict[str, Any]]:
+    """As the API describes them."""
+    if args.url:
+        return _call(args, Api.stored_voices)
+    listing = _store(args).list()
+    for problem in listing.problems:
+        tell(problem)
+    return [vars(info) for info in listing.voices]
+
+
+def _store(args: Namespace) -> VoiceStore:
+    settings = Settings.from_additional_config({})
+    folder = args.voices_folder or settings.voices_folder
+    return VoiceStore(folder.expanduser(), settings.max_voices)
+
+
+def _call(args: Namespace, request: Callable[[Api], Awaitable[Result]]) -> Result:
+    async def call() -> Result:
+        async with connect(args) as api:
+            return await request(api)
+
+    return asyncio.run(call())
