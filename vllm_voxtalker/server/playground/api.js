@@ -18,7 +18,7 @@ async function call(route, options = {}) {
   if (response.ok) return response;
   if (response.status === 401) {
     apiKey.needed = true;
-    throw new Error(apiKey.value ? "The server refused this API key." : "Enter the API key.");
+    throw new Error(`The server ${apiKey.value ? "refused this" : "needs an"} API key.`);
   }
   const reply = await response.json().catch(() => null); // a proxy's errors are not JSON
   throw new Error(reply?.error?.message ?? `The server answered with status ${response.status}.`);
@@ -51,7 +51,8 @@ export const deleteVoice = (name) =>
   call(`voices/${encodeURIComponent(name)}`, { method: "DELETE" });
 
 /**
- * Say `fields`, cloning the file `clip` if there is one, and hand each Int16Array to `onAudio`.
+ * Say `fields`, cloning the file `clip` if there is one, and give the finish reason.
+ * `onAudio` gets each Int16Array, with the seed.
  * Only the server's closing event counts as success: a proxy can end a broken stream politely.
  */
 export async function streamSpeech({ fields, clip }, signal, { onSent, onAudio }) {

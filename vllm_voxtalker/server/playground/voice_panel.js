@@ -102,7 +102,9 @@ function sampleFields() {
   if (missing) throw new Error(missing);
   if (clip) return { audio_sample: clip, consent: $("consent").value, ref_text: fields.ref_text };
   const design = { speaker_description: fields.instructions };
-  if (finishedTake?.fields.instructions !== fields.instructions) return design;
+  if (finishedTake?.fields.instructions !== fields.instructions) {
+    return { ...design, seed: typed("seed") };
+  }
   // A description fits many speakers, and the user means the one just heard.
   const audio_sample = startOfWav(finishedTake.file, DESIGNED_CLIP_SECONDS);
   return { ...design, audio_sample, consent: "Designed from a description" };
