@@ -5,13 +5,13 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, vLLM takes minutes to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients lint install
+.PHONY: demo test test-clients lint install browser
 
 demo: .venv/.runtime
 	examples/demo.sh $(MODEL) hello.wav $(PORT)
 
-test: install
-	.venv/bin/pytest
+test: install browser
+	.venv/bin/pytest -rfEs
 
 test-clients: install
 	.venv/bin/pytest tests/clients
@@ -22,6 +22,13 @@ lint: install
 	.venv/bin/mypy
 
 install: .venv/.tests
+
+# The playground's tests are skipped with no browser, so a failure here stops nothing.
+browser:
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	  || { test "$$(id -u)" = 0 && apt-get update -qq \
+	    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium; } \
+	  || echo "No browser: install Chromium to run the playground's tests."
 
 .venv/bin/uv:
 	test -d .venv || python3 -m venv .venv || uv venv --clear --seed .venv

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import socket
 import time
 from contextlib import contextmanager
 
@@ -61,13 +62,29 @@ class Api(httpx.Client):
         return self.post(VOICES, data=data, files={"audio_sample": ("clip", clip, mime_type)})
 
     @contextmanager
-    def socket(self, config=None):
+    def narrow_connection(self):
+        """A TCP connection whose buffers hold little, so that the server soon has to wait."""
+        with socket.socket() as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            # Small segments keep the server's send buffer small too.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+            connection.settimeout(60)
+            connection.connect(("127.0.0.1", self.base_url.port))
+            yield connection
+
+    @contextmanager
+    def socket(self, config=None, **options):
         url = f"{self.server.url.replace('http', 'ws')}{SPEECH}/stream"
-        with connect(url, additional_headers=self.auth_header, max_size=None, proxy=None) as raw:
-            socket = Socket(raw)
+        options |= {"additional_headers": self.auth_header, "max_size": None, "proxy": None}
+        with connect(url, **options) as raw:
+            session = Socket(raw)
             if config is not None:
-                socket.send("session.config", **{"seed": 0} | config)
-            yield socket
+                session.send("session.config", **{"seed": 0} | config)
+            yield session
+
+    def load(self):
+        """How many requests and sockets are open, on a server that tracks that."""
+        return self.get("/load").json()["server_load"]
 
     def metric(self, name):
         lines = re.findall(rf"^vllm:{name}{{.*}} (\S+)$", self.get("/metrics").text, re.MULTILINE)

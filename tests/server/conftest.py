@@ -1,7 +1,13 @@
-import pytest
+import os
+import shutil
 
-from tests.server.api import FLAGS, Api, settings_flag
+import pytest
+import safetensors.numpy
+import safetensors.torch
+
+from tests.server.api import FLAGS, VOICES, Api, settings_flag, wav_of
 from tests.support.server import serve
+from tests.support.tiny import TINY
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +46,42 @@ def low(api):
 @pytest.fixture(scope="session")
 def high(api):
     return api.samples("(high voice)Red blue.", seed=1)
+
+
+@pytest.fixture(scope="session")
+def strict(api, low, high, voices_folder, tmp_path_factory):
+    """A second server on the same voices folder.
+
+    It has vllm-omni's dialect, tight limits, two names, a model that never stops, and neither PyAV
+    nor sentencex. test_strict_server.py ends by killing its engine.
+    """
+    folder = tmp_path_factory.mktemp("strict")
+    model = shutil.copytree(TINY, folder / "model", copy_function=shutil.copyfile)
+    weights = safetensors.torch.load_file(f"{TINY}/model.safetensors")
+    weights["stop_head.weight"].zero_()
+    safetensors.torch.save_file(weights, model / "model.safetensors")
+    for name in ("av", "sentencex"):
+        (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    omni = {"name": "imported", "sample_rate": "48000", "consent": "given"}
+    safetensors.numpy.save_file({"audio": high}, folder / "voice.safetensors", omni)
+    api.upload("earlier", wav_of(low), ref_text="Red blue.")
+    flags = settings_flag(
+        dialect="vllm-omni",
+        voices_folder=voices_folder,
+        import_voices_from=folder,
+        piece_words=8,
+        max_clip_bytes=200_000,
+        max_body_bytes=400_000,
+        max_voices=len(api.get(VOICES).json()["uploaded_voices"]) + 1,
+        max_open_requests=5,
+        stall_seconds=3,
+    )
+    flags += ("--max-num-queued-reqs", "3", "--enable-server-load-tracking")
+    flags += ("--served-model-name", "strict", "alias")
+    path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
+    with (
+        serve(*FLAGS, *flags, model=str(model), env={"PYTHONPATH": path}) as server,
+        Api(server) as client,
+    ):
+        client.successes_at_start = client.metric("request_success_total")
+        yield client

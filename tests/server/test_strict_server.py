@@ -1,87 +1,40 @@
-"""A second server on the same voices folder.
-
-It has vllm-omni's dialect, tight limits, a model that never stops, and neither PyAV nor sentencex.
-The last test kills its engine.
-"""
+"""The `strict` server. The last tests kill its engine, so its other users must sort before this."""
 
 import json
-import os
-import shutil
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import httpx
 import psutil
 import pytest
-import safetensors.numpy
-import safetensors.torch
 from websockets.exceptions import ConnectionClosed
 
 from tests.server.api import (
-    FLAGS,
     KEY,
     SPEECH,
     VOICES,
-    Api,
     data_url,
     read_events,
     refusal,
-    settings_flag,
     wait_for,
     wav_of,
 )
-from tests.support.server import serve
-from tests.support.tiny import PATCH, TINY, hear
+from tests.server.browser import Playground, chromium
+from tests.support.tiny import PATCH, hear
 
 LONG = "red " * 8  # one piece, which runs on for 58 patches
 
 
 @pytest.fixture(scope="module")
-def strict(api, low, high, voices_folder, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("strict")
-    model = shutil.copytree(TINY, folder / "model", copy_function=shutil.copyfile)
-    weights = safetensors.torch.load_file(f"{TINY}/model.safetensors")
-    weights["stop_head.weight"].zero_()
-    safetensors.torch.save_file(weights, model / "model.safetensors")
-    for name in ("av", "sentencex"):
-        (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
-    omni = {"name": "imported", "sample_rate": "48000", "consent": "given"}
-    safetensors.numpy.save_file({"audio": high}, folder / "voice.safetensors", omni)
-    api.upload("earlier", wav_of(low), ref_text="Red blue.")
-    flags = settings_flag(
-        dialect="vllm-omni",
-        voices_folder=voices_folder,
-        import_voices_from=folder,
-        piece_words=8,
-        max_clip_bytes=200_000,
-        max_body_bytes=400_000,
-        max_voices=len(api.get(VOICES).json()["uploaded_voices"]) + 1,
-        max_open_requests=5,
-        stall_seconds=3,
-    )
-    flags += ("--max-num-queued-reqs", "3", "--enable-server-load-tracking")
-    path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
-    with (
-        serve(*FLAGS, *flags, model=str(model), env={"PYTHONPATH": path}) as server,
-        Api(server) as client,
-    ):
-        yield client
-
-
-def load(strict):
-    return strict.get("/load").json()["server_load"]
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @contextmanager
 def raw_request(strict, body, length):
     """A connection that has sent a request, and reads only when it is told to."""
-    with socket.socket() as connection:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        # Small segments keep the server's send buffer small too.
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
-        connection.settimeout(60)
-        connection.connect(("127.0.0.1", strict.base_url.port))
+    with strict.narrow_connection() as connection:
         head = f"POST {SPEECH} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {KEY}\r\n"
         head += f"content-type: application/json\r\ncontent-length: {length}\r\n\r\n"
         connection.sendall(head.encode() + body)
@@ -89,7 +42,7 @@ def raw_request(strict, body, length):
 
 
 def test_a_healthy_server_has_already_spoken(strict):
-    assert strict.metric("request_success_total") >= 2
+    assert strict.successes_at_start >= 2
 
 
 def test_vllm_omni_defaults(strict):
@@ -143,7 +96,7 @@ def test_too_many_open_requests(strict):
     with ExitStack() as sessions:
         for _ in range(5):
             sessions.enter_context(strict.socket({}))
-        wait_for(lambda: load(strict) == 5)
+        wait_for(lambda: strict.load() == 5)
         response = strict.speech("Red")
         refusal(response, 503)
         assert response.headers["retry-after"] == "1"
@@ -151,7 +104,7 @@ def test_too_many_open_requests(strict):
             assert "full" in extra.receive()["message"]
             with pytest.raises(ConnectionClosed, match="1013"):
                 extra.receive()
-    wait_for(lambda: load(strict) == 0)
+    wait_for(lambda: strict.load() == 0)
 
 
 def test_vllms_queue_limit_turns_newcomers_away_but_cuts_no_speech(strict, low):
@@ -166,7 +119,7 @@ def test_vllms_queue_limit_turns_newcomers_away_but_cuts_no_speech(strict, low):
             refusal(strict.speech("Red"), 503)
             end = session.say("")[-1]
     assert (end["finish_reason"], end["total_sentences"]) == ("length", 2)
-    wait_for(lambda: load(strict) == 0)
+    wait_for(lambda: strict.load() == 0)
 
 
 def test_leaving_before_any_answer_frees_the_engine(strict):
@@ -180,15 +133,29 @@ def test_leaving_before_any_answer_frees_the_engine(strict):
 def test_a_stalled_reader_is_dropped(strict):
     body = json.dumps({"input": LONG * 1000, "response_format": "pcm"}).encode()
     with raw_request(strict, body, len(body)) as connection:
-        wait_for(lambda: load(strict) == 1)
-        wait_for(lambda: load(strict) == 0)
+        wait_for(lambda: strict.load() == 1)
+        wait_for(lambda: strict.load() == 0)
         sent = b"".join(iter(lambda: connection.recv(1 << 20), b""))
     assert sent.startswith(b"HTTP/1.1 200")
     assert not sent.endswith(b"0\r\n\r\n")
     strict.patches_made()
 
 
-def test_if_the_engine_dies_every_stream_ends_in_an_error(strict):
+def test_the_playground_offers_each_model_and_marks_a_runaway(strict, browser):
+    with Playground(browser, strict.server.url) as ui:
+        ui.connect()
+        assert ui["model"].locator("option").all_text_contents() == ["strict", "alias"]
+        ui["model"].select_option("alias")
+        ui.speak("red")
+        assert ui.outcome().startswith("Cut short")
+        (request,) = (request for request in ui.requests if request.method == "POST")
+        assert request.post_data_json["model"] == "alias"
+        assert '"model": "alias"' in ui["snippet"].inner_text()
+
+
+@pytest.fixture(scope="module")
+def last_words(strict):
+    """Kills the engine under three streams. Gives the events' text, and the socket's messages."""
     assert "Traceback" not in strict.server.log.read_text()
 
     def read(response):
@@ -211,7 +178,22 @@ def test_if_the_engine_dies_every_stream_ends_in_an_error(strict):
         (core,) = (child for child in children if "EngineCore" in " ".join(child.cmdline()))
         core.kill()
         _, text = pool.map(read, (raw, events))
-        *_, done, error, _ = session.until("session.done")
-    last = read_events(text.decode())[-1]
+        return text.decode(), session.until("session.done")
+
+
+def test_if_the_engine_dies_every_stream_ends_in_an_error(last_words):
+    text, (*_, done, error, _) = last_words
+    last = read_events(text)[-1]
     assert (last["type"], last["error"]["code"]) == ("speech.audio.error", 500)
     assert (done["error"], error["type"]) == (True, "error")
+
+
+def test_the_playground_shows_the_error_of_a_stream_whose_engine_died(api, browser, last_words):
+    """The page is played that stream, as the server has no room for a fourth."""
+    text, _ = last_words
+    with Playground(browser, api.server.url) as ui:
+        ui.connect()
+        ui.page.route(f"**{SPEECH}", lambda route: route.fulfill(body=text))
+        ui.speak("red")
+        ui.assert_failed(read_events(text)[-1]["error"]["message"])
+        assert ui["length"].inner_text()

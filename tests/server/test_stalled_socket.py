@@ -1,0 +1,41 @@
+import time
+
+import psutil
+import pytest
+from websockets.exceptions import ConnectionClosedError
+
+from tests.server.api import wait_for
+
+PIECE, PIECE_PATCHES = "red " * 8, 58  # from a model that never stops
+PIECES_HELD = 4  # pieces_ahead, and the one being sent
+STALL_SECONDS = 3
+KEEPALIVE_SECONDS = 40  # when uvicorn's unanswered ping would end the session anyway
+# With its queue full, the client's own thread stops reading too.
+DEAF = {"max_queue": 0, "compression": None, "ping_interval": None}
+
+
+def test_a_socket_that_stops_reading_holds_little_and_is_dropped(strict):
+    server = psutil.Process(strict.server.process.pid)
+    patches, memory = strict.patches_made(), server.memory_info().rss
+
+    def is_dropped():
+        assert strict.metric("generation_tokens_total") - patches <= PIECES_HELD * PIECE_PATCHES
+        assert server.memory_info().rss - memory < 32 * 2**20  # the whole text makes 890 MB
+        return strict.load() == 0
+
+    with (
+        strict.narrow_connection() as connection,
+        strict.socket({"stream_audio": True}, sock=connection, **DEAF) as session,
+    ):
+        began = time.monotonic()
+        session.send("input.text", text=PIECE * 1000)
+        session.send("input.done")
+        wait_for(lambda: strict.running() > 0)
+        wait_for(is_dropped)
+        assert STALL_SECONDS <= time.monotonic() - began < KEEPALIVE_SECONDS
+
+        when_dropped = strict.metric("generation_tokens_total")
+        assert strict.patches_made() - when_dropped < 10
+        assert strict.running() == 0
+        with pytest.raises(ConnectionClosedError):
+            session.until("session.done")
