@@ -94,17 +94,18 @@ def narrate(
     seed: int | None = None,
     cfg_value: float = limits.DEFAULT_GUIDANCE,
     inference_timesteps: int = limits.DEFAULT_FLOW_STEPS,
+    lora_request: Any = None,
 ) -> Speech:
     """Say a text of any length in one voice, as the server does for a wav file.
 
     The text is split into pieces, which run in batches, and a piece that runs away is said again.
-    The arguments are those of `make_prompt` and `make_params`.
+    The arguments are those of `make_prompt`, `make_params` and `LLM.generate`.
     """
     from vllm_voxtalker.engine.params import SpeechArgs, build_params
     from vllm_voxtalker.engine.service import OfflineEngine
     from vllm_voxtalker.speech.offline_narration import say_pieces
 
-    engine = OfflineEngine(llm)
+    engine = OfflineEngine(llm, lora_request)
     args = SpeechArgs(cfg_value, inference_timesteps)
     build_params(args, seed)  # checks the seed before others are derived from it
     seed = choose_seed(seed)

@@ -22,6 +22,8 @@ class Settings(BaseModel):
     float32_vae: bool = False
     # State for more requests than this is logged once. The default is twice --max-num-seqs.
     live_state_warning: int | None = Field(None, ge=1)
+    # A LoRA adapter's folder or Hub id. It is added to the weights at start.
+    merge_lora: str | None = Field(None, min_length=1)
 
     dialect: Dialect = "openai"
     voices_folder: Path = Field(default_factory=_default_voices_folder)

@@ -23,7 +23,8 @@ def test_defaults_keep_the_patch_table_small():
     ("options", "cause"),
     [
         ({"dtype": "float16"}, "--dtype float16"),
-        ({"enable_lora": True}, "--enable-lora"),
+        ({"enable_lora": True, "fully_sharded_loras": True}, "fully_sharded_loras"),
+        ({"enable_lora": True, "lora_target_modules": ["lm_head"]}, "not lm_head"),
         ({"load_format": "dummy"}, "--load-format dummy"),
         ({"scheduler_cls": "my.Scheduler"}, "--scheduler-cls"),
         ({"worker_cls": "my.Worker"}, "--worker-cls"),

@@ -35,7 +35,15 @@ OVERRIDES = {
         "_update_request_with_output": "request new_token_ids is_stale",
         "_get_new_block_ids_to_zero": "",
     },
-    "worker:SpeechWorker": {"execute_model": "scheduler_output", "compile_or_warm_up_model": ""},
+    "worker:SpeechWorker": {
+        "load_model": "",
+        "add_lora": "lora_request",
+        "list_loras": "",
+        "pin_lora": "lora_id",
+        "remove_lora": "lora_id",
+        "execute_model": "scheduler_output",
+        "compile_or_warm_up_model": "",
+    },
     "state:SpeechState": {
         "add_request": "req_index new_req_data",
         "remove_request": "req_id",

@@ -4,13 +4,18 @@ Rounding flips the quantiser's levels, so two free-running takes soon part ways.
 reference is fed this engine's patches, and predicts each next one from the same past.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+from vllm.lora.request import LoRARequest
 
+from benchmarks.random_adapter import write_adapter
 from benchmarks.random_checkpoint import write_checkpoint
 from tests.support.device import relative_error
 from tests.support.engines import latents_of, start_engine
+from tests.support.lora import adapt
 from tests.support.oracle import Oracle
 from vllm_voxtalker import Audio, audio_of, make_params, make_prompt
 
@@ -36,33 +41,42 @@ def checkpoint(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def oracles(checkpoint):
-    torch.backends.cudnn.allow_tf32 = False
-    return [Oracle(checkpoint, dtype, "cuda") for dtype in ("float32", "bfloat16")]
-
-
 # The bound is on this engine's error over that of the reference's own bfloat16.
-@pytest.mark.parametrize(("quantization", "bound"), [(None, 1.1), ("fp8", 10)])
-def test_each_step_agrees_with_the_reference(checkpoint, oracles, quantization, bound):
-    if quantization and torch.cuda.get_device_capability() < (8, 9):
+@pytest.mark.parametrize(("mode", "bound"), [("bf16", 1.1), ("lora", 1.1), ("fp8", 10)])
+def test_each_step_agrees_with_the_reference(checkpoint, tmp_path, mode, bound):
+    if mode == "fp8" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs FP8")
     prompts = [make_prompt(TEXT, **ours) for ours, _ in CASES]
+    others = [f"{index} {TEXT}" for index in range(126)]
     params = make_params(seed=5, max_new_tokens=PATCHES)
     options = {"max_num_seqs": 128, "kv_cache_memory_bytes": 2**30, "jit_monitor_mode": "error"}
-    strict = {"VLLM_GPU_SYNC_CHECK": "error"}
-    with start_engine(checkpoint, strict, quantization=quantization, **options) as llm:
-        alone = [llm.generate(prompt, params, use_tqdm=False)[0] for prompt in prompts]
-        others = [f"{index} {TEXT}" for index in range(126)]
-        crowded = llm.generate([*others, *prompts], params, use_tqdm=False)[-len(prompts) :]
+    options["quantization"] = "fp8" if mode == "fp8" else None
+    own = other = None
+    if mode == "lora":
+        options |= {"enable_lora": True, "max_loras": 2}
+        other, own = (
+            LoRARequest(name, i, str(write_adapter(tmp_path / name, checkpoint, i)))
+            for i, name in enumerate(("other", "own"), 1)
+        )
+    with start_engine(checkpoint, {"VLLM_GPU_SYNC_CHECK": "error"}, **options) as llm:
+        for adapter in filter(None, (other, own)):
+            llm.llm_engine.add_lora(adapter)
+        generate = partial(llm.generate, sampling_params=params, use_tqdm=False)
+        alone = [generate(prompt, lora_request=own)[0] for prompt in prompts]
+        mix = [None, other, own] * 42 + [own] * len(prompts)
+        crowded = generate([*others, *prompts], lora_request=mix)[-len(prompts) :]
 
+    torch.backends.cudnn.allow_tf32 = False
+    oracles = [Oracle(checkpoint, dtype, "cuda") for dtype in ("float32", "bfloat16")]
+    if own:
+        oracles = [adapt(oracle, tmp_path / "own") for oracle in oracles]
     for output, (_, theirs) in zip([*alone, *crowded], 2 * CASES, strict=True):
         latents = latents_of(output)
         exact, rounded = (oracle.say(TEXT, 5, forced=latents, **theirs) for oracle in oracles)
         error, usual = (relative_error(x, exact.latents) for x in (latents, rounded.latents))
         audio_error = relative_error(audio_of(output).samples, exact.samples)
         print(
-            f"{quantization or 'bf16'}: latents are {error:.3g} from the reference's fp32 and "
+            f"{mode}: latents are {error:.3g} from the reference's fp32 and "
             f"{relative_error(latents, rounded.latents):.3g} from its bf16, which are {usual:.3g} "
             f"apart; audio {audio_error:.2g}"
         )

@@ -7,6 +7,7 @@ Prints each kernel's name and shared memory. Triton's interpreter must be off.
 
 import json
 import sys
+from itertools import product
 from types import SimpleNamespace
 
 import torch
@@ -14,6 +15,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tests.support.release import meta_networks
+from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.transformer import Precision
 
 
@@ -36,11 +38,13 @@ def build(capability, batches=(1, 128)):
         built[kernel.hash] = kernel
 
     triton.JITFunction.run = compile_only
-    for fp8 in {False, capability >= 89}:
-        networks = meta_networks(Precision(torch.bfloat16, fp8), layers=2)
+    for fp8, adapters in product({False, capability >= 89}, (0, 2)):
+        bank = AdapterBank(adapters, 16, dtype=torch.bfloat16, device="meta")
+        networks = meta_networks(Precision(torch.bfloat16, fp8), layers=2, bank=bank)
         with torch.device("meta"):
             for batch in batches:
                 index, patches = torch.arange(batch), torch.empty(batch, 4, 64)
+                bank.choose(index)
                 audio = networks.local_encoder(patches.bfloat16())
                 networks.backbone(index, index, audio, index > 0)
                 networks.dit.advance(networks.dit.new_context(batch), patches, index.float(), index)

@@ -3,6 +3,7 @@
 import torch
 
 from benchmarks.random_checkpoint import release_config, release_tensors
+from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
 from vllm_voxtalker.model.networks import Networks
@@ -15,10 +16,10 @@ def meta_tensors(layers=None):
     return {name: torch.empty(shape, device="meta") for _, name, shape in release_tensors(layers)}
 
 
-def meta_networks(precision=BF16, layers=None, tensors=None):
+def meta_networks(precision=BF16, layers=None, tensors=None, merged=None, bank=NO_ADAPTERS):
     config = VoxConfig.model_validate(release_config(layers))
-    checkpoint = Checkpoint((tensors or meta_tensors(layers)).items(), torch.device("meta"))
+    checkpoint = Checkpoint((tensors or meta_tensors(layers)).items(), torch.device("meta"), merged)
     attentions = [lambda q, k, v: q.contiguous()] * (
         config.scaffold.layers + config.residual.layers
     )
-    return Networks(checkpoint, config, attentions, 64, precision, torch.float16)
+    return Networks(checkpoint, config, attentions, 64, precision, torch.float16, bank=bank)

@@ -72,7 +72,8 @@ def read_latents(completion: CompletionOutput) -> Samples:
 
 def _read_records(completion: CompletionOutput) -> list[Samples]:
     if completion.finish_reason == "error":
-        raise SynthesisError("The request failed in the engine; its log says why.")
+        cause = f", as {completion.stop_reason}" if completion.stop_reason else ""
+        raise SynthesisError(f"The request failed in the engine{cause}; its log says why.")
     if completion.sampling_mask is None:
         raise SynthesisError(
             f"This output holds no audio (its finish reason is {completion.finish_reason!r})."

@@ -9,6 +9,7 @@ from vllm.logger import init_logger
 from vllm.model_executor.models.config import VerifyAndUpdateConfig
 from vllm.platforms import current_platform
 
+from vllm_voxtalker.engine.adapters import check_lora_flags
 from vllm_voxtalker.engine.graphs import bucket_sizes
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.settings import Settings
@@ -40,6 +41,7 @@ class SpeechDefaults(VerifyAndUpdateConfig):
     def verify_and_update_config(config: VllmConfig) -> None:
         Settings.from_additional_config(config.additional_config)
         _refuse_unsupported(config)
+        check_lora_flags(config)
         scheduler = config.scheduler_config
         scheduler.scheduler_cls = SCHEDULER
         config.parallel_config.worker_cls = CPU_WORKER if current_platform.is_cpu() else GPU_WORKER
@@ -89,7 +91,6 @@ def _refuse_unsupported(config: VllmConfig) -> None:
         "--worker-cls": parallel.worker_cls not in ("auto", GPU_WORKER, CPU_WORKER),
         "--scheduler-cls": config.scheduler_config.scheduler_cls not in (None, SCHEDULER),
         "--speculative-config": config.speculative_config is not None,
-        "--enable-lora": config.lora_config is not None,
         "--kv-transfer-config": config.kv_transfer_config is not None,
         "--ec-transfer-config": config.ec_transfer_config is not None,
         "--watermark-config": config.watermark_config is not None,

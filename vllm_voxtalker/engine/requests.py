@@ -32,6 +32,7 @@ class Requests:
         self.unread_clips: dict[int, list[MultiModalFeatureSpec]] = {}
 
         self.token = np.zeros(slots, np.int64)
+        self.adapter = np.zeros(slots, np.int64)  # vLLM's id of the LoRA, or 0
         self.noise_key = np.zeros(slots, np.int64)
         self.first_step = np.zeros(slots, np.int64)
         self.dit_calls = np.zeros(slots, np.int64)
@@ -44,7 +45,7 @@ class Requests:
     def __len__(self) -> int:
         return len(self._slots) + len(self._parked)
 
-    def admit(self, slot: int, request: NewRequestData, token: int) -> None:
+    def admit(self, slot: int, request: NewRequestData, token: int, adapter: int) -> None:
         params, ids = request.sampling_params, np.asarray(request.prefill_token_ids)
         is_audio = self._table.is_audio[self._table.span(slot)]
         is_audio[: len(ids)] = ids >= FIRST_PATCH_ID
@@ -61,6 +62,7 @@ class Requests:
         args, prompt = SpeechArgs.of(params), request.prompt_len
         shortest = max(MIN_PATCHES, params.min_tokens)
         self.token[slot] = token
+        self.adapter[slot] = adapter
         self.noise_key[slot] = flow.stream_key(params.seed or 0)
         self.first_step[slot] = flow.first_step(args.inference_timesteps)
         self.dit_calls[slot] = flow.dit_calls(args.inference_timesteps)

@@ -18,7 +18,7 @@ from vllm_voxtalker.engine.delivery import Delivery
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.pacing import Pacer
 from vllm_voxtalker.engine.params import length_limit
-from vllm_voxtalker.engine.tokens import BROKEN_PATCH, LAST_PATCH
+from vllm_voxtalker.engine.tokens import BAD_ADAPTER, BROKEN_PATCH, LAST_PATCH
 
 logger = init_logger("vllm.voxtalker")
 
@@ -85,16 +85,18 @@ class SpeechScheduler(Scheduler):
                 "on the float32_vae setting.",
                 request.request_id,
             )
-            request.status = RequestStatus.FINISHED_ERROR
-            request.resumable = False
-            self._discard_blocks(request)
+            self._fail(request, "a patch is not finite")
+        elif new_token_ids[-1] == BAD_ADAPTER:
+            self._fail(request, "its LoRA can't be loaded")
         else:
             return new_token_ids, stopped
         return new_token_ids, True
 
-    def _discard_blocks(self, request: Request) -> None:
-        """No later request may hit these blocks, nor find NaN past its end in one of them:
+    def _fail(self, request: Request, cause: str) -> None:
+        """No later request may hit its blocks, nor find NaN past its end in one of them:
         attention kernels mask by multiplying with zero."""
+        request.status, request.stop_reason = RequestStatus.FINISHED_ERROR, cause
+        request.resumable = False
         (blocks,) = self.kv_cache_manager.get_blocks(request.request_id).blocks
         self.kv_cache_manager.evict_blocks({block.block_id for block in blocks})
         self._poisoned += [block.block_id for block in blocks if block.ref_cnt == 1]

@@ -1,9 +1,11 @@
 """The engine as the front end uses it: a prompt in, chunks of audio out."""
 
 import asyncio
+import copy
+import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 from vllm import LLM
@@ -14,6 +16,8 @@ from vllm.exceptions import (
     VLLMError,
     VLLMValidationError,
 )
+from vllm.logger import init_logger
+from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
 from vllm_voxtalker.audio.allocator import keep_freed_buffers
@@ -25,6 +29,8 @@ from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, Synthesi
 from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN
 from vllm_voxtalker.settings import Settings
 
+logger = init_logger("vllm.voxtalker")
+
 
 class Chunk(NamedTuple):
     audio: Audio
@@ -33,6 +39,7 @@ class Chunk(NamedTuple):
     # The prompt's positions: all of them, and those that hold a clip.
     prompt_tokens: int = 0
     clip_tokens: int = 0
+    elapsed: float = 0.0  # seconds since the prompt went to the engine
 
 
 class Engine:
@@ -60,6 +67,8 @@ class SpeechEngine(Engine):
         keep_freed_buffers()
         self._client = client
         self._turns = asyncio.Lock()
+        self._adapter: LoRARequest | None = None
+        self.adapters: Mapping[str, LoRARequest] = {}
         self.model_config = client.model_config
         # Each API worker sees only its own requests, so it reckons with its share of the slots.
         self.slots = max(1, self.slots // client.vllm_config.parallel_config._api_process_count)
@@ -68,6 +77,26 @@ class SpeechEngine(Engine):
     def around(cls, client: EngineClient | None) -> "SpeechEngine | None":
         """None if the client's model is another one."""
         return cls(client) if client is not None and is_speech_model(client.model_config) else None
+
+    def offer_adapters(self, server_state: Any) -> None:
+        """Those of --lora-modules, and any that vLLM's routes load later."""
+        self.adapters = server_state.openai_serving_models.lora_requests
+        lora = self._client.vllm_config.lora_config
+        if lora is not None and len(self.adapters) > lora.max_loras:
+            logger.warning(
+                "%d LoRAs are served, but --max-loras is %d: a request for another waits until "
+                "one of those has no requests left.",
+                len(self.adapters),
+                lora.max_loras,
+            )
+
+    def speaking_as(self, model: str | None) -> Self:
+        """The same engine, with the LoRA of this name if there is one."""
+        if model not in self.adapters:
+            return self
+        adapted = copy.copy(self)
+        adapted._adapter = self.adapters[model]
+        return adapted
 
     @property
     def is_half_idle(self) -> bool:
@@ -88,8 +117,9 @@ class SpeechEngine(Engine):
         (rendered,) = self._renderer.render_cmpl([prompt])
         places = rendered.get("mm_placeholders", {}).get("audio", ())
         sizes = len(rendered["prompt_token_ids"]), sum(place.length for place in places)
-        outputs = self._client.generate(rendered, params, f"speech-{uuid4().hex}")
-        has_begun = False
+        request_id = f"speech-{uuid4().hex}"
+        outputs = self._client.generate(rendered, params, request_id, lora_request=self._adapter)
+        has_begun, started = False, time.monotonic()
         try:
             async with aclosing(outputs):
                 async for output in outputs:
@@ -100,7 +130,8 @@ class SpeechEngine(Engine):
                     if has_begun and reason is None:
                         await self._take_turn()
                     has_begun = True
-                    yield Chunk(read_audio(completion), len(completion.token_ids), reason, *sizes)
+                    audio, patches = read_audio(completion), len(completion.token_ids)
+                    yield Chunk(audio, patches, reason, *sizes, time.monotonic() - started)
         except VLLMValidationError as error:
             raise InvalidRequestError(error.args[0], error.parameter) from error
         except (QueueOverflowError, MaxQueuedTokensError) as error:
@@ -116,16 +147,19 @@ class SpeechEngine(Engine):
 
 
 class OfflineEngine(Engine):
-    def __init__(self, llm: LLM) -> None:
+    def __init__(self, llm: LLM, adapter: LoRARequest | None = None) -> None:
         if not is_speech_model(llm.model_config):
             raise InvalidRequestError(f"{llm.model_config.model} is not a VoxCPM2 checkpoint.")
         super().__init__(llm.llm_engine.vllm_config, llm.renderer)
-        self._llm = llm
+        self._llm, self._adapter = llm, adapter
+        if adapter is not None:
+            llm.llm_engine.add_lora(adapter)  # says what is wrong with it, if anything
 
     def speak(
         self, prompts: Sequence[Mapping[str, Any]], args: SpeechArgs, seeds: Sequence[int]
     ) -> list[Chunk]:
         """One whole chunk for each prompt. If one prompt is refused, vLLM aborts the others."""
         params = [build_params(args, seed) for seed in seeds]
-        outputs = [out.outputs[0] for out in self._llm.generate(prompts, params, use_tqdm=False)]
+        results = self._llm.generate(prompts, params, use_tqdm=False, lora_request=self._adapter)
+        outputs = [result.outputs[0] for result in results]
         return [Chunk(read_audio(out), len(out.token_ids), out.finish_reason) for out in outputs]

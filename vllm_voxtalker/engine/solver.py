@@ -25,6 +25,7 @@ class Jobs(NamedTuple):
     first_step: Ints  # in `flow.schedules`
     token: Ints  # to report
     token_at_stop: Ints  # to report instead, if the stop head fires
+    adapter: Ints  # a slot of the bank
 
 
 class Solver:
@@ -37,7 +38,7 @@ class Solver:
     def __init__(self, networks: Networks, table: PatchTable, slots: int) -> None:
         self._networks, self._table = networks, table
         config = networks.config
-        self._padding = np.array([slots, SILENT_ROW, SPARE_ROW, 0, 0, 0, 0, 0])
+        self._padding = np.array([slots, SILENT_ROW, SPARE_ROW, 0, 0, 0, 0, 0, 0])
         self._context = networks.dit.new_context(slots)
         with torch.device(networks.device):
             width = 2 * config.scaffold.hidden
@@ -79,6 +80,7 @@ class Solver:
         config, batch_row = self._networks.config, self._column("batch_row", n)
         lm_outputs = self._lm_outputs[batch_row]
         previous = self._table.rows[self._column("previous_row", n)].view_as(self._x[:n])
+        self._networks.bank.choose(self._column("adapter", n))
         self._networks.dit.condition(self._context[:n], lm_outputs, previous)
         drawn = noise(
             self._column("noise_key", n), self._column("position", n), config.patch_values
@@ -90,6 +92,7 @@ class Solver:
         self._tokens[batch_row] = tokens
 
     def _advance(self, n: int) -> None:
+        self._networks.bank.choose(self._column("adapter", n))
         self._networks.dit.advance(
             self._context[:n], self._x[:n], self._guidance[:n], self._step[:n]
         )

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from vllm.config import CUDAGraphMode, VllmConfig
+from vllm.logger import init_logger
 from vllm.v1.core.sched.output import NewRequestData
 from vllm.v1.worker.gpu.input_batch import InputBatch
 from vllm.v1.worker.gpu.model_states.default import DefaultModelState
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 
+from vllm_voxtalker.engine.adapters import Adapters
 from vllm_voxtalker.engine.channel import AudioRows
 from vllm_voxtalker.engine.clips import longest_clip_patches
 from vllm_voxtalker.engine.embedder import Embedder
@@ -25,9 +27,12 @@ from vllm_voxtalker.engine.requests import Requests
 from vllm_voxtalker.engine.solver import Jobs, Solver
 from vllm_voxtalker.engine.table import SILENT_ROW, PatchTable
 from vllm_voxtalker.engine.talker import Talker
-from vllm_voxtalker.engine.tokens import LAST_PATCH, patch_ids
+from vllm_voxtalker.engine.tokens import BAD_ADAPTER, LAST_PATCH, patch_ids
 from vllm_voxtalker.engine.vocoder import Vocoder
+from vllm_voxtalker.model.lora import AdapterError
 from vllm_voxtalker.settings import Settings
+
+logger = init_logger("vllm.voxtalker")
 
 
 class SpeechState(DefaultModelState):
@@ -42,6 +47,8 @@ class SpeechState(DefaultModelState):
         values = networks.config.patch_values
         self.table = PatchTable(slots, self.max_model_len, values, self.dtype, device)
         self.requests = Requests(self.table, slots, settings.live_state_warning or 2 * slots)
+        self.adapters = Adapters(networks.bank)
+        self._adapter_slots = np.zeros(slots, np.int64)  # of the bank, for each row of the batch
         self._embedder = Embedder(networks, self.table, slots, self.max_num_tokens)
         self._solver = Solver(networks, self.table, slots)
         self._vocoder = Vocoder(networks, self.table, slots)
@@ -57,7 +64,15 @@ class SpeechState(DefaultModelState):
         super().add_request(req_index, new_req_data)
         if not self._is_serving:
             new_req_data.sampling_params.ignore_eos = True
-        self.requests.admit(req_index, new_req_data, next(self._patch_ids))
+        token, adapter = next(self._patch_ids), 0
+        if (lora := new_req_data.lora_request) is not None:
+            try:  # `LLM.generate` may be the first to name an adapter
+                self.adapters.add(lora)
+                adapter = lora.lora_int_id
+            except AdapterError as error:
+                logger.error("Request %s can't have its LoRA. %s", new_req_data.req_id, error)
+                token = BAD_ADAPTER
+        self.requests.admit(req_index, new_req_data, token, adapter)
 
     def remove_request(self, req_id: str) -> None:
         super().remove_request(req_id)
@@ -72,7 +87,9 @@ class SpeechState(DefaultModelState):
             self._read_clips(int(slots[i]), starts[i], starts[i] + batch.num_scheduled_tokens[i])
         # With no speculative decoding, the host knows every token's position.
         offsets = self.table.row(slots, starts) - batch.query_start_loc_np[: batch.num_reqs]
-        self._embedder(np.repeat(offsets, batch.num_scheduled_tokens) + np.arange(batch.num_tokens))
+        rows = np.repeat(offsets, batch.num_scheduled_tokens) + np.arange(batch.num_tokens)
+        self._adapter_slots = self.adapters.slots_for(self.requests.adapter[slots])
+        self._embedder(rows, np.repeat(self._adapter_slots, batch.num_scheduled_tokens))
 
     def _read_clips(self, slot: int, start: int, stop: int) -> None:
         """Copy into the table each clip that this chunk of the prompt is the first to reach."""
@@ -139,6 +156,7 @@ class SpeechState(DefaultModelState):
             first_step=requests.first_step[slots],
             token=token,
             token_at_stop=np.where(positions >= requests.stops_from[slots], LAST_PATCH, token),
+            adapter=self._adapter_slots[batch_rows],
         )
         guidance, calls = requests.guidance[slots], requests.dit_calls[slots]
         return self._solver(self._lm_outputs, jobs, guidance, calls), self._vocoder(slots, rows)

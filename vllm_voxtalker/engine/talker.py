@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from vllm.config import VllmConfig
 from vllm.distributed import get_tp_group
 from vllm.model_executor.layers.attention import Attention
-from vllm.model_executor.models.interfaces import SupportsMultiModal
+from vllm.model_executor.models.interfaces import SupportsLoRA, SupportsMultiModal
 from vllm.multimodal import MULTIMODAL_REGISTRY
 
+from vllm_voxtalker.engine.adapters import fetch_adapter, new_bank
 from vllm_voxtalker.engine.clips import ClipInfo, LongestClips, ProfilingProcessor
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.model.checkpoint import Checkpoint, find_vae, read_vae
@@ -22,7 +23,7 @@ from vllm_voxtalker.settings import Settings
 @MULTIMODAL_REGISTRY.register_processor(
     ProfilingProcessor, info=ClipInfo, dummy_inputs=LongestClips
 )
-class Talker(nn.Module, SupportsMultiModal):
+class Talker(nn.Module, SupportsMultiModal, SupportsLoRA):
     # Keeps vLLM's loader away from audiovae.safetensors, which `load_weights` reads itself.
     allow_patterns_overrides = ("model*.safetensors", "pytorch_model*.bin")
     networks: Networks
@@ -53,19 +54,29 @@ class Talker(nn.Module, SupportsMultiModal):
         vae = find_vae(model.model, model.revision, config.load_config.download_dir)
         settings = Settings.from_additional_config(config.additional_config)
         half = self._device.type == "cuda" and model.dtype != torch.float32
+        merged = fetch_adapter(settings.merge_lora) if settings.merge_lora else None
         self.networks = Networks(
-            Checkpoint([*weights, *read_vae(vae).items()], self._device),
+            Checkpoint([*weights, *read_vae(vae).items()], self._device, merged),
             self._vox,
             list(self.attentions),
             model.max_model_len,
             Precision(model.dtype, fp8=model.quantization == "fp8"),
             torch.float16 if half and not settings.float32_vae else torch.float32,
             self._shard,
+            new_bank(config, self._device),
         )
 
     def forward(
-        self, input_ids: Tensor, positions: Tensor, *, audio: Tensor, is_audio: Tensor, **_: Any
+        self,
+        input_ids: Tensor,
+        positions: Tensor,
+        *,
+        audio: Tensor,
+        is_audio: Tensor,
+        adapters: Tensor,
+        **_: Any,
     ) -> Tensor:
+        self.networks.bank.choose(adapters)
         return self.networks.backbone(input_ids, positions, audio, is_audio)
 
     def embed_multimodal(

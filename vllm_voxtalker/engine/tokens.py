@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 LAST_PATCH = 2**24  # the stop head fired
 BROKEN_PATCH = LAST_PATCH + 1  # the patch is not finite
-FIRST_PATCH_ID = LAST_PATCH + 2
+BAD_ADAPTER = LAST_PATCH + 2  # the request's LoRA could not be loaded
+FIRST_PATCH_ID = LAST_PATCH + 3
 
 
 def patch_ids() -> Iterator[int]:

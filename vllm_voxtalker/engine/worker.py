@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.gpu_worker import Worker
 
@@ -13,6 +14,24 @@ class SpeechWorker(Worker):
     @property
     def speech_state(self) -> SpeechState:
         return self.model_runner.model_state
+
+    def load_model(self, *args: Any, **kwargs: Any) -> None:
+        runner = self.model_runner
+        runner.lora_config, runner.lora_capture_cases = None, [0]  # see `adapters`
+        super().load_model(*args, **kwargs)
+
+    def add_lora(self, lora_request: LoRARequest) -> bool:
+        self.speech_state.adapters.add(lora_request)
+        return True
+
+    def list_loras(self) -> set[int]:
+        return self.speech_state.adapters.ids
+
+    def pin_lora(self, lora_id: int) -> bool:
+        raise ValueError("To keep a LoRA on the device, raise --max-loras.")
+
+    def remove_lora(self, lora_id: int) -> bool:
+        raise ValueError("A LoRA stays loaded until the engine stops.")
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
         for request_id in scheduler_output.finished_req_ids:

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from vllm_voxtalker.kernels.rope import rotate
 from vllm_voxtalker.kernels.rowwise import rms_norm
+from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import StackShape, VoxConfig
-from vllm_voxtalker.model.transformer import WHOLE, Layer, Precision, Shard, rope_table
+from vllm_voxtalker.model.transformer import Layer, Precision, Shard, rope_table
 
 # One layer's causal attention over its cache: q, k, v [tokens, heads * size] -> like q.
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -26,9 +27,10 @@ class CausalStack:
         rope: Tensor | None,
         precision: Precision,
         shard: Shard,
+        bank: AdapterBank,
     ) -> None:
         self._layers = [
-            (Layer(checkpoint, f"{name}.layers.{i}", shape, precision, shard), attention)
+            (Layer(checkpoint, f"{name}.layers.{i}", shape, precision, shard, bank), attention)
             for i, attention in enumerate(attentions)
         ]
         self._gain = checkpoint.take(f"{name}.norm.weight", shape.hidden, dtype=precision.dtype)
@@ -56,7 +58,8 @@ class Backbone:
         attentions: Sequence[Attention],
         max_positions: int,
         precision: Precision,
-        shard: Shard = WHOLE,
+        shard: Shard,
+        bank: AdapterBank,
     ) -> None:
         """`attentions` has the scaffold LM's layers first, then the residual LM's."""
         lm, shape, dtype = config.lm_config, config.scaffold, precision.dtype
@@ -66,7 +69,7 @@ class Backbone:
             "base_lm.embed_tokens.weight", lm.vocab_size, hidden, dtype=dtype
         ).mul_(lm.scale_emb if lm.use_mup else 1)
         self._scaffold = CausalStack(
-            checkpoint, "base_lm", shape, attentions[: shape.layers], rope, precision, shard
+            checkpoint, "base_lm", shape, attentions[: shape.layers], rope, precision, shard, bank
         )
         self._residual = CausalStack(
             checkpoint,
@@ -76,11 +79,12 @@ class Backbone:
             None if config.residual_lm_no_rope else rope,
             precision,
             shard,
+            bank,
         )
         self._fsq_in = checkpoint.dense("fsq_layer.in_proj", levels, hidden, dtype)
         self._fsq_out = checkpoint.dense("fsq_layer.out_proj", hidden, levels, dtype)
         self._fsq_scale = config.scalar_quantization_scale
-        self._fuse = checkpoint.dense("fusion_concat_proj", hidden, 2 * hidden, dtype)
+        self._fuse = bank.adapt(checkpoint.dense("fusion_concat_proj", hidden, 2 * hidden, dtype))
 
     def embed(self, ids: Tensor) -> Tensor:
         # Generated positions, and the padding of a CUDA graph, hold ids outside the vocabulary.

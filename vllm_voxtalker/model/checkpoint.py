@@ -12,6 +12,8 @@ from huggingface_hub.errors import EntryNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from vllm_voxtalker.model.lora import Adapter, AdapterError
+
 VAE_FILES = ("audiovae.safetensors", "audiovae.pth")
 
 
@@ -23,19 +25,31 @@ class CheckpointError(ValueError):
 class Dense:
     """A plain linear layer, for the small projections between the transformers."""
 
+    name: str
     weight: Tensor
     bias: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
-    def to(self, dtype: torch.dtype) -> "Dense":
-        return Dense(self.weight.to(dtype), self.bias.to(dtype))
+    def after_gain(self, gain: Tensor, dtype: torch.dtype) -> "Dense":
+        """With the gain of the norm before it folded in."""
+        return Dense(self.name, (self.weight * gain).to(dtype), self.bias.to(dtype))
 
 
 class Checkpoint:
-    def __init__(self, tensors: Iterable[tuple[str, Tensor]], device: torch.device) -> None:
+    def __init__(
+        self,
+        tensors: Iterable[tuple[str, Tensor]],
+        device: torch.device,
+        merged: Adapter | None = None,
+    ) -> None:
+        """The adapter `merged` is added to the weights as they are handed out."""
         self._unused = dict(tensors)
+        self._updates = {f"{layer}.weight": update for layer, update in (merged or {}).items()}
+        if unknown := self._updates.keys() - self._unused.keys():
+            layer = min(unknown).removesuffix(".weight")
+            raise AdapterError(f"The LoRA targets {layer}, and the model has no such layer.")
         self.device = device
 
     def take(self, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -47,11 +61,15 @@ class Checkpoint:
                 f"The tensor {name} has the shape {tuple(tensor.shape)}, "
                 f"but config.json calls for {shape}."
             )
-        return tensor.to(self.device, copy=True).to(dtype)
+        tensor = tensor.to(self.device, copy=True)
+        if update := self._updates.get(name):
+            update.check_fits(name.removesuffix(".weight"), *shape)
+            tensor = tensor.float().addmm_(update.up.to(self.device), update.down.to(self.device))
+        return tensor.to(dtype)
 
     def dense(self, name: str, outputs: int, inputs: int, dtype: torch.dtype) -> Dense:
         weight = self.take(f"{name}.weight", outputs, inputs, dtype=dtype)
-        return Dense(weight, self.take(f"{name}.bias", outputs, dtype=dtype))
+        return Dense(name, weight, self.take(f"{name}.bias", outputs, dtype=dtype))
 
     def skip(self, prefix: str) -> None:
         """Pass over tensors that only training needs."""

@@ -9,7 +9,8 @@ from torch import Tensor
 from vllm_voxtalker.kernels.dit_tokens import TIME_TOKEN, assemble
 from vllm_voxtalker.kernels.euler import euler_step
 from vllm_voxtalker.kernels.rowwise import rms_norm
-from vllm_voxtalker.model.checkpoint import Checkpoint, Dense
+from vllm_voxtalker.model.adapter_bank import AdapterBank
+from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
 from vllm_voxtalker.model.flow import schedules
 from vllm_voxtalker.model.transformer import LocalStack, Precision
@@ -20,17 +21,23 @@ NAME = "feat_decoder.estimator"
 class Dit:
     """Each row is two sequences: the first sees the LMs' tokens, the second zeros for them."""
 
-    def __init__(self, checkpoint: Checkpoint, config: VoxConfig, precision: Precision) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, config: VoxConfig, precision: Precision, bank: AdapterBank
+    ) -> None:
         shape, dtype, latent = config.dit, precision.dtype, config.feat_dim
         hidden, lm_hidden = shape.hidden, config.scaffold.hidden
-        self._from_scaffold = checkpoint.dense("lm_to_dit_proj", hidden, lm_hidden, dtype)
-        self._from_residual = checkpoint.dense("res_to_dit_proj", hidden, lm_hidden, dtype)
+        self._from_scaffold, self._from_residual = (
+            bank.adapt(checkpoint.dense(name, hidden, lm_hidden, dtype))
+            for name in ("lm_to_dit_proj", "res_to_dit_proj")
+        )
         self._from_previous = checkpoint.dense(f"{NAME}.cond_proj", hidden, latent, dtype)
         self._from_noisy = checkpoint.dense(f"{NAME}.in_proj", hidden, latent, dtype)
-        self._stack = LocalStack(checkpoint, f"{NAME}.decoder", shape, config.lm_config, precision)
+        self._stack = LocalStack(
+            checkpoint, f"{NAME}.decoder", shape, config.lm_config, precision, bank
+        )
         gain = checkpoint.take(f"{NAME}.decoder.norm.weight", hidden)
         out = checkpoint.dense(f"{NAME}.out_proj", latent, hidden, torch.float32)
-        self._out = Dense(out.weight * gain, out.bias).to(dtype)
+        self._out = out.after_gain(gain, dtype)
         self._eps = shape.eps
 
         times, sizes = (table.to(checkpoint.device) for table in schedules())

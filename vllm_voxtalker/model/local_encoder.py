@@ -4,13 +4,16 @@ import torch
 from torch import Tensor
 
 from vllm_voxtalker.kernels.rowwise import rms_norm
-from vllm_voxtalker.model.checkpoint import Checkpoint, Dense
+from vllm_voxtalker.model.adapter_bank import AdapterBank
+from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
 from vllm_voxtalker.model.transformer import LocalStack, Precision
 
 
 class LocalEncoder:
-    def __init__(self, checkpoint: Checkpoint, config: VoxConfig, dtype: torch.dtype) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, config: VoxConfig, dtype: torch.dtype, bank: AdapterBank
+    ) -> None:
         shape, name = config.encoder, "feat_encoder"
         hidden = shape.hidden
         self._summary = checkpoint.take(f"{name}.special_token", 1, 1, 1, hidden, dtype=dtype)[0]
@@ -20,7 +23,7 @@ class LocalEncoder:
         )
         gain = checkpoint.take(f"{name}.encoder.norm.weight", hidden)
         out = checkpoint.dense("enc_to_lm_proj", config.scaffold.hidden, hidden, torch.float32)
-        self._out = Dense(out.weight * gain, out.bias).to(dtype)
+        self._out = bank.adapt(out.after_gain(gain, dtype), gain)
         self._eps = shape.eps
 
     def __call__(self, patches: Tensor) -> Tensor:

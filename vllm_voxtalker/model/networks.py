@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank
 from vllm_voxtalker.model.backbone import Attention, Backbone
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
@@ -23,13 +24,17 @@ class Networks:
         precision: Precision,
         vae_dtype: torch.dtype,
         shard: Shard = WHOLE,
+        bank: AdapterBank = NO_ADAPTERS,
     ) -> None:
         self.config = config
         self.dtype = precision.dtype
         self.device = checkpoint.device
-        self.backbone = Backbone(checkpoint, config, attentions, max_positions, precision, shard)
-        self.local_encoder = LocalEncoder(checkpoint, config, precision.dtype)
-        self.dit = Dit(checkpoint, config, precision)
+        self.bank = bank
+        self.backbone = Backbone(
+            checkpoint, config, attentions, max_positions, precision, shard, bank
+        )
+        self.local_encoder = LocalEncoder(checkpoint, config, precision.dtype, bank)
+        self.dit = Dit(checkpoint, config, precision, bank)
         self.stop_head = StopHead(checkpoint, config, precision.dtype)
         self.vae_encoder = VaeEncoder(checkpoint, config, vae_dtype)
         self.vae_decoder = VaeDecoder(checkpoint, config, vae_dtype)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from vllm_voxtalker.kernels.attention import MAX_LENGTH, attend
 from vllm_voxtalker.kernels.linear import Matrix, linear
+from vllm_voxtalker.kernels.rowwise import rms_norm, swiglu
+from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank, Fusion, LowRank
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import LmConfig, StackShape
 
@@ -30,12 +32,28 @@ class Shard:
     def of(self, tensor: Tensor, dim: int) -> Tensor:
         return tensor.chunk(self.size, dim)[self.rank]
 
-    def add_product(self, stream: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
+    def add_product(self, stream: Tensor, x: Tensor, product: "Product") -> Tensor:
         """`stream` plus the product, summed over all shards. `stream` may be overwritten."""
-        return self.all_reduce(linear(x, matrix, stream if self.rank == 0 else None))
+        return self.all_reduce(product(x, stream if self.rank == 0 else None))
 
 
 WHOLE = Shard()
+
+
+@dataclass(frozen=True)
+class Product:
+    """An adapter's update goes in after the norm and before the gate, so it unfuses both."""
+
+    matrix: Matrix
+    low_rank: LowRank | None
+
+    def __call__(self, x: Tensor, add_to: Tensor | None = None) -> Tensor:
+        matrix = self.matrix
+        if self.low_rank is None:
+            return linear(x, matrix, add_to)
+        x = x if matrix.eps is None else rms_norm(x, matrix.eps)
+        y = self.low_rank.add(linear(x, replace(matrix, eps=None, gated=False), add_to), x)
+        return swiglu(y) if matrix.gated else y
 
 
 class Layer:
@@ -48,37 +66,48 @@ class Layer:
         shape: StackShape,
         precision: Precision,
         shard: Shard = WHOLE,
+        bank: AdapterBank = NO_ADAPTERS,
     ) -> None:
         hidden, ffn = shape.hidden, shape.ffn
         q_width, kv_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
 
-        def take(part: str, *size: int) -> Tensor:
-            return checkpoint.take(f"{name}.{part}.weight", *size)
+        def product(fusion: Fusion, eps: float | None = None, gated: bool = False) -> Product:
+            parts = [
+                fusion.fold_columns(checkpoint.take(f"{layer}.weight", outputs, fusion.inputs))
+                for layer, outputs in fusion.outputs.items()
+            ]
+            weight = fusion.join_rows(parts).contiguous()
+            matrix = Matrix(weight if precision.fp8 else weight.to(precision.dtype), eps, gated)
+            matrix = matrix.quantized() if precision.fp8 else matrix
+            return Product(matrix, bank.room_for(fusion, weight))
 
-        def matrix(weight: Tensor, eps: float | None = None, gated: bool = False) -> Matrix:
-            if precision.fp8:
-                return Matrix(weight.contiguous(), eps, gated).quantized()
-            return Matrix(weight.to(precision.dtype).contiguous(), eps, gated)
+        def opening(norm: str, outputs: dict[str, int], gated: bool) -> Product:
+            gain = checkpoint.take(f"{name}.{norm}.weight", hidden)
 
-        widths = {"q": q_width, "k": kv_width, "v": kv_width}
-        qkv = [shard.of(take(f"self_attn.{p}_proj", n, hidden), 0) for p, n in widths.items()]
-        gate_up = [shard.of(take(f"mlp.{p}_proj", ffn, hidden), 0) for p in ("gate", "up")]
-        gain = take("post_attention_layernorm", hidden)
-        self._qkv = matrix(torch.cat(qkv) * take("input_layernorm", hidden), shape.eps)
-        self._gate_up = matrix(torch.stack(gate_up, 1).flatten(0, 1) * gain, shape.eps, gated=True)
-        scale = shape.branch_scale
-        self._out = matrix(shard.of(take("self_attn.o_proj", hidden, q_width), 1) * scale)
-        self._down = matrix(shard.of(take("mlp.down_proj", hidden, ffn), 1) * scale)
+            def join_rows(parts: list[Tensor]) -> Tensor:
+                parts = [shard.of(part, 0) for part in parts]
+                return torch.stack(parts, 1).flatten(0, 1) if gated else torch.cat(parts)
+
+            layers = {f"{name}.{part}_proj": width for part, width in outputs.items()}
+            return product(Fusion(layers, hidden, gain.mul, join_rows), shape.eps, gated)
+
+        def closing(part: str, inputs: int) -> Product:
+            layers, scale = {f"{name}.{part}_proj": hidden}, shape.branch_scale
+            return product(Fusion(layers, inputs, lambda weight: shard.of(weight, 1) * scale))
+
+        qkv = {"self_attn.q": q_width, "self_attn.k": kv_width, "self_attn.v": kv_width}
+        # [tokens, hidden] -> each token's queries, keys and values, side by side.
+        self.qkv = opening("input_layernorm", qkv, gated=False)
+        self._out = closing("self_attn.o", q_width)
+        gate_up = {"mlp.gate": ffn, "mlp.up": ffn}
+        self._gate_up = opening("post_attention_layernorm", gate_up, gated=True)
+        self._down = closing("mlp.down", ffn)
         self._shard = shard
-
-    def qkv(self, stream: Tensor) -> Tensor:
-        """[tokens, hidden] -> each token's queries, keys and values, side by side."""
-        return linear(stream, self._qkv)
 
     def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
         """The rest of the layer, after attention. It may overwrite `stream`."""
         stream = self._shard.add_product(stream, attended, self._out)
-        return self._shard.add_product(stream, linear(stream, self._gate_up), self._down)
+        return self._shard.add_product(stream, self._gate_up(stream), self._down)
 
 
 def rope_table(lm: LmConfig, head_size: int, positions: int, device: torch.device) -> Tensor:
@@ -105,9 +134,11 @@ class LocalStack:
         shape: StackShape,
         lm: LmConfig,
         precision: Precision,
+        bank: AdapterBank = NO_ADAPTERS,
     ) -> None:
         self._layers = [
-            Layer(checkpoint, f"{name}.layers.{i}", shape, precision) for i in range(shape.layers)
+            Layer(checkpoint, f"{name}.layers.{i}", shape, precision, bank=bank)
+            for i in range(shape.layers)
         ]
         self._rope = rope_table(lm, shape.head_size, MAX_LENGTH.value, checkpoint.device)
         self._heads = shape.heads
