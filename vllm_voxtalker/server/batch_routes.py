@@ -61,9 +61,9 @@ async def _reply(context: Context, items: list[BatchItem]) -> AsyncGenerator[byt
 async def _say(context: Context, item: BatchItem, files: ExitStack) -> Result:
     studio = context.studio
     try:
-        context.check_model(item.model)
         output = context.output(item)
         async with studio.batch_slots:
+            context.check_model(item.model)
             narration, text = await studio.prepare(item.input, item.direction(), retake=True)
             file = await encode_whole(narration.say(text), output)
     except FAILURES as error:

@@ -29,11 +29,15 @@ _DEFAULTS: dict[Dialect, tuple[Format, int]] = {
 class Context:
     studio: Studio
     admission: Admission
-    models: Sequence[str]
+    served_names: Sequence[str]
 
     @staticmethod
     def of(scope: Scope) -> "Context":
         return scope["app"].state.voxtalker
+
+    @property
+    def models(self) -> list[str]:
+        return [*self.served_names, *self.studio.engine.adapters]
 
     def check_model(self, name: str | None) -> None:
         if name and name not in self.models and not _OPENAI_MODEL.fullmatch(name):

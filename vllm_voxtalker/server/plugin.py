@@ -40,6 +40,7 @@ class SpeechEndpoints:
         engine = SpeechEngine.around(engine_client)
         if engine is None:
             return
+        engine.offer_adapters(state)
         studio = Studio(engine)
         if (folder := engine.settings.import_voices_from) is not None:
             studio.voices.import_from(folder.expanduser())

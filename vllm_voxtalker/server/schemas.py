@@ -51,7 +51,7 @@ class ExtraParams(Strict):
 
 
 class SpeechOptions(Strict):
-    model: Name | None = Field(None, description="A served name, or one of OpenAI's.")
+    model: Name | None = Field(None, description="A served name, a LoRA's, or one of OpenAI's.")
     voice: Name | VoiceId | None = Field(None, description="A name from GET /v1/audio/voices.")
     instructions: Note | None = Field(None, description="Describes the voice or the delivery.")
     response_format: Format | None = None
@@ -111,6 +111,7 @@ class SpeechOptions(Strict):
         guidance = limits.DEFAULT_GUIDANCE if self.cfg_value is None else self.cfg_value
         steps = self.inference_timesteps or limits.DEFAULT_FLOW_STEPS
         return Direction(
+            model=self.model,
             voice=self.voice.id if isinstance(self.voice, VoiceId) else self.voice,
             instructions=self.instructions,
             ref_audio=self.ref_audio,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from vllm_voxtalker.engine.prompts import read_cloning
 from vllm_voxtalker.engine.service import SpeechEngine
 from vllm_voxtalker.speech.live_splitting import Granularity, LiveSplitter
+from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import INLINE_CHARACTERS, Narration
 from vllm_voxtalker.speech.studio import Direction
 from vllm_voxtalker.speech.voicing import Voicing
@@ -71,7 +72,7 @@ class Conversation:
         self, engine: SpeechEngine, direction: Direction, voicing: Voicing, *, retake: bool
     ) -> None:
         read_cloning(voicing.prompt(""))  # a mistake is reported before any text is sent
-        self._engine = engine
+        self._engine = engine.speaking_as(direction.model)
         self._direction = direction
         self._retake = retake
         self._last: Narration | None = None
@@ -79,11 +80,12 @@ class Conversation:
         self.voicing = voicing
 
     async def narrate(self, description: str | None) -> Narration:
+        meter = Meter(is_streamed=not self._retake)
         voicing = self.voicing.described(description)
         if description not in (None, self._description):
             self._description = description
         elif self._last is not None and not voicing.clips:
             voicing = replace(voicing, clips=(await self._last.anchor()).clips)
         args, seed = self._direction.args, self._direction.seed
-        self._last = Narration(self._engine, voicing, args, seed, retake=self._retake)
+        self._last = Narration(self._engine, voicing, args, seed, retake=self._retake, meter=meter)
         return self._last

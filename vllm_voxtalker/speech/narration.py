@@ -13,6 +13,7 @@ from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.params import SpeechArgs
 from vllm_voxtalker.engine.service import Chunk, SpeechEngine
 from vllm_voxtalker.errors import OverloadedError
+from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.splitting import split_text
 from vllm_voxtalker.speech.voicing import TAKES, Voicing, choose_seed, seed_of
 
@@ -45,12 +46,14 @@ class Narration:
         seed: int | None,
         *,
         retake: bool,
+        meter: Meter | None = None,
     ) -> None:
         """With `retake`, each piece comes as one chunk, and is said again if it ran away."""
         self._engine = engine
         self._voicing = voicing
         self._args = args
         self._retake = retake
+        self._meter = meter
         self._opening: list[Audio] = []
         self._open: deque[_Piece] = deque()  # started, and not yet heard to the end
         self._changed = asyncio.Event()
@@ -66,10 +69,18 @@ class Narration:
         if len(text) > INLINE_CHARACTERS:
             return self.read(_split_in_thread(pieces))
         listed = list(pieces)
-        return self._say_alone(listed[0]) if len(listed) == 1 else self.read(_each(listed))
+        if len(listed) == 1:
+            return self._metered(self._say_alone(listed[0]))
+        return self.read(_each(listed))
 
-    async def read(self, pieces: AsyncIterator[str]) -> AsyncGenerator[Chunk, None]:
+    def read(self, pieces: AsyncIterator[str]) -> AsyncGenerator[Chunk, None]:
         """The speech of pieces that may still be on their way. Later ones are made ahead."""
+        return self._metered(self._read(pieces))
+
+    def _metered(self, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+        return self._meter.watch(chunks, lambda: self.finish_reason) if self._meter else chunks
+
+    async def _read(self, pieces: AsyncIterator[str]) -> AsyncGenerator[Chunk, None]:
         started: asyncio.Queue[_Piece | None] = asyncio.Queue()
         starter = asyncio.create_task(self._start_pieces(pieces, started))
         starter.add_done_callback(lambda _: started.put_nowait(None))
@@ -113,6 +124,8 @@ class Narration:
     ) -> None:
         index = 0
         async for text in texts:
+            if self._meter:
+                self._meter.waited_for_client()
             while not self._may_start():
                 self._changed.clear()
                 await self._changed.wait()
@@ -139,6 +152,8 @@ class Narration:
         self, prompt: Mapping[str, Any], index: int
     ) -> AsyncGenerator[Chunk, None]:
         for take in range(TAKES):
+            if take and self._meter:
+                self._meter.count_retake()
             whole = _join([chunk async for chunk in self._take(prompt, index, take)])
             if not self._engine.ran_away(prompt, whole.patches):
                 break

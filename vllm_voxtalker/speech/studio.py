@@ -9,6 +9,7 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.speech.cleaning import has_speech
 from vllm_voxtalker.speech.clip_loader import ClipLoader
+from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import Narration
 from vllm_voxtalker.speech.voice_file import fold_name
 from vllm_voxtalker.speech.voice_library import DEFAULT_VOICE, VoiceLibrary
@@ -19,6 +20,7 @@ from vllm_voxtalker.speech.voicing import Voicing, read_input
 class Direction:
     """How a client wants text said. The names are the API's."""
 
+    model: str | None = None
     voice: str | None = None
     instructions: str | None = None
     ref_audio: str | None = None
@@ -38,13 +40,16 @@ class Studio:
         self.batch_slots = asyncio.Semaphore(max(1, engine.slots // 2))
 
     async def prepare(
-        self, text: str, direction: Direction, *, retake: bool
+        self, text: str, direction: Direction, *, retake: bool, is_counted: bool = True
     ) -> tuple[Narration, str]:
         """A narration, and the clean text for it to say."""
+        engine = self.engine.speaking_as(direction.model)
+        meter = Meter(is_streamed=not retake) if is_counted else None
         self.check_length(len(text), "input")
         description, text = read_input(text)
         voicing = (await self.cast(direction)).described(description)
-        return Narration(self.engine, voicing, direction.args, direction.seed, retake=retake), text
+        args, seed = direction.args, direction.seed
+        return Narration(engine, voicing, args, seed, retake=retake, meter=meter), text
 
     async def cast(self, direction: Direction) -> Voicing:
         """An inline clip wins over a named voice, which OpenAI's clients must always send."""

@@ -9,10 +9,12 @@ from vllm_voxtalker.audio.file_encoder import encode_file
 from vllm_voxtalker.engine.params import SpeechArgs
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.encoding import Output, encode_stream
+from vllm_voxtalker.speech.metrics import series
 from vllm_voxtalker.speech.studio import Direction, Studio
 
 
 async def warm_up(studio: Studio) -> None:
+    series()  # a scrape finds zeros, not gaps
     rate = studio.engine.rate
     hum = 0.3 * np.sin(np.arange(4_000, dtype=np.float32) / 6)
     clip = "data:;base64," + pybase64.b64encode_as_string(encode_file(hum, "wav", 8_000, 8_000))
@@ -21,7 +23,7 @@ async def warm_up(studio: Studio) -> None:
         Direction(args=args),
         Direction(args=args, ref_audio=clip, ref_text="Hm.", clone_mode="both"),
     ):
-        narration, text = await studio.prepare("Hi.", direction, retake=False)
+        narration, text = await studio.prepare("Hi.", direction, retake=False, is_counted=False)
         # If other API workers have filled the queue, they are warming the engine.
         with suppress(OverloadedError):
             async for _ in encode_stream(narration.say(text), Output("pcm", rate, 24_000, 1)):

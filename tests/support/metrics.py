@@ -1,0 +1,25 @@
+"""Reads our Prometheus series, keyed by their name without its prefix, then their labels."""
+
+from collections import Counter
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+
+def by_name(families):
+    return Counter(
+        {
+            " ".join(
+                (sample.name.removeprefix("voxtalker_"), *sample.labels.values())
+            ): sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name.startswith("voxtalker_")
+        }
+    )
+
+
+def scrape(server):
+    """On a new connection, which any front end may take."""
+    text = httpx.get(f"{server.url}/metrics", timeout=60, trust_env=False).text
+    return by_name(text_string_to_metric_families(text))

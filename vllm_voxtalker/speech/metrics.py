@@ -1,0 +1,105 @@
+"""The `voxtalker_*` series on vLLM's /metrics. With several API workers, vLLM adds them up."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import cache
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from vllm_voxtalker.engine.service import Chunk
+from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
+
+# A stream runs dry if a player that starts this long after its first audio would have to stop.
+PLAYER_BUFFER_SECONDS = 0.2
+
+_FIRST_AUDIO_BUCKETS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_FACTOR_BUCKETS = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 5)
+_REASONS = ("stop", "length", "abort", "refused", "error")
+
+
+class Series:
+    def __init__(self) -> None:
+        self.first_audio = Histogram(
+            "voxtalker_first_audio_seconds",
+            "From a request's arrival to its first audio, which is a whole piece if not streamed.",
+            ["delivery"],
+            buckets=_FIRST_AUDIO_BUCKETS,
+        )
+        self.real_time_factor = Histogram(
+            "voxtalker_real_time_factor",
+            "The seconds taken to make a piece of speech, over its length.",
+            buckets=_FACTOR_BUCKETS,
+        )
+        self.audio = Counter("voxtalker_audio_seconds", "Speech delivered, before any speed-up.")
+        self.live = Gauge(
+            "voxtalker_live_streams", "Requests being spoken.", multiprocess_mode="livesum"
+        )
+        self.dry = Counter("voxtalker_dry_streams", "Streams that fell behind their player.")
+        self.finished = Counter("voxtalker_finished", "Requests that ended.", ["reason"])
+        self.retakes = Counter("voxtalker_retakes", "Pieces said again because they ran away.")
+        for reason in _REASONS:
+            self.finished.labels(reason)
+
+
+# Made on first use, so that a server of another model has none of them.
+series = cache(Series)
+
+
+class Meter:
+    """Follows one request from its arrival."""
+
+    def __init__(self, *, is_streamed: bool) -> None:
+        self._series = series()
+        self._is_streamed = is_streamed
+        self._arrived = time.monotonic()
+        self._plays_until: float | None = None
+        self._has_run_dry = False
+        self._piece_seconds = 0.0
+
+    async def watch(
+        self, chunks: AsyncGenerator[Chunk, None], finish_reason: Callable[[], str]
+    ) -> AsyncGenerator[Chunk, None]:
+        reason = "error"
+        self._series.live.inc()
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    self._count(chunk)
+                    yield chunk
+                    self.waited_for_client()
+            reason = finish_reason()
+        except (GeneratorExit, asyncio.CancelledError):
+            reason = "abort"
+            raise
+        except (InvalidRequestError, OverloadedError):
+            reason = "refused"
+            raise
+        finally:
+            self._series.live.dec()
+            self._series.finished.labels(reason).inc()
+
+    def _count(self, chunk: Chunk) -> None:
+        now, seconds = time.monotonic(), len(chunk.audio.samples) / chunk.audio.sample_rate
+        if self._plays_until is None:
+            delivery = "streamed" if self._is_streamed else "whole"
+            self._series.first_audio.labels(delivery).observe(now - self._arrived)
+            self._plays_until = now + PLAYER_BUFFER_SECONDS
+        elif now > self._plays_until and self._is_streamed and not self._has_run_dry:
+            self._has_run_dry = True
+            self._series.dry.inc()
+        self._plays_until += seconds
+        self._series.audio.inc(seconds)
+        self._piece_seconds += seconds
+        if chunk.finish_reason:
+            self._series.real_time_factor.observe(chunk.elapsed / self._piece_seconds)
+            self._piece_seconds = 0.0
+
+    def waited_for_client(self) -> None:
+        """If the client was slow to read or to send text, the player's pause was not ours."""
+        if self._plays_until is not None and (now := time.monotonic()) > self._plays_until:
+            self._plays_until = now + PLAYER_BUFFER_SECONDS
+
+    def count_retake(self) -> None:
+        self._series.retakes.inc()
