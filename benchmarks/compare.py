@@ -1,24 +1,26 @@
 """Measures this engine, over HTTP, beside nano-vllm-voxcpm, and writes the figures as JSON.
 
-The default server runs first, alone and with no flags but the address. The other engines then
-start together, to save time, and are measured one at a time while the rest stand idle.
+The peer and the variants start together, to save time, and are measured one at a time while the
+rest stand idle. The default server then runs alone, with no flags but the address and the log's.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import uvloop
 
 from benchmarks import peer
+from benchmarks.random_adapter import write_adapter
 from vllm_voxtalker.audio.allocator import keep_freed_buffers
 from vllm_voxtalker.checks import speed
 from vllm_voxtalker.checks.local_server import Server, launch
@@ -28,37 +30,51 @@ CONFIGS = Path(__file__).resolve().parents[1] / "stage_configs"
 
 QUIET = ["--disable-uvicorn-access-log"]
 # vLLM would otherwise give the whole card to one server's cache.
-SHARING = ["--gpu-memory-utilization", "0.1", *QUIET]
-SMALL_CACHE = ["--kv-cache-memory-bytes", "2G", "--max-num-seqs", "128", *SHARING]
+SHARING = ["--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05", *QUIET]
+SLOTS = ["--max-num-seqs", "128"]
 
-DEFAULT_SCENARIOS = [
-    *(f"clients:{clients}" for clients in (1, 2, 4, 8, 32, 64, 128, 512)),
-    *("poisson:60", "clip:1", "voice:1", "clip:64", "new-clips:64"),
-]
-PEER_CLIENTS = (1, 8, 32, 128)
+
+class Variant(NamedTuple):
+    flags: list[str]
+    clients: tuple[int, ...]
+    model: str | None = None
+
+
+def config(name: str) -> list[str]:
+    return ["--config", str(CONFIGS / f"{name}.yaml")]
+
+
 VARIANTS = {
-    "fp8": (["--quantization", "fp8", *SMALL_CACHE], ["clients:1", "clients:128"]),
-    "eager": (["--enforce-eager", *SMALL_CACHE], ["clients:1", "clients:2", "clients:4"]),
-    "small_gpu": (["--config", str(CONFIGS / "small_gpu.yaml"), *SHARING], ["clients:32"]),
-    "high_throughput": (
-        ["--config", str(CONFIGS / "high_throughput.yaml"), *SMALL_CACHE],
-        ["clients:128"],
-    ),
+    "graphs": Variant(SLOTS, (128, 1, 32, 2, 4)),
+    "eager": Variant(["--enforce-eager", *SLOTS], (1, 2, 4)),
+    "lora": Variant(["--enable-lora", "--max-loras", "2", *SLOTS], (1, 128), model="first"),
+    "fp8": Variant(["--quantization", "fp8", *SLOTS], (128,)),
+    "small_gpu": Variant(config("small_gpu"), (32,)),
+    "low_latency": Variant(config("low_latency"), (32,)),
+    "high_throughput": Variant([*config("high_throughput"), *SLOTS], (128,)),
 }
+PEER_CLIENTS = (128, 32, 1)
+DEFAULT_SCENARIOS = [
+    *(f"clients:{clients}" for clients in (1, 512, 128, 32)),
+    *("clip:1", "new-clips:64", "poisson:60", "clip:32", "voice:1"),
+]
+
+Figures = dict[str, Any]
 
 
-def measure(server: Server, scenarios: list[str]) -> dict[str, Any]:
-    server.wait_until_healthy()
-    return uvloop.run(speed.run(server.url, scenarios))
+def measure(server: Server, scenario: str, model: str | None = None) -> Figures:
+    return uvloop.run(speed.run(server.url, [scenario], model=model))
 
 
 def measure_default(
-    checkpoint: str, scenarios: list[str], log: Path | None = None
-) -> dict[str, Any]:
+    checkpoint: str, scenarios: Sequence[str], log: Path | None = None
+) -> Iterator[Figures]:
     started = time.monotonic()
     with launch(checkpoint, QUIET, log) as server:
         server.wait_until_healthy()
-        return {"start_s": round(time.monotonic() - started)} | measure(server, scenarios)
+        yield {"start_s": round(time.monotonic() - started)}
+        for scenario in scenarios:
+            yield measure(server, scenario)
 
 
 @contextmanager
@@ -79,41 +95,71 @@ def ask_peer(process: subprocess.Popen[str], question: int | None = None) -> str
     raise RuntimeError("The peer ended without an answer.")
 
 
-def run_all(checkpoint: str, logs: Path) -> Iterator[tuple[str, Any]]:
-    yield "card", torch.cuda.get_device_name()
-    yield "versions", {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)}
-    yield "default", measure_default(checkpoint, DEFAULT_SCENARIOS, logs / "default.log")
+def flags_of(variant: Variant, checkpoint: str, folder: Path) -> list[str]:
+    flags = [*variant.flags, *SHARING]
+    if variant.model:
+        names = enumerate((variant.model, "second"))
+        modules = [f"{n}={write_adapter(folder / n, checkpoint, i, rank=16)}" for i, n in names]
+        flags += ["--lora-modules", *modules]
+    return flags
+
+
+def measure_variants(
+    checkpoint: str, names: Sequence[str], logs: Path
+) -> Iterator[tuple[str, Figures]]:
     with ExitStack() as running:
+        folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         rival = running.enter_context(start_peer(checkpoint))
-        stacks = {name: running.enter_context(ExitStack()) for name in VARIANTS}
+        stacks = {name: running.enter_context(ExitStack()) for name in names}
         servers = {
-            name: stacks[name].enter_context(launch(checkpoint, flags, logs / f"{name}.log"))
-            for name, (flags, _) in VARIANTS.items()
+            name: stack.enter_context(
+                launch(
+                    checkpoint, flags_of(VARIANTS[name], checkpoint, folder), logs / f"{name}.log"
+                )
+            )
+            for name, stack in stacks.items()
         }
+        ask_peer(rival)
         for server in servers.values():
             server.wait_until_healthy()
-        ask_peer(rival)
-        yield "peer", {f"clients:{n}": json.loads(ask_peer(rival, n)) for n in PEER_CLIENTS}
-        for name, (_, scenarios) in VARIANTS.items():
-            figures = measure(servers[name], scenarios)
+        for clients in PEER_CLIENTS:
+            yield "peer", {f"clients:{clients}": json.loads(ask_peer(rival, clients))}
+        for name, server in servers.items():
+            for clients in VARIANTS[name].clients:
+                yield name, measure(server, f"clients:{clients}", VARIANTS[name].model)
+        if "small_gpu" in stacks:
             used = torch.cuda.device_memory_used()
-            stacks[name].close()
+            stacks.pop("small_gpu").close()
             time.sleep(2)  # the driver frees a process's memory just after it ends
             freed = used - torch.cuda.device_memory_used()
-            yield name, figures | {"gpu_memory_gib": round(freed / 2**30, 1)}
+            yield "small_gpu", {"gpu_memory_gib": round(freed / 2**30, 1)}
+        for server in servers.values():
+            server.process.terminate()  # all at once, rather than as each is waited for
+
+
+def run_all(checkpoint: str, names: Sequence[str], logs: Path) -> Iterator[tuple[str, Figures]]:
+    yield from measure_variants(checkpoint, names, logs)
+    for figures in measure_default(checkpoint, DEFAULT_SCENARIOS, logs / "default.log"):
+        yield "default", figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", help="a folder from benchmarks.random_checkpoint")
+    parser.add_argument(
+        "--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS), help="10 GiB each"
+    )
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--logs", type=Path, default=Path("logs"), help="for the servers' logs")
     args = parser.parse_args()
     args.logs.mkdir(parents=True, exist_ok=True)
     keep_freed_buffers()
-    results = {}
-    for name, figures in run_all(args.checkpoint, args.logs):
-        results[name] = figures
+    results: dict[str, Any] = {
+        "card": torch.cuda.get_device_name(),
+        "versions": {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)},
+    }
+    for name, figures in run_all(args.checkpoint, args.variants, args.logs):
+        results.setdefault(name, {}).update(figures)
         args.out.write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -32,13 +32,16 @@ async def serve(checkpoint: str, memory_share: float) -> None:
         async for chunk in pool.generate(text, max_generate_length=patches, cfg_value=2.0):
             yield chunk.size / 48_000
 
+    async def warm_up(index: int) -> None:
+        async for _ in speak(f"warm up {index:055}", 8 + index):
+            pass
+
     try:
         await pool.wait_for_ready()
-        async for _ in speak("warm up", 10):
-            pass
+        # It plans convolutions at each new batch size, and these requests end one at a time.
+        await asyncio.gather(*map(warm_up, range(MOST_CLIENTS)))
         print(f"{ANSWER}ready", flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):
-            await closed_loop(speak, int(line))  # it tunes convolutions at each new batch size
             print(ANSWER + json.dumps(await closed_loop(speak, int(line))), flush=True)
     finally:
         await pool.stop()
@@ -47,6 +50,6 @@ async def serve(checkpoint: str, memory_share: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
-    parser.add_argument("--memory-share", type=float, default=0.25)
+    parser.add_argument("--memory-share", type=float, default=0.15)
     args = parser.parse_args()
     asyncio.run(serve(args.checkpoint, args.memory_share))

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,7 +45,8 @@ def main() -> None:
             "Record this card's with benchmarks.compare."
         )
     keep_freed_buffers()
-    if found := list(regressions(recorded["default"], measure_default(checkpoint, SCENARIOS))):
+    measured = dict(ChainMap(*measure_default(checkpoint, SCENARIOS)))
+    if found := list(regressions(recorded["graphs"], measured)):
         sys.exit("\n".join(found))
     print("No regression.")
 
