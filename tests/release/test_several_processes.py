@@ -1,24 +1,18 @@
-"""Two front ends before a model that is split over two workers."""
+"""Data parallelism, tensor parallelism and several front ends, all in one server."""
 
 import io
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import pytest
 import soundfile
 
 from tests.support import tiny
 from tests.support.device import HAS_GPU, relative_error
 from tests.support.oracle import Oracle
-from tests.support.server import serve
 
-FLAGS = ("--dtype", "float32", "--max-num-seqs", "4", "--api-server-count", "2")
-
-
-@pytest.fixture(scope="module")
-def server():
-    workers = ("--tensor-parallel-size", "1" if HAS_GPU else "2")
-    with serve(*FLAGS, *workers, env={"VLLM_CPU_OMP_THREADS_BIND": "nobind"}) as running:
-        yield running
+ENGINES = {"0"} if HAS_GPU else {"0", "1"}
 
 
 def call(server, method, path, **options):
@@ -35,21 +29,47 @@ def samples_of(wav):
     return soundfile.read(io.BytesIO(wav), dtype="float32")[0]
 
 
-def test_a_split_model_gives_the_references_speech(server):
+def finished_by_engine(server):
+    """Takes that ended by themselves, which those of a warm-up don't."""
+    pattern = r'^vllm:request_success_total{engine="(\d+)",finished_reason="stop".*} (\S+)$'
+    counts = Counter()
+    for engine, count in re.findall(pattern, call(server, "GET", "/metrics").text, re.MULTILINE):
+        counts[engine] += float(count)
+    return counts
+
+
+def say_on_every_engine(server, text, **fields):
+    """vLLM picks the engine by load, so this sends pairs until each engine has made a take."""
+    before, takes = finished_by_engine(server), []
+    with ThreadPoolExecutor(2) as clients:
+        while set(finished_by_engine(server) - before) != ENGINES:
+            assert len(takes) < 12, "one engine gets no requests"
+            takes += clients.map(lambda _: samples_of(say(server, text, **fields)), range(2))
+    return takes
+
+
+def test_every_engine_gives_the_references_speech(split_server):
     wanted = Oracle(tiny.TINY).say("red blue", 4).samples
-    assert relative_error(samples_of(say(server, "red blue")), wanted) < 1e-3
+    for samples in say_on_every_engine(split_server, "red blue"):
+        assert relative_error(samples, wanted) < 1e-3
 
 
-def test_both_front_ends_see_a_voice_come_and_go(server):
+def test_the_readiness_probe_runs_the_model(split_server):
+    for path in ("/health", "/health_generate"):
+        assert call(split_server, "GET", path).status_code == 200
+
+
+def test_both_front_ends_see_a_voice_come_and_go(split_server):
     def names_in_many_replies():
-        replies = (call(server, "GET", "/v1/audio/voices").json() for _ in range(20))
+        replies = (call(split_server, "GET", "/v1/audio/voices").json() for _ in range(20))
         return {tuple(voice["name"] for voice in reply["uploaded_voices"]) for reply in replies}
 
     assert names_in_many_replies() == {()}
-    sample = {"audio_sample": say(server, "(high voice)red blue")}
+    sample = {"audio_sample": say(split_server, "(high voice)red blue")}
     form = {"name": "ann", "consent": "synthetic"}
-    call(server, "POST", "/v1/audio/voices", data=form, files=sample).raise_for_status()
+    call(split_server, "POST", "/v1/audio/voices", data=form, files=sample).raise_for_status()
     assert names_in_many_replies() == {("ann",)}
-    assert tiny.hear(samples_of(say(server, "lion", voice="ann"))) == (["lion"], ["high"])
-    call(server, "DELETE", "/v1/audio/voices/ann").raise_for_status()
+    for samples in say_on_every_engine(split_server, "lion", voice="ann"):
+        assert tiny.hear(samples) == (["lion"], ["high"])
+    call(split_server, "DELETE", "/v1/audio/voices/ann").raise_for_status()
     assert names_in_many_replies() == {()}

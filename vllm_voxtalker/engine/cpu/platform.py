@@ -1,10 +1,12 @@
 """vLLM's CPU platform, without the compiled kernels that only its CPU build has."""
 
+import os
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 from vllm.platforms.cpu import CpuPlatform
+from vllm.utils.cpu_resource_utils import get_visible_memory_node
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -35,6 +37,12 @@ class PortableCpuPlatform(CpuPlatform):
         return "vllm_voxtalker.engine.cpu.attention.TorchAttentionBackend"
 
     @classmethod
+    def device_id_to_physical_device_id(cls, device_id: int) -> int:
+        """A device is a NUMA node. Data-parallel engines share them where there are too few."""
+        nodes = get_visible_memory_node()
+        return nodes[device_id % len(nodes)]
+
+    @classmethod
     def check_and_update_config(cls, config: "VllmConfig") -> None:
         from vllm.config import CompilationMode
 
@@ -43,6 +51,8 @@ class PortableCpuPlatform(CpuPlatform):
         config.kernel_config.enable_jit_warmup = False
         if config.cache_config.kv_cache_memory_bytes is None:
             config.cache_config.kv_cache_memory_bytes = DEFAULT_KV_CACHE_BYTES
+        # vLLM would bind each worker to a NUMA node of its own, and fail where there are too few.
+        os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
         # The CPU platform would turn async scheduling off, and add a worker process.
         is_async = config.scheduler_config.async_scheduling
         executor = config.parallel_config.distributed_executor_backend
