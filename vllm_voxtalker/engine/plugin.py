@@ -7,6 +7,9 @@ SUPPORTED_VLLM = "0.35."
 
 def find_platform() -> str | None:
     """Offer the CPU, but only where vLLM would otherwise find no device at all."""
+    if not _is_vllm_supported():
+        return None  # our platform might fail to import before `register` could say why
+
     from vllm.platforms import builtin_platform_plugins
 
     if any(detect() for detect in builtin_platform_plugins.values()):
@@ -20,7 +23,7 @@ def register() -> None:
     """Teach vLLM the model. Everything registered here leaves other models as they were."""
     import vllm
 
-    if not vllm.__version__.startswith(SUPPORTED_VLLM):
+    if not _is_vllm_supported():
         raise RuntimeError(
             f"vllm-voxtalker needs vLLM {SUPPORTED_VLLM}x, but {vllm.__version__} is installed. "
             f"Install 'vllm=={SUPPORTED_VLLM}*', or leave voxtalker out of VLLM_PLUGINS."
@@ -35,3 +38,9 @@ def register() -> None:
     vllm.ModelRegistry.register_model(hf_config.ARCHITECTURE, "vllm_voxtalker.engine.talker:Talker")
     MODELS_CONFIG_MAP[hf_config.ARCHITECTURE] = defaults.SpeechDefaults
     RENDERER_REGISTRY.renderers["hf"] = ("vllm_voxtalker.engine.renderer", "choose_renderer")
+
+
+def _is_vllm_supported() -> bool:
+    import vllm
+
+    return vllm.__version__.startswith(SUPPORTED_VLLM)
