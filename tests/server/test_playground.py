@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -48,7 +49,7 @@ def ui(browser, api):
         ui.connect()
         yield ui
     for name in stored_voices(api).keys() - before.keys():
-        api.delete(f"{VOICES}/{name}")
+        api.delete(f"{VOICES}/{quote(name)}")
 
 
 def stored_voices(api):
@@ -121,10 +122,12 @@ def test_stopping_silences_the_page_and_frees_the_engine(ui, api):
     before = api.metric("generation_tokens_total")
     ui.speak("Red blue tiger. " * 100)
     expect(ui["status"]).to_have_text("Streaming…")
-    ui.press("Stop")
+    with ui.page.expect_event("requestfailed"):
+        ui.press("Stop")
     assert ui.outcome() == "Stopped before the end"
     assert ui["download"].is_hidden()
     wait_for(lambda: ui.page.evaluate("speaker.state") == "closed")
+    wait_for(lambda: api.running() == 0)
     assert api.patches_made() - before < 100  # of 1,100
 
 

@@ -9,7 +9,6 @@ from tests.server.api import wait_for
 PIECE, PIECE_PATCHES = "red " * 8, 58  # from a model that never stops
 PIECES_HELD = 4  # pieces_ahead, and the one being sent
 STALL_SECONDS = 3
-KEEPALIVE_SECONDS = 40  # when uvicorn's unanswered ping would end the session anyway
 # With its queue full, the client's own thread stops reading too.
 DEAF = {"max_queue": 0, "compression": None, "ping_interval": None}
 
@@ -32,7 +31,7 @@ def test_a_socket_that_stops_reading_holds_little_and_is_dropped(strict):
         session.send("input.done")
         wait_for(lambda: strict.running() > 0)
         wait_for(is_dropped)
-        assert STALL_SECONDS <= time.monotonic() - began < KEEPALIVE_SECONDS
+        assert STALL_SECONDS <= time.monotonic() - began < STALL_SECONDS + 30
 
         when_dropped = strict.metric("generation_tokens_total")
         assert strict.patches_made() - when_dropped < 10
