@@ -20,6 +20,7 @@ _MARKS = {
 }
 # Controls that no prose holds. A wrong guess at the encoding often makes them.
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+_SPACE = re.compile(r"[ \r\n]")
 _LINE_END = re.compile(r"\r\n?")
 
 
@@ -46,7 +47,7 @@ def _guess(data: bytes) -> str | None:
     # Almost any bytes are valid UTF-16, but only the right byte order gives spaces or ASCII.
     for encoding in ("utf-16-le", "utf-16-be"):
         text = _decode(data, encoding)
-        if text and not _CONTROL.search(text) and (" " in text or "\n" in text or text.isascii()):
+        if text and not _CONTROL.search(text) and (_SPACE.search(text) or text.isascii()):
             return text
     return None
 

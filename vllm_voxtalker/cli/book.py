@@ -34,7 +34,7 @@ def run(args: Namespace) -> Status:
     with _bar("Writing", sum(len(text.passages) for text in texts)) as bar:
         for path, its_texts in outputs.items():
             encoding.write(path, _files(parts_of(its_texts, folder, manner), bar), args.pause)
-    tell(f"Wrote {args.output}. Its parts are in {folder}, for a run after any edit.")
+    tell(f"Wrote {args.output}. Its parts stay in {folder}, to be reused after an edit.")
     cut = [part for part in parts_of(texts, folder, manner) if not part.is_done]
     for part in cut:
         tell(f"{part.place}: The speech was cut short. The next run says it again.")

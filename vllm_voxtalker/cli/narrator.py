@@ -2,6 +2,7 @@
 
 import io
 from argparse import Namespace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,9 @@ class Narrator:
         if self._clip is None or self.is_cast:
             return
         first, flac = self._texts[0], io.BytesIO()
-        words = next(split_text(first.passages[0], _OPENING_WORDS))
+        # A title or a first line alone is too little to clone from.
+        passages = (passage for text in self._texts for passage in text.passages)
+        words = next(split_text(" ".join(islice(passages, _OPENING_WORDS)), _OPENING_WORDS))
         await api.say(first.as_input(words), self._fields | {"max_new_tokens": None}, flac)
         samples, rate = soundfile.read(io.BytesIO(flac.getvalue()), dtype="float32")
         clip = Audio(samples[: ANCHOR_SECONDS * rate], rate)

@@ -2,8 +2,8 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, get_args
@@ -54,7 +54,7 @@ class Encoding:
         with ExitStack() as stack:
             encoder = None
             for part in parts:
-                with soundfile.SoundFile(part) as flac:
+                with _reading(part) as flac:
                     if encoder is None:
                         encoder = FileEncoder(self.format, flac.samplerate, self.rate, self.speed)
                         stack.enter_context(encoder)
@@ -66,3 +66,14 @@ class Encoding:
             encoder.finish()
             with replacing(path) as file:
                 file.writelines(encoder.chunks())
+
+
+@contextmanager
+def _reading(part: Path | IO[bytes]) -> Iterator[soundfile.SoundFile]:
+    try:
+        with soundfile.SoundFile(part) as flac:
+            yield flac
+    except soundfile.LibsndfileError as error:
+        if isinstance(part, Path):
+            raise CommandError(f"{part} is damaged: delete it, and run this again.") from error
+        raise CommandError("The server's audio is damaged.") from error

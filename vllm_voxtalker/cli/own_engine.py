@@ -20,20 +20,24 @@ from contextlib import (
 from pathlib import Path
 from typing import IO, Any
 
+from pydantic import ValidationError
+
 from vllm_voxtalker.cli.outcome import CommandError, tell
 from vllm_voxtalker.cli.parser import DEFAULT_CHECKPOINT
 
 _STDOUT, _STDERR = 1, 2
 # The last line of a traceback, or argparse's complaint.
 _ERROR = re.compile(r"(?:\b\w*(?:Error|Exception)|^vllm serve: error): (.+)", re.MULTILINE)
-# What vLLM raises for a bad flag, a bad checkpoint, and an engine process that died.
-_START_FAILURES = (SystemExit, ValueError, TypeError, AssertionError, OSError, RuntimeError)
+# What a bad flag, checkpoint or installation raises, and an engine process that died.
+_START_FAILURES = (SystemExit, ValueError, TypeError, OSError, ImportError, RuntimeError)
 
 
 @asynccontextmanager
 async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
     """An ASGI application. vLLM's log is kept in a file if the engine fails."""
     checkpoint = args.model or DEFAULT_CHECKPOINT
+    if checkpoint.startswith((".", "/")) and not Path(checkpoint).is_dir():
+        raise CommandError(f"There is no checkpoint folder {checkpoint}.")
     tell(f"Starting an engine for {checkpoint}. With a server at --url, there is no such wait.")
     plugins = filter(None, [os.environ.get("VLLM_PLUGINS"), "voxtalker"])
     os.environ["VLLM_PLUGINS"] = ",".join(plugins)
@@ -108,8 +112,10 @@ def _tethered() -> Iterator[None]:
 
 
 def _why(error: BaseException, log: IO[str] | None) -> str:
-    """An error in another process is known only from the log."""
-    if log is not None:
+    if isinstance(error, ValidationError):
+        return error.errors()[0]["msg"].removeprefix("Value error, ")
+    # Why a flag was refused, or why another process died, is known only from the log.
+    if log is not None and isinstance(error, SystemExit | RuntimeError):
         log.seek(0)
         if causes := _ERROR.findall(log.read()):
             return causes[-1]

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,9 @@ from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
 
 DEFAULT_CHECKPOINT = "openbmb/VoxCPM2"
+
+# How Python holds the bytes of an argument that it could not decode.
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,6 +42,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if args.url and (args.voices_folder or args.vllm_flags):
         parser.error("--voices-folder and --vllm-flags can't change the server at --url")
+    for name, value in vars(args).items():
+        if isinstance(value, str) and name != "output" and _UNDECODED.search(value):
+            parser.error(f"the {name.replace('_', ' ')} is not UTF-8")
     return args
 
 
