@@ -1,0 +1,3 @@
+from tests.cli.running import voxtalker
+
+__all__ = ["voxtalker"]

@@ -1,0 +1,61 @@
+"""What a proxy, a full server or the wrong server may send, from a script of replies."""
+
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
+
+import numpy as np
+import pytest
+import soundfile
+
+from vllm_voxtalker.audio.file_encoder import encode_file
+
+FLAC = encode_file(np.zeros(4_800, np.float32), "flac", 48_000, 48_000)
+WHOLE = {"x-finish-reason": "stop", "content-length": len(FLAC)}
+
+
+@pytest.fixture
+def say(voxtalker):
+    def say(*replies):
+        script = iter(replies)
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.rfile.read(int(self.headers["content-length"]))
+                status, headers, body = next(script)
+                self.send_response_only(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(body)
+
+        with HTTPServer(("127.0.0.1", 0), Handler) as server:
+            Thread(target=server.serve_forever, args=(0.01,)).start()
+            try:
+                url = f"http://127.0.0.1:{server.server_port}"
+                return voxtalker("say", "Red.", "-o", "a.wav", "--url", url)
+            finally:
+                server.shutdown()
+
+    return say
+
+
+def test_a_full_server_is_asked_again(say):
+    assert say((503, {}, b""), (200, WHOLE, FLAC)).status == 0
+    assert soundfile.info("a.wav").frames == 4_800
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        ((200, WHOLE, FLAC[:-9]), "without sending complete message body"),
+        ((200, WHOLE, bytes(len(FLAC))), "audio is damaged"),
+        ((200, {}, b"<html>"), "has no speech API"),
+        ((404, {}, b'{"detail": "Not Found"}'), "VLLM_PLUGINS=voxtalker"),
+        ((502, {}, b"<html>\nBad gateway"), "HTTP 502"),
+    ],
+    ids=["cut off", "not audio", "a web page", "no plugin", "a proxy's error"],
+)
+def test_a_bad_reply_leaves_no_file(say, reply, said):
+    assert said in say(reply).complaint()
+    assert not list(Path().iterdir())

@@ -1,0 +1,162 @@
+"""What the command does before, or without, any engine or server."""
+
+import os
+import socket
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+
+from tests.cli.running import COMMAND, run_apart
+from vllm_voxtalker.cli.files import replacing
+from vllm_voxtalker.cli.manuscript import PASSAGE_WORDS, read_texts
+
+COMMANDS = ["say", "book", "voices", "bench", "load", "real-weights"]
+COMMANDS += [f"voices {action}" for action in ("list", "add", "design", "delete")]
+HEAVY = {"torch", "vllm", "transformers", "aiohttp", "httpx", "av", "pydantic"}
+
+
+def test_no_help_imports_anything_heavy():
+    script = (
+        "import contextlib, sys\n"
+        "from vllm_voxtalker.cli.main import main\n"
+        f"for command in {COMMANDS}:\n"
+        "    with contextlib.suppress(SystemExit):\n"
+        "        main([*command.split(), '--help'])\n"
+        "print(*sys.modules)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert all(f"usage: voxtalker {command} [-h]" in output for command in COMMANDS)
+    assert not HEAVY & set(output.splitlines()[-1].split())
+
+
+def test_the_script_and_the_module_are_one_command():
+    done, imported = run_apart("--help")
+    assert done.stdout == subprocess.check_output([COMMAND, "--help"])
+    assert "argparse" in imported
+    assert not HEAVY & imported
+
+
+@pytest.fixture
+def closed_url():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        ("say Red", 2, "-o/--output"),
+        ("say Red -o a.wav --speed 9", 2, "--speed: must be from 0.25 to 4"),
+        ("say Red -o a.wav --url localhost:80", 2, "is not a URL"),
+        ("say Red -o a.wav --url URL --voices-folder v", 2, "can't change the server"),
+        ("say -f red.txt -o a.wav --encoding hex", 2, "no text encoding 'hex'"),
+        ("say caf\udce9 -o a.wav", 2, "the text is not UTF-8"),
+        ("bench URL clients:0", 2, "none of clients:N"),
+        ("say Red -o a.m4a", 1, "no format for .m4a"),
+        ("say Red -o a.opus --sample-rate 44100", 1, "opus can't carry 44100 Hz"),
+        ("say Red -o missing/a.wav", 1, "missing: No such file or directory"),
+        ("say Red -o .", 1, "Is a directory"),
+        ("say ... -o a.wav", 1, "nothing to say"),
+        ("say -f missing.txt -o a.wav", 1, "missing.txt: No such file"),
+        ("say -f latin.txt -o a.wav", 1, "with --encoding"),
+        ("say Red -o a.wav --ref-audio red.txt", 1, "red.txt: The clip is not audio"),
+        ("say Red -o a.wav --model ./missing", 1, "no checkpoint folder ./missing"),
+        ("say Red -o a.wav --url URL", 1, "The request to http://127.0.0.1"),
+        ("book red.txt latin.txt -o a.wav", 1, "latin.txt is not text in UTF-8 or UTF-16"),
+        ("book red.txt -o -", 1, "give a file or a folder/"),
+        ("book red.txt ./red.txt -o out/", 1, "would both be out/red.wav"),
+        ("bench URL poisson:50", 1, "A request to http://127.0.0.1"),
+        ("load URL --sentences latin.txt", 1, "with --encoding"),
+        ("voices design default Gruff", 1, "is reserved"),
+        ("voices delete nova", 1, "no uploaded voice named 'nova'"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_no_file(voxtalker, closed_url, arguments, status, said):
+    Path("red.txt").write_text("Red.")
+    Path("latin.txt").write_text("Un café.", "cp1252")
+    assert said in voxtalker(*arguments.replace("URL", closed_url).split()).complaint(status)
+    assert {file.name for file in Path().iterdir()} == {"red.txt", "latin.txt"}
+
+
+def test_the_real_weights_check_reports_what_it_lacks(voxtalker):
+    Path("empty.txt").touch()
+    status, report, _ = voxtalker("real-weights", ".", "--sentences", "empty.txt")
+    assert (status, report.splitlines()[0]) == (1, "FAIL whole run: empty.txt holds no sentence.")
+
+
+def test_voices_are_added_listed_and_deleted_in_the_servers_default_folder(voxtalker):
+    soundfile.write("hum.flac", 0.3 * np.sin(np.arange(8_000) / 6), 8_000)
+    added = voxtalker("voices", "add", "Nova", "hum.flac", "--consent", "x", "--ref-text", "Hm.")
+    assert added.status == 0
+    assert len(list(Path("data/vllm-voxtalker/voices/uploaded").iterdir())) == 1
+
+    def nova():
+        rows = voxtalker("voices", "list").out.splitlines()
+        (row,) = (row.split() for row in rows if row.lower().startswith("nova"))
+        return row[:3]
+
+    assert nova() == ["Nova", "stored", "Hm."]
+    assert voxtalker("voices", "delete", "NOVA").status == 0
+    assert nova() == ["nova", "built", "in"]
+
+
+def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
+    file, link = tmp_path / "file", tmp_path / "link"
+    file.write_bytes(b"old")
+    file.chmod(0o640)
+    link.symlink_to(file)
+    with pytest.raises(KeyboardInterrupt), replacing(link) as new:
+        new.write(b"ne")
+        new.flush()
+        raise KeyboardInterrupt
+    assert (file.read_bytes(), set(tmp_path.iterdir())) == (b"old", {file, link})
+    with replacing(link) as new:
+        new.write(b"new")
+    assert (file.read_bytes(), stat.S_IMODE(file.stat().st_mode)) == (b"new", 0o640)
+    assert link.is_symlink()
+
+
+def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        with replacing(pipe) as file:
+            file.write(b"audio")
+        assert reader.read() == b"audio"
+
+
+def test_an_edit_moves_no_cut_in_another_paragraph(tmp_path):
+    def passages(opening):
+        long = " ".join(f"This is sentence {number} here." for number in range(60))
+        (file := tmp_path / "book").write_text(f"{opening}\n\n{long}\n\n(An aside) and the end.")
+        (text,) = read_texts([file], None, by_line=False)
+        return [text.as_input(passage) for passage in text.passages]
+
+    before, after = passages("It was a dark night."), passages("It was a dark and stormy night.")
+    assert before[1:] == after[1:]
+    assert len(before) > 4
+    assert max(len(passage.split()) for passage in before) <= PASSAGE_WORDS
+    assert before[-1] == "An aside and the end."
+
+
+def test_the_children_of_a_killed_command_end():
+    script = (
+        "import multiprocessing, time\n"
+        "from vllm_voxtalker.cli.own_engine import _tethered\n"
+        "child = multiprocessing.get_context('fork').Process(target=time.sleep, args=(60,))\n"
+        "child.start()\n"
+        "with _tethered():\n"
+        "    print(child.pid, flush=True)\n"
+        "    time.sleep(60)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as command:
+        assert psutil.pid_exists(int(command.stdout.readline()))
+        command.kill()
+        # The child holds the pipe open for as long as it lives.
+        assert command.communicate(timeout=30) == (b"", None)
