@@ -23,7 +23,9 @@ from benchmarks import peer
 from benchmarks.random_adapter import write_adapter
 from vllm_voxtalker.audio.allocator import keep_freed_buffers
 from vllm_voxtalker.checks import speed
+from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.checks.local_server import Server, launch
+from vllm_voxtalker.checks.workload import Workload
 
 RESULTS = Path(__file__).with_name("results.json")
 CONFIGS = Path(__file__).resolve().parents[1] / "stage_configs"
@@ -38,6 +40,7 @@ class Variant(NamedTuple):
     flags: list[str]
     clients: tuple[int, ...]
     model: str | None = None
+    seconds: float | None = None  # a longer window, for a slow server
 
 
 def config(name: str) -> list[str]:
@@ -45,35 +48,41 @@ def config(name: str) -> list[str]:
 
 
 VARIANTS = {
-    "graphs": Variant(SLOTS, (128, 1, 32, 2, 4)),
-    "eager": Variant(["--enforce-eager", *SLOTS], (1, 2, 4)),
+    "graphs": Variant(SLOTS, (1, 2, 4, 32, 128)),
+    "eager": Variant(["--enforce-eager", *SLOTS], (1, 2, 4), seconds=15),
     "lora": Variant(["--enable-lora", "--max-loras", "2", *SLOTS], (1, 128), model="first"),
     "fp8": Variant(["--quantization", "fp8", *SLOTS], (128,)),
     "small_gpu": Variant(config("small_gpu"), (32,)),
     "low_latency": Variant(config("low_latency"), (32,)),
     "high_throughput": Variant([*config("high_throughput"), *SLOTS], (128,)),
 }
-PEER_CLIENTS = (128, 32, 1)
+PEER_CLIENTS = (1, 32, 128)
 DEFAULT_SCENARIOS = [
-    *(f"clients:{clients}" for clients in (1, 512, 128, 32)),
+    *(f"clients:{clients}" for clients in (1, 32, 128, 512)),
     *("clip:1", "new-clips:64", "poisson:60", "clip:32", "voice:1"),
 ]
 
 Figures = dict[str, Any]
 
 
-def measure(server: Server, scenario: str, model: str | None = None) -> Figures:
-    return uvloop.run(speed.run(server.url, [scenario], model=model))
+def measure(
+    server: Server, scenario: str, model: str | None = None, seconds: float | None = None
+) -> Figures:
+    """A scenario that fails is recorded as such, so that it doesn't cost the rest of the run."""
+    workload = Workload(seconds=seconds)
+    try:
+        return uvloop.run(speed.run(server.url, [scenario], workload=workload, model=model))
+    except CheckError as error:
+        print(scenario, error, file=sys.stderr)
+        return {scenario: {"failed": str(error)}}
 
 
-def measure_default(
-    checkpoint: str, scenarios: Sequence[str], log: Path | None = None
-) -> Iterator[Figures]:
+def measure_default(checkpoint: str, log: Path) -> Iterator[Figures]:
     started = time.monotonic()
     with launch(checkpoint, QUIET, log) as server:
         server.wait_until_healthy()
         yield {"start_s": round(time.monotonic() - started)}
-        for scenario in scenarios:
+        for scenario in DEFAULT_SCENARIOS:
             yield measure(server, scenario)
 
 
@@ -125,8 +134,9 @@ def measure_variants(
         for clients in PEER_CLIENTS:
             yield "peer", {f"clients:{clients}": json.loads(ask_peer(rival, clients))}
         for name, server in servers.items():
-            for clients in VARIANTS[name].clients:
-                yield name, measure(server, f"clients:{clients}", VARIANTS[name].model)
+            _, counts, model, seconds = VARIANTS[name]
+            for clients in counts:
+                yield name, measure(server, f"clients:{clients}", model, seconds)
         if "small_gpu" in stacks:
             used = torch.cuda.device_memory_used()
             stacks.pop("small_gpu").close()
@@ -139,7 +149,7 @@ def measure_variants(
 
 def run_all(checkpoint: str, names: Sequence[str], logs: Path) -> Iterator[tuple[str, Figures]]:
     yield from measure_variants(checkpoint, names, logs)
-    for figures in measure_default(checkpoint, DEFAULT_SCENARIOS, logs / "default.log"):
+    for figures in measure_default(checkpoint, logs / "default.log"):
         yield "default", figures
 
 

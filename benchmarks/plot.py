@@ -9,7 +9,7 @@ from matplotlib.ticker import NullFormatter, ScalarFormatter
 from benchmarks.compare import RESULTS
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "throughput.png"
-ENGINES = {"default": "vllm-voxtalker, over HTTP", "peer": "nano-vllm-voxcpm, Python API"}
+ENGINES = {"graphs": "vllm-voxtalker, over HTTP", "peer": "nano-vllm-voxcpm, Python API"}
 
 
 def main() -> None:
@@ -17,13 +17,15 @@ def main() -> None:
     figure, axes = plt.subplots(figsize=(7, 4.2), layout="constrained")
     for engine, label in ENGINES.items():
         points = {
-            name.removeprefix("clients:"): (row["first_audio_ms_p50"], row["audio_s_per_s"])
+            int(name.removeprefix("clients:")): (row["first_audio_ms_p50"], row["audio_s_per_s"])
             for name, row in results[engine].items()
-            if name.startswith("clients:")
         }
+        points = dict(sorted(points.items()))
         axes.plot(*zip(*points.values(), strict=True), "o-", label=label)
         for clients, point in points.items():
-            axes.annotate(clients, point, xytext=(-6, 5), textcoords="offset points", ha="right")
+            axes.annotate(
+                str(clients), point, xytext=(-6, 5), textcoords="offset points", ha="right"
+            )
     axes.set(
         xscale="log",
         xlabel="Time to first audio, median (ms)",

@@ -1,16 +1,18 @@
-"""Fails if the default server is slower than the figures recorded in results.json."""
+"""Fails if the server is slower than the figures recorded in results.json."""
 
 import argparse
 import json
 import sys
-from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+import uvloop
 
-from benchmarks.compare import RESULTS, measure_default
+from benchmarks.compare import RESULTS, SHARING, VARIANTS
 from vllm_voxtalker.audio.allocator import keep_freed_buffers
+from vllm_voxtalker.checks import speed
+from vllm_voxtalker.checks.local_server import serve
 
 SCENARIOS = ["clients:1", "clients:32", "clients:128"]
 # First audio is mostly the host's time, which differs more between machines than the card's.
@@ -45,7 +47,8 @@ def main() -> None:
             "Record this card's with benchmarks.compare."
         )
     keep_freed_buffers()
-    measured = dict(ChainMap(*measure_default(checkpoint, SCENARIOS)))
+    with serve(checkpoint, [*VARIANTS["graphs"].flags, *SHARING]) as server:
+        measured = uvloop.run(speed.run(server.url, SCENARIOS))
     if found := list(regressions(recorded["graphs"], measured)):
         sys.exit("\n".join(found))
     print("No regression.")

@@ -65,7 +65,8 @@ def _build(
     ring = draw(batch, ring_length(layer.reach, case.frames), channels).half()
     slots = torch.arange(batch, device="cuda")
     inputs = x, layer, History(ring, slots, slots)
-    return layer.weight, partial(functions[0], *inputs), partial(functions[1], *inputs)
+    definition, kernel = (partial(function, *inputs) for function in functions)
+    return layer.weight, definition, kernel
 
 
 def layers() -> Iterator[VaeLayer]:
