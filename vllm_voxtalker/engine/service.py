@@ -92,7 +92,7 @@ class SpeechEngine(Engine):
 
     def speaking_as(self, model: str | None) -> Self:
         """The same engine, with the LoRA of this name if there is one."""
-        if model not in self.adapters:
+        if model is None or model not in self.adapters:
             return self
         adapted = copy.copy(self)
         adapted._adapter = self.adapters[model]

@@ -1,5 +1,6 @@
 """The ways in which audio goes out over HTTP."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
@@ -12,6 +13,8 @@ from starlette.types import Receive, Scope, Send
 from vllm_voxtalker.audio.formats import Format
 from vllm_voxtalker.server.failures import FAILURES, Failure, failure_response, report
 from vllm_voxtalker.speech.narration import Narration, Usage
+
+_LAST_WORDS_SECONDS = 0.25
 
 
 class Streamed(Response):
@@ -49,6 +52,8 @@ class Streamed(Response):
             except FAILURES as error:
                 words = self._last_words(report(error))
                 await send({"type": "http.response.body", "body": words, "more_body": True})
+                if words:  # Chromium discards what arrives together with the break
+                    await asyncio.sleep(_LAST_WORDS_SECONDS)
                 return
             await send({"type": "http.response.body", "body": b""})
 
