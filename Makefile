@@ -1,17 +1,32 @@
 MODEL ?= tests/data/tiny-voxcpm2
 PORT ?= 8000
+PYTEST = .venv/bin/pytest -q -rfEs
+TEST_GROUPS = test-server test-engine test-rest test-release
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, vLLM takes minutes to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients lint install browser
+.PHONY: demo test test-clients lint install browser $(TEST_GROUPS)
 
 demo: .venv/.runtime
 	examples/demo.sh $(MODEL) hello.wav $(PORT)
 
+# Two groups run at a time, each in its own process, so that its engines end with it.
 test: install browser
-	.venv/bin/pytest -rfEs
+	$(MAKE) --jobs 2 --output-sync --keep-going $(TEST_GROUPS)
+
+test-server:
+	$(PYTEST) tests/server
+
+test-engine:
+	$(PYTEST) tests/engine tests/speech
+
+test-release:
+	$(PYTEST) tests/release
+
+test-rest:
+	$(PYTEST) $(addprefix --ignore=tests/,server engine speech release)
 
 test-clients: install
 	.venv/bin/pytest tests/clients
