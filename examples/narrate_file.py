@@ -15,10 +15,11 @@ def main() -> None:
     parser.add_argument("output")
     parser.add_argument("--model", default="openbmb/VoxCPM2")
     parser.add_argument("--ref-audio", help="a clip of the voice to use")
+    parser.add_argument("--seed", type=int)
     args = parser.parse_args()
 
     text = args.text.read_text(encoding="utf-8")
-    speech = narrate(LLM(args.model), text, ref_audio=args.ref_audio)
+    speech = narrate(LLM(args.model), text, ref_audio=args.ref_audio, seed=args.seed)
     soundfile.write(args.output, speech.samples, speech.sample_rate)
     print(f"{speech.seconds:.1f} s, seed {speech.seed}, finish reason {speech.finish_reason}")
 
