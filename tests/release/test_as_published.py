@@ -1,6 +1,7 @@
 """`vllm serve --model` with default settings, on a Hub repository laid out like the release.
 
-Its tokenizer names remote code, as the release's does, and that code must never run.
+Its tokenizer names remote code, as the release's does, and that code must never run. The plugin is
+the built wheel, installed outside the checkout.
 """
 
 import io
@@ -33,7 +34,7 @@ TEXTS = [
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(installed_wheel, tmp_path_factory):
     files = {file.name: file.read_bytes() for file in Path(tiny.TINY).iterdir()}
     names = json.loads(files["tokenizer_config.json"]) | {
         "tokenizer_class": "VoxCPM2Tokenizer",
@@ -43,8 +44,16 @@ def server(tmp_path_factory):
     files["tokenization_voxcpm2.py"] = b"raise SystemExit('remote code ran')"
     with hub(REPOSITORY, files) as url:
         empty_cache = {"HF_ENDPOINT": url, "HF_HUB_CACHE": str(tmp_path_factory.mktemp("cache"))}
-        with serve(model=f"--model={REPOSITORY}", env=empty_cache) as running:
+        wheel_first = {"PYTHONPATH": str(installed_wheel), "PYTHONSAFEPATH": "1"}
+        with serve(model=f"--model={REPOSITORY}", env=empty_cache | wheel_first) as running:
             yield running
+
+
+def test_the_front_end_and_the_engine_run_from_the_wheel(server, installed_wheel):
+    """Python leaves bytecode beside each module that it imports."""
+    package = installed_wheel / "vllm_voxtalker"
+    assert list(package.glob("server/__pycache__/speech_routes.*.pyc"))
+    assert list(package.glob("engine/__pycache__/worker.*.pyc"))
 
 
 def test_whisper_hears_each_of_eight_concurrent_requests_say_its_own_words(server):
