@@ -7,7 +7,7 @@ from vllm.lora.request import LoRARequest
 
 from benchmarks.random_adapter import write_adapter
 from tests.engine.driver import assert_same
-from tests.support.device import relative_error
+from tests.support.device import HAS_GPU, relative_error
 from tests.support.engines import latents_of, start_engine
 from tests.support.lora import adapt, stack
 from tests.support.oracle import Oracle
@@ -51,6 +51,7 @@ def adapted(folder):
         "max_num_seqs": 6,
         "max_num_batched_tokens": 48,
         "block_size": 16,
+        "tensor_parallel_size": 1 if HAS_GPU else 2,
         "enable_lora": True,
         "max_loras": 2,
         "additional_config": {"voxtalker": {"merge_lora": str(folder / "merged")}},
@@ -103,11 +104,14 @@ def test_a_name_and_an_id_never_come_to_mean_other_weights(adapted, folder, tmp_
     path = str(shutil.copytree(folder / "b", tmp_path / "d"))
     assert add_lora(LoRARequest("d", 20, path))
     assert add_lora(LoRARequest("d", 21, path))
-    with pytest.raises(Exception, match="give it a new id"):
+    with pytest.raises(Exception, match="give it a new name and id"):
         add_lora(LoRARequest("e", 20, path))
+    assert add_lora(LoRARequest("d", 20, path))  # no shard's refusal is left over
     shutil.copytree(folder / "c", path, dirs_exist_ok=True)
     with pytest.raises(Exception, match="has changed since it was loaded"):
         add_lora(LoRARequest("d", 22, path))
+    with pytest.raises(Exception, match="has changed since it was loaded"):
+        add_lora(LoRARequest("d", 20, path, load_inplace=True))
     assert {20, 21, 22}.intersection(adapted.llm_engine.list_loras()) == {20, 21}
 
 

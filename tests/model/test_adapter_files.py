@@ -7,12 +7,13 @@ import torch
 from safetensors.torch import save_file
 
 from tests.support.release import meta_networks
-from vllm_voxtalker.model.adapter_bank import AdapterBank
+from vllm_voxtalker.model.adapter_bank import AdapterBank, Fusion
 from vllm_voxtalker.model.lora import (
     ATTENTION,
     CONFIG_FILE,
     WEIGHTS_FILE,
     AdapterError,
+    Update,
     read_adapter,
 )
 
@@ -41,6 +42,7 @@ def merge(adapter):
 
 
 def lay_out(adapter):
+    """As far as the checks, which come before any tensor is touched."""
     bank = AdapterBank(1, 16, ATTENTION, device="meta")
     meta_networks(layers=1, bank=bank)
     bank.lay_out(adapter)
@@ -110,3 +112,15 @@ def test_an_adapter_for_another_model_is_refused(read, use):
 def test_what_the_bank_has_no_room_for_names_the_fix(read, tensors, config, fix):
     with pytest.raises(AdapterError, match=fix):
         lay_out(read(tensors, **config))
+
+
+def test_an_adapter_that_overflows_harms_no_other_row():
+    bank, ones = AdapterBank(2, 1), torch.ones(2, 2)
+    low_rank = bank.room_for(Fusion({Q: 2}, 2, lambda weight: 2 * weight), ones)
+    with pytest.raises(AdapterError, match="q_proj overflows"):
+        bank.lay_out({Q: Update(3e38 * ones[:1], ones[:, :1])})
+    for slot, size in ((1, 1e38), (2, 1)):
+        bank.write(slot, bank.lay_out({Q: Update(size * ones[:1], ones[:, :1])}))
+    bank.choose(torch.arange(3))
+    updates = low_rank.add(torch.zeros(3, 2), torch.ones(3, 2))
+    assert updates[:, 0].tolist() == [0, torch.inf, 4]

@@ -83,11 +83,11 @@ class Adapters:
         if not self._bank.slots:
             raise AdapterError("To choose a LoRA for each request, pass --enable-lora.")
         number, source = request.lora_int_id, (request.lora_name, request.lora_path)
-        if self._sources.get(number, source) != source or request.load_inplace:
+        if self._sources.get(number, source) != source:
             raise AdapterError(
-                f"The LoRA {request.lora_name} can't replace one in place: give it a new id."
+                f"The LoRA {request.lora_name} can't replace another: give it a new name and id."
             )
-        if number in self._sources:
+        if number in self._sources and not request.load_inplace:
             return
         weights = self._bank.lay_out(fetch_adapter(request.lora_path))
         if not _is_same(self._weights.setdefault(source, weights), weights):
@@ -96,7 +96,7 @@ class Adapters:
                 f"{request.lora_name}: give it a new name or path."
             )
         self._sources[number] = source
-        if len(self._slots) < self._bank.slots:
+        if len(self._slots) < self._bank.slots:  # spares its first request the copy
             self.slots_for(np.array([number]))
 
     def slots_for(self, ids: Ints) -> Ints:

@@ -8,6 +8,7 @@ from vllm.v1.worker.gpu_worker import Worker
 
 from vllm_voxtalker.engine.state import SpeechState
 from vllm_voxtalker.kernels.plans import ROW_CLASSES
+from vllm_voxtalker.model.lora import AdapterError
 
 
 class SpeechWorker(Worker):
@@ -21,7 +22,14 @@ class SpeechWorker(Worker):
         super().load_model(*args, **kwargs)
 
     def add_lora(self, lora_request: LoRARequest) -> bool:
-        self.speech_state.adapters.add(lora_request)
+        try:
+            self.speech_state.adapters.add(lora_request)
+        except AdapterError:
+            # All shards fail alike. vLLM stops reading replies at the first failure, and would
+            # take a later shard's for the answer to its next call.
+            if self.rank == self.parallel_config.world_size - 1:
+                raise
+            return False
         return True
 
     def list_loras(self) -> set[int]:

@@ -35,14 +35,16 @@ class LowRank:
     def __init__(self, bank: "AdapterBank", fusion: Fusion, outputs: int, inputs: int) -> None:
         self._bank, self.fusion = bank, fusion
         self._width = len(fusion.outputs) * bank.rank
-        self._down = bank.chosen.new_zeros(bank.slots, self._width, inputs)
-        self._up = bank.chosen.new_zeros(bank.slots, self._width, outputs)
+        self._down, self._up = (
+            torch.zeros(bank.slots, self._width, size, dtype=bank.dtype, device=bank.others.device)
+            for size in (inputs, outputs)
+        )
 
     def add(self, y: Tensor, x: Tensor) -> Tensor:
         """Add each row's update for `x` [rows, inputs] to `y` [rows, outputs], in place."""
-        chosen = self._bank.chosen
+        others = self._bank.others[:, None, :, None]
         low = x @ self._down.flatten(0, 1).T
-        low.view(len(chosen), -1, self._bank.slots, self._width).mul_(chosen[:, None, :, None])
+        low.view(len(others), -1, self._bank.slots, self._width).masked_fill_(others, 0)
         return y.addmm_(low, self._up.flatten(0, 1))
 
     def lay_out(self, adapter: Adapter) -> tuple[Tensor, Tensor]:
@@ -56,6 +58,8 @@ class LowRank:
                 down[rows], ups[part][:, rows] = update.down, update.up
         halves = fusion.fold_columns(down), fusion.join_rows(ups).T
         down, up = (half.to(self._down.dtype).contiguous().cpu() for half in halves)
+        if not (down.isfinite().all() and up.isfinite().all()):  # it would reach every row
+            raise AdapterError(f"The LoRA for {' or '.join(fusion.outputs)} overflows.")
         return down, up
 
     def write(self, slot: int, down: Tensor, up: Tensor) -> None:
@@ -74,15 +78,16 @@ class AdapterBank:
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.slots, self.rank = slots, rank
+        self.slots, self.rank, self.dtype = slots, rank, dtype
         self._targets = targets if slots else ()
         self._matrices: list[LowRank] = []
-        self.chosen = self._one_hot = torch.eye(slots + 1, dtype=dtype, device=device)[:, 1:]
+        self._masks = ~torch.eye(slots + 1, dtype=torch.bool, device=device)[:, 1:]
+        self.others = self._masks  # [runs, slots]: the adapters that are not each run's own
 
     def choose(self, slots: Tensor) -> None:
         """For the products that follow: their rows fall into equal runs, one for each of these."""
         if self.slots:
-            self.chosen = self._one_hot[slots]
+            self.others = self._masks[slots]
 
     def room_for(self, fusion: Fusion, weight: Tensor) -> LowRank | None:
         """None if no adapter may change this matrix."""

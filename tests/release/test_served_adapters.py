@@ -1,0 +1,50 @@
+"""`model` picks a LoRA on every way in, with the model and the front end both split."""
+
+import base64
+
+import pytest
+
+from tests.server.api import SPEECH, Api, frames_of, from_pcm
+from tests.support.device import relative_error
+from tests.support.lora import adapt
+from tests.support.oracle import Oracle
+from tests.support.tiny import RATE, TINY
+
+FIELDS = {"response_format": "pcm", "sample_rate": RATE, "seed": 4}
+
+
+@pytest.fixture(scope="module")
+def api(split_server):
+    with Api(split_server) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def wanted(adapter_folders):
+    oracles = {name: adapt(Oracle(TINY), folder) for name, folder in adapter_folders.items()}
+    takes = {name: each.say("red", 4) for name, each in (oracles | {"tts-1": Oracle(TINY)}).items()}
+    assert relative_error(takes["ann"].samples, takes["tts-1"].samples) > 0.01
+    return {name: take.samples for name, take in takes.items()}
+
+
+def test_a_request_and_a_socket(api, wanted):
+    assert relative_error(api.samples("red", model="ann", seed=4), wanted["ann"]) < 1e-3
+    with api.socket(FIELDS | {"model": "bob"}) as socket:
+        (frame,) = frames_of(socket.say("red"))
+    assert relative_error(from_pcm(frame), wanted["bob"]) < 1e-3
+
+
+def test_a_batch_mixes_them(api, wanted):
+    items = [{"input": "red", "model": name} for name in wanted]
+    results = api.post(f"{SPEECH}/batch", json=FIELDS | {"items": items}).json()["results"]
+    for result, samples in zip(results, wanted.values(), strict=True):
+        assert relative_error(from_pcm(base64.b64decode(result["audio_data"])), samples) < 1e-3
+
+
+def test_they_are_listed_and_no_other_name_is_taken(api):
+    assert [model["id"] for model in api.get("/v1/audio/models").json()["models"]] == [
+        TINY,
+        "ann",
+        "bob",
+    ]
+    assert api.speech("red", model="cy").status_code == 404
