@@ -6,10 +6,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 import soundfile
 
 from tests.support import tiny
 from tests.support.device import HAS_GPU, relative_error
+from tests.support.metrics import scrape
 from tests.support.oracle import Oracle
 
 ENGINES = {"0"} if HAS_GPU else {"0", "1"}
@@ -73,3 +75,14 @@ def test_both_front_ends_see_a_voice_come_and_go(split_server):
         assert tiny.hear(samples) == (["lion"], ["high"])
     call(split_server, "DELETE", "/v1/audio/voices/ann").raise_for_status()
     assert names_in_many_replies() == {()}
+
+
+def test_metrics_are_the_sum_over_front_ends(split_server):
+    before = scrape(split_server)
+    with ThreadPoolExecutor(8) as clients:
+        list(clients.map(lambda _: say(split_server, "red blue", max_new_tokens=1), range(8)))
+    for _ in range(8):  # whichever front end answers
+        changed = scrape(split_server) - before
+        assert changed["finished_total length"] == changed["first_audio_seconds_count whole"] == 8
+        assert changed["audio_seconds_total"] == pytest.approx(8 * 0.16)
+        assert not changed["live_streams"]

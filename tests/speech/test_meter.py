@@ -20,11 +20,13 @@ def play(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(metrics, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
-    def play(making, reading=0.0, is_streamed=True, error=None):
+    def play(making, reading=0.0, is_streamed=True, error=None, text_is_late=False):
         """Twenty patches, which take these seconds each to make and to read."""
 
         async def chunks():
             for _ in range(20):
+                if text_is_late:
+                    meter.waited_for_client()
                 clock.now += making
                 yield PATCH
             if error:
@@ -66,3 +68,7 @@ def test_a_failure_ends_the_stream_with_its_reason(play, error, reason):
     changed = play(0.1, error=error)
     assert [name for name in changed if "finished_total" in name] == [f"finished_total {reason}"]
     assert not changed["live_streams"]
+
+
+def test_text_that_comes_just_as_the_audio_runs_out_is_not_our_fault(play):
+    assert play(making=0.18, text_is_late=True)["dry_streams_total"] == 0

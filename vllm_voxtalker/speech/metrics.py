@@ -68,7 +68,7 @@ class Meter:
                 async for chunk in chunks:
                     self._count(chunk)
                     yield chunk
-                    self.waited_for_client()
+                    self._waited_for_reader()
             reason = finish_reason()
         except (GeneratorExit, asyncio.CancelledError):
             reason = "abort"
@@ -96,10 +96,14 @@ class Meter:
             self._series.real_time_factor.observe(chunk.elapsed / self._piece_seconds)
             self._piece_seconds = 0.0
 
+    def _waited_for_reader(self) -> None:
+        if self._plays_until is not None and time.monotonic() > self._plays_until:
+            self.waited_for_client()
+
     def waited_for_client(self) -> None:
-        """If the client was slow to read or to send text, the player's pause was not ours."""
-        if self._plays_until is not None and (now := time.monotonic()) > self._plays_until:
-            self._plays_until = now + PLAYER_BUFFER_SECONDS
+        """A pause that the client caused is not ours: its player fills its buffer again."""
+        if self._plays_until is not None:
+            self._plays_until = max(self._plays_until, time.monotonic() + PLAYER_BUFFER_SECONDS)
 
     def count_retake(self) -> None:
         self._series.retakes.inc()

@@ -124,7 +124,7 @@ class Narration:
     ) -> None:
         index = 0
         async for text in texts:
-            if self._meter:
+            if self._meter and all(piece.task.done() for piece in self._open):
                 self._meter.waited_for_client()
             while not self._may_start():
                 self._changed.clear()
