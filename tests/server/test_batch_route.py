@@ -47,3 +47,9 @@ def test_limits(api):
         assert refusal(api.post(BATCH, json={"items": items}))["param"] == "items"
     assert refusal(api.post(BATCH, json={"items": [item, {}]}))["param"] == "items.1.input"
     assert refusal(api.post(BATCH, json={"items": [item], "stream": True}))["param"] == "stream"
+
+
+def test_an_items_voice_is_free_of_the_default_clips_mode(api, low):
+    cloning = {"ref_audio": data_url(wav_of(low)), "ref_text": "Red blue.", "clone_mode": "both"}
+    items = [{"input": "Red.", "voice": "default", "max_new_tokens": 1}]
+    assert api.post(BATCH, json=cloning | {"items": items}).json()["succeeded"] == 1

@@ -148,7 +148,7 @@ class BatchRequest(SpeechOptions):
         defaults = {name: getattr(self, name) for name in SpeechOptions.model_fields}
         if self.ref_audio and (item.voice is not None or item.ref_audio):
             # The default clip would win over the item's voice, or lend its clip a wrong transcript.
-            defaults |= {"ref_audio": None, "ref_text": None}
+            defaults |= dict.fromkeys(("ref_audio", "ref_text", "clone_mode"))
         return item.model_copy(
             update={name: value for name, value in defaults.items() if getattr(item, name) is None}
         )
