@@ -70,3 +70,13 @@ def test_whisper_hears_each_of_eight_concurrent_requests_say_its_own_words(serve
     lengths = [len(clip.samples) / tiny.PATCH for clip in clips]
     assert lengths == [tiny.patches_of(text) for text in TEXTS]
     assert "Traceback" not in server.log.read_text()
+
+
+def test_stopping_the_server_breaks_an_open_stream(server):
+    body = {"input": " ".join(TEXTS), "response_format": "pcm"}
+    url = f"{server.url}/v1/audio/speech"
+    with httpx.stream("POST", url, json=body, timeout=60, trust_env=False) as reply:
+        server.process.terminate()
+        with pytest.raises(httpx.RemoteProtocolError):
+            reply.read()
+    server.process.wait(60)

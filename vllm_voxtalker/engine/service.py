@@ -66,6 +66,10 @@ class SpeechEngine(Engine):
         super().__init__(client.vllm_config, client.renderer)
         keep_freed_buffers()
         self._client = client
+        # On shutdown vLLM cancels this task and tells no open request, which would wait for good.
+        client.output_handler.add_done_callback(
+            lambda _: client.output_processor.propagate_error(client.dead_error)
+        )
         self._turns = asyncio.Lock()
         self._adapter: LoRARequest | None = None
         self.adapters: Mapping[str, LoRARequest] = {}
@@ -84,8 +88,8 @@ class SpeechEngine(Engine):
         lora = self._client.vllm_config.lora_config
         if lora is not None and len(self.adapters) > lora.max_loras:
             logger.warning(
-                "%d LoRAs are served, but --max-loras is %d: a request for another waits until "
-                "one of those has no requests left.",
+                "%d LoRAs are served, but --max-loras is %d: speech with another waits, even in "
+                "mid-stream, until one of those has no requests left.",
                 len(self.adapters),
                 lora.max_loras,
             )
