@@ -53,7 +53,7 @@ def _build(
     draw, channels = partial(torch.randn, device="cuda"), case.channels
     weight = (draw(case.taps or 1, case.outputs, channels) / channels**0.5).half()
     layer: Any
-    functions: tuple[Callable[..., Any], ...]
+    functions: tuple[Any, Any]
     if case.taps is None:
         tables = draw(4, channels), draw(8, channels)
         layer = residual_unit.ResidualUnit(*tables, 3, weight[0], draw(channels))
@@ -65,8 +65,7 @@ def _build(
     ring = draw(batch, ring_length(layer.reach, case.frames), channels).half()
     slots = torch.arange(batch, device="cuda")
     inputs = x, layer, History(ring, slots, slots)
-    definition, kernel = (partial(function, *inputs) for function in functions)
-    return layer.weight, definition, kernel
+    return layer.weight, partial(functions[0], *inputs), partial(functions[1], *inputs)
 
 
 def layers() -> Iterator[VaeLayer]:
