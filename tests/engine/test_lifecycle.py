@@ -131,7 +131,7 @@ def test_missing_state_is_a_loud_error(state):
         "lost", [400, 101], [], make_params(), None, ([],), 0, None, [400, 101, 2**24 + 9]
     )
     with pytest.raises(RuntimeError, match="its patches are gone"):
-        state.requests.admit(0, resumed, token=2**24 + 10)
+        state.requests.admit(0, resumed, token=2**24 + 10, adapter=0)
 
 
 def test_too_much_live_state_warns_once(driver, state, monkeypatch):

@@ -105,7 +105,7 @@ def test_a_name_and_an_id_never_come_to_mean_other_weights(adapted, folder, tmp_
     assert add_lora(LoRARequest("d", 20, path))
     assert add_lora(LoRARequest("d", 21, path))
     with pytest.raises(Exception, match="give it a new name and id"):
-        add_lora(LoRARequest("e", 20, path))
+        add_lora(LoRARequest("e", 21, path, load_inplace=True))
     assert add_lora(LoRARequest("d", 20, path))  # no shard's refusal is left over
     shutil.copytree(folder / "c", path, dirs_exist_ok=True)
     with pytest.raises(Exception, match="has changed since it was loaded"):

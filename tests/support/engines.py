@@ -10,8 +10,9 @@ from vllm_voxtalker import Audio, audio_of, make_params
 @contextmanager
 def start_engine(model, env=None, **options):
     """The KV cache's size is fixed, so that several engines can share a GPU."""
-    from vllm import LLM
+    from vllm import LLM, envs
 
+    envs.disable_envs_cache()  # an engine in this process has frozen the variables it started with
     options = {"kv_cache_memory_bytes": 2**28, "gpu_memory_utilization": 0.05} | options
     with mock.patch.dict(os.environ, env or {}):
         llm = LLM(str(model), **options)
