@@ -75,10 +75,15 @@ def test_adapters_mix_in_a_batch_and_share_no_cache(adapted, adapters, oracles, 
     names = [None, "a", "b", "c", "b", "a", None]
     # Unequal flow steps make the solver reorder its rows.
     steps = [4, 6, 10, 10, 4, 10, 10]
-    params = [make_params(seed=3, max_new_tokens=PATCHES, inference_timesteps=n) for n in steps]
+    # So "c" gets the slot of "b" while "a", which was loaded first, is still speaking.
+    lengths = [3, 7, 1, 3, 1, 3, 3]
+    params = [
+        make_params(seed=3, max_new_tokens=length, inference_timesteps=count)
+        for length, count in zip(lengths, steps, strict=True)
+    ]
     outputs = adapted.generate([prompt] * 7, params, lora_request=[adapters[n] for n in names])
-    for output, name, count in zip(outputs, names, steps, strict=True):
-        options = {"max_len": PATCHES, "inference_timesteps": count}
+    for output, name, length, count in zip(outputs, names, lengths, steps, strict=True):
+        options = {"max_len": length, "inference_timesteps": count}
         assert_is(output, oracles[name].say(TEXT, 3, clips["low"], **options))
     assert [output.num_cached_tokens > 0 for output in outputs] == [False] * 4 + [True] * 3
     assert relative_error(latents_of(outputs[5]), latents_of(outputs[6])) > 0.01
