@@ -5,13 +5,14 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 import soundfile
 
 from tests.server.api import KEY, wav_of
+from tests.support.stand_in import stand_in
 from tests.support.tiny import hear
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -44,12 +45,8 @@ def chat_server(answer):
             chunk = {"object": "chat.completion.chunk", "choices": choices}
             self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+    with stand_in(Handler) as url:
+        yield f"{url}/v1"
 
 
 @pytest.mark.parametrize("options", [[], ["--transcript", "Red blue."]])
