@@ -1,13 +1,13 @@
 """What a proxy, a full server or the wrong server may send, from a script of replies."""
 
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from threading import Thread
 
 import numpy as np
 import pytest
 import soundfile
 
+from tests.support.stand_in import stand_in
 from vllm_voxtalker.audio.file_encoder import encode_file
 
 FLAC = encode_file(np.zeros(4_800, np.float32), "flac", 48_000, 48_000)
@@ -29,13 +29,8 @@ def say(voxtalker):
                 self.end_headers()
                 self.wfile.write(body)
 
-        with HTTPServer(("127.0.0.1", 0), Handler) as server:
-            Thread(target=server.serve_forever, args=(0.01,)).start()
-            try:
-                url = f"http://127.0.0.1:{server.server_port}"
-                return voxtalker("say", "Red.", "-o", "a.wav", "--url", url)
-            finally:
-                server.shutdown()
+        with stand_in(Handler) as url:
+            return voxtalker("say", "Red.", "-o", "a.wav", "--url", url)
 
     return say
 
