@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
 from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.model.limits import MAX_PATCHES
 
 PATCH_SECONDS = 0.16
-PLAYER_BUFFER_SECONDS = 0.2
 
 # (text, patches) -> the seconds of audio in each chunk, as it arrives
 Speak = Callable[[str, int], AsyncIterator[float]]

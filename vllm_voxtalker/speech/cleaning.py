@@ -13,7 +13,7 @@ MAX_MARKS = 30
 MAX_DESCRIPTION_LENGTH = 1000
 
 _OPENING = ("(", "（")
-_BRACKET = re.compile("[()（）]")
+BRACKET = re.compile("[()（）]")
 _SPOKEN = re.compile(r"[^\W_]")
 # Controls, surrogates, format characters, variation selectors and replacement characters, but
 # not white space or the two joiners.
@@ -99,7 +99,7 @@ def unbracket(piece: str) -> str:
     """
     if not piece.startswith(_OPENING):
         return piece
-    return " ".join(_BRACKET.sub(lambda m: "" if m[0] in _OPENING else " ", piece).split())
+    return " ".join(BRACKET.sub(lambda m: "" if m[0] in _OPENING else " ", piece).split())
 
 
 def _end_of_opening_brackets(text: str) -> int | None:
@@ -107,7 +107,7 @@ def _end_of_opening_brackets(text: str) -> int | None:
     if not text.startswith(_OPENING):
         return None
     depth = 0
-    for bracket in _BRACKET.finditer(text, 0, MAX_DESCRIPTION_LENGTH):
+    for bracket in BRACKET.finditer(text, 0, MAX_DESCRIPTION_LENGTH):
         depth += 1 if bracket[0] in _OPENING else -1
         if depth == 0:
             end = bracket.end()

@@ -8,11 +8,9 @@ from functools import cache
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
 from vllm_voxtalker.engine.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
-
-# A stream runs dry if a player that starts this long after its first audio would have to stop.
-PLAYER_BUFFER_SECONDS = 0.2
 
 _FIRST_AUDIO_BUCKETS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _FACTOR_BUCKETS = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 5)

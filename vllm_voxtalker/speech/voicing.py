@@ -1,6 +1,5 @@
 """Who speaks and how, and from that each piece's prompt and seed. Every way in shares this."""
 
-import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.speech.cleaning import (
+    BRACKET,
     check_has_speech,
     clean_text,
     has_speech,
@@ -28,7 +28,6 @@ TAKES = 3  # as in the reference
 # The model loses its last words when clip and speech together pass about 30 s.
 ANCHOR_SECONDS = 10
 
-_BRACKET = re.compile("[()（）]")
 _SPACED = regex.compile(
     r"[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hira}\p{Kana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]", regex.V1
 )
@@ -51,7 +50,7 @@ class Voicing:
                 "Use 'reference', or give no instructions or (description).",
                 "clone_mode",
             )
-        description = " ".join(_BRACKET.sub(" ", clean_text(description)).split())
+        description = " ".join(BRACKET.sub(" ", clean_text(description)).split())
         joined = ", ".join(filter(None, (self.description, description)))
         mode = "reference" if self.clips else self.mode
         return replace(self, clips=self.clips[:1], mode=mode, description=joined)
