@@ -44,7 +44,7 @@ def test_endless_accents_are_cut_short():
     assert len(clean_text("x" + "\u0301\u0323" * 5000)) == 31
 
 
-@settings(max_examples=300, deadline=None, database=None)
+@settings(max_examples=300, deadline=None, derandomize=True)
 @given(MESSY, MESSY)
 def test_cleaning_in_two_parts_equals_cleaning_once(first, second):
     assert clean_text(clean_unfinished(first) + second) == clean_text(first + second)

@@ -57,7 +57,7 @@ def test_text_with_no_stops_does_not_pile_up(opening):
     assert {len(piece.split()) for piece in pieces} == {12}
 
 
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(
     st.lists(st.sampled_from(TOKENS), min_size=20, max_size=90).map("".join),
     st.sampled_from(["sentence", "clause"]),

@@ -4,7 +4,7 @@ import sys
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.text.samples import SENTENCES, repeated
@@ -73,7 +73,7 @@ def test_endless_punctuation_is_bounded_and_not_spoken():
     assert max(map(count_words, pieces)) <= 12
 
 
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(
     st.lists(
         st.sampled_from(
@@ -84,6 +84,8 @@ def test_endless_punctuation_is_bounded_and_not_spoken():
     ),
     st.sampled_from([12, 20, 45]),
 )
+@example(["一二三。一二三。red red red 一二三。red 一二三。一二三。"], 12)
+@example(["四五一二三。四五red red 一二三。一二三。end\n\nred red Dr."], 12)
 def test_nothing_is_lost_and_no_piece_is_long_or_tiny(words, max_words):
     text = "".join(words).strip()
     pieces = split(text, max_words)

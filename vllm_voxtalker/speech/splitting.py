@@ -55,9 +55,12 @@ def choose_cut(stretch: Stretch, size: PieceSize) -> int:
     longest = bisect_right(stretch.size, size.most) - 1
     goes_on = stretch.size[-1] > size.horizon
 
+    def leaves_no_tiny_piece(cut: int) -> bool:
+        return spoken[cut] >= size.least and (goes_on or spoken[-1] - spoken[cut] >= size.least)
+
     blank = text.find("\n\n")
     while 0 <= blank <= longest:
-        if spoken[blank] >= size.least and (goes_on or spoken[-1] - spoken[blank] >= size.least):
+        if leaves_no_tiny_piece(blank):
             return blank
         blank = text.find("\n\n", blank + 2)
     if longest == len(text):
@@ -65,20 +68,21 @@ def choose_cut(stretch: Stretch, size: PieceSize) -> int:
 
     pauses = find_pauses(text)
 
-    def rank(cut: int, kind: Break) -> tuple[bool, bool, Break, int]:
+    def rank(cut: int, kind: Break) -> tuple[bool, bool, bool, Break, int]:
         # A cut must not strand the last few words of a paragraph, nor, unless it falls on a
         # pause, those of a sentence.
         barrier = Break.PARAGRAPH if kind >= Break.CLAUSE else Break.SENTENCE
         end = next((at for at in pauses if at > cut and pauses[at] >= barrier), len(text))
         enough_before = spoken[cut] >= size.least
         enough_after = spoken[end] - spoken[cut] >= size.least
-        return kind > Break.INSIDE_WORD, enough_before and enough_after, kind, cut
+        is_balanced = enough_before and enough_after
+        return kind > Break.INSIDE_WORD, is_balanced, leaves_no_tiny_piece(cut), kind, cut
 
-    def best(cuts: dict[int, Break]) -> tuple[bool, bool, Break, int]:
+    def best(cuts: dict[int, Break]) -> tuple[bool, bool, bool, Break, int]:
         ranks = (rank(cut, kind) for cut, kind in cuts.items() if 0 < cut <= longest)
-        return max(ranks, default=(False, False, Break.INSIDE_WORD, longest))
+        return max(ranks, default=(False, False, False, Break.INSIDE_WORD, longest))
 
-    _, is_balanced, _, cut = best(pauses)
+    _, is_balanced, *_, cut = best(pauses)
     if is_balanced:
         return cut
     # A word that is cut in two is still better than a tiny piece before an endless one.
