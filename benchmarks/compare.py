@@ -1,7 +1,8 @@
 """Measures this engine, over HTTP, beside nano-vllm-voxcpm, and writes the figures as JSON.
 
 The peer and the variants start together, to save time, and are measured one at a time while the
-rest stand idle. The default server then runs alone, with no flags but the address and the log's.
+rest stand idle. The default server then runs alone, with no flags but the address and the log's:
+once with empty caches, to time that start, and again for its scenarios.
 """
 
 import argparse
@@ -21,7 +22,7 @@ import uvloop
 
 from benchmarks import peer
 from benchmarks.random_adapter import write_adapter
-from vllm_voxtalker.audio.allocator import keep_freed_buffers
+from vllm_voxtalker.audio.heap import tune_heap
 from vllm_voxtalker.checks import speed
 from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.checks.local_server import Server, launch
@@ -61,6 +62,7 @@ DEFAULT_SCENARIOS = [
     *(f"clients:{clients}" for clients in (1, 32, 128, 512)),
     *("clip:1", "new-clips:64", "poisson:60", "clip:32", "voice:1"),
 ]
+CACHES = ("TRITON_CACHE_DIR", "VLLM_CACHE_ROOT", "CUDA_CACHE_PATH")
 
 Figures = dict[str, Any]
 
@@ -78,12 +80,15 @@ def measure(
 
 
 def measure_default(checkpoint: str, log: Path) -> Iterator[Figures]:
-    started = time.monotonic()
-    with launch(checkpoint, QUIET, log) as server:
-        server.wait_until_healthy()
-        yield {"start_s": round(time.monotonic() - started)}
-        for scenario in DEFAULT_SCENARIOS:
-            yield measure(server, scenario)
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {name: f"{folder}/{name}" for name in CACHES}
+        for start, scenarios in (("cold", []), ("cached", DEFAULT_SCENARIOS)):
+            started = time.monotonic()
+            with launch(checkpoint, QUIET, log, caches) as server:
+                server.wait_until_healthy()
+                yield {f"{start}_start_s": round(time.monotonic() - started)}
+                for scenario in scenarios:
+                    yield measure(server, scenario)
 
 
 @contextmanager
@@ -163,7 +168,7 @@ def main() -> None:
     parser.add_argument("--logs", type=Path, default=Path("logs"), help="for the servers' logs")
     args = parser.parse_args()
     args.logs.mkdir(parents=True, exist_ok=True)
-    keep_freed_buffers()
+    tune_heap()
     results: dict[str, Any] = {
         "card": torch.cuda.get_device_name(),
         "versions": {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)},

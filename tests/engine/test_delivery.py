@@ -11,10 +11,10 @@ from vllm_voxtalker.engine.delivery import Delivery
 PATCH_SECONDS = 0.16
 
 
-def patch(index, is_last=False):
+def patch(index, is_last=False, request="a"):
     record = SamplingMaskLists(np.array([b"%03d" % index]))
     reason = FinishReason.STOP if is_last else None
-    return EngineCoreOutput("a", [index], finish_reason=reason, new_sampling_mask=record)
+    return EngineCoreOutput(request, [index], finish_reason=reason, new_sampling_mask=record)
 
 
 def deliver(step_seconds, patches=60):
@@ -54,6 +54,14 @@ def test_held_audio_goes_out_while_its_request_is_preempted():
     assert not delivery.due(0.2, 0.01)
     ((client, output),) = delivery.due(0.4, 0.01)
     assert (client, output.new_token_ids) == (7, [4, 5])
+
+
+def test_a_step_sends_first_patches_first_and_endings_last():
+    delivery = Delivery(PATCH_SECONDS)
+    delivery.hold(0, [patch(0, request="ending"), patch(0, request="low")], 0.0)
+    step = [patch(1, True, "ending"), patch(1, request="low"), patch(0, request="new")]
+    sent = delivery.hold(0, step, 0.1) + [output for _, output in delivery.due(0.1, 0.1)]
+    assert [output.request_id for output in sent] == ["new", "low", "ending"]
 
 
 def run_paced(monkeypatch, gpu_seconds, launch_seconds):

@@ -92,6 +92,15 @@ def test_vllm_still_has_what_a_gpu_relies_on(name):
     assert GPU_ONLY[name] in inspect.getsource(pkgutil.resolve_name(f"vllm.{name}"))
 
 
+def test_vllm_still_reads_the_variables_that_we_set():
+    from vllm import envs
+
+    from vllm_voxtalker.engine.defaults import RELAY_VARIABLES
+
+    for name, value in RELAY_VARIABLES.items():
+        assert envs.environment_variables[name]() == value
+
+
 def test_only_the_engine_package_imports_vllms_internals():
     root = Path(vllm_voxtalker.__file__).parent
     found = [

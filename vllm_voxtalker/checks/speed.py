@@ -19,7 +19,7 @@ import numpy as np
 import soundfile
 import uvloop
 
-from vllm_voxtalker.audio.allocator import keep_freed_buffers
+from vllm_voxtalker.audio.heap import tune_heap
 from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.client import samples_of
 from vllm_voxtalker.checks.findings import CheckError
@@ -137,7 +137,7 @@ def report(args: argparse.Namespace) -> int:
         if not texts:
             raise CheckError(f"{args.sentences} holds no sentence.")
     workload = Workload(texts, args.seconds)
-    keep_freed_buffers()
+    tune_heap()
     try:
         results = uvloop.run(
             run(args.url, args.scenarios, workload=workload, model=args.model, api_key=args.api_key)

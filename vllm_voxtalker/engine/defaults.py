@@ -20,6 +20,14 @@ logger = init_logger("vllm.voxtalker")
 MAX_SLOTS = 512
 MAX_GRAPHED_TOKENS = 2048
 
+# How vLLM relays a step's outputs, which it takes from the environment alone.
+RELAY_VARIABLES = {
+    # Copying audio into the message is quicker than sending a frame for each request.
+    "VLLM_MSGPACK_ZERO_COPY_THRESHOLD": 1 << 18,
+    # First patches lead the message, and go out before the rest of it is read.
+    "VLLM_V1_OUTPUT_PROC_CHUNK_SIZE": 4,
+}
+
 VALIDATOR = "vllm_voxtalker.engine.params:Validator"
 SCHEDULER = "vllm_voxtalker.engine.scheduler.create_scheduler"
 GPU_WORKER = "vllm_voxtalker.engine.worker.SpeechWorker"
@@ -49,6 +57,8 @@ class SpeechDefaults(VerifyAndUpdateConfig):
             logger.info("VoxCPM2 runs at most %d requests at a time; more will queue.", MAX_SLOTS)
             scheduler.max_num_seqs = MAX_SLOTS
         _plan_graphs(config)
+        for name, value in RELAY_VARIABLES.items():
+            os.environ.setdefault(name, str(value))
         if envs.VLLM_PLUGINS is None:
             logger.warning("To serve /v1/audio/speech, start vLLM with VLLM_PLUGINS=voxtalker.")
 

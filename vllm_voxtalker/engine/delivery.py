@@ -30,34 +30,39 @@ class Delivery:
     def __init__(self, patch_seconds: float) -> None:
         self._patch_seconds = patch_seconds
         self._streams: dict[str, _Stream] = {}
+        self._endings: list[tuple[int, EngineCoreOutput]] = []
 
     def hold(
         self, client: int, outputs: list[EngineCoreOutput], now: float
     ) -> list[EngineCoreOutput]:
-        """Take one step's outputs for a front end. Returns those that can't wait at all."""
-        urgent = []
+        """Take one step's outputs for a front end. Returns the streams' first patches."""
+        openings = []
         for output in outputs:
             stream = self._streams.get(output.request_id)
             if stream is None:
                 stream = self._streams[output.request_id] = _Stream(client, now)
             if output.new_sampling_mask is not None:
                 stream.held.append(output)
-            is_end = output.finish_reason is not None or output.new_sampling_mask is None
-            if stream.held and (is_end or stream.sent == 0):
-                urgent.append(_release(stream))
-            if output.new_sampling_mask is None:
-                urgent.append(output)
-            if is_end:
+            if stream.held and stream.sent == 0:
+                openings.append(_release(stream))
+            if output.finish_reason is not None or output.new_sampling_mask is None:
                 del self._streams[output.request_id]
-        return urgent
+                if stream.held:
+                    self._endings.append((client, _release(stream)))
+                if output.new_sampling_mask is None:
+                    self._endings.append((client, output))
+        return openings
 
     def due(self, now: float, step_seconds: float) -> list[tuple[int, EngineCoreOutput]]:
-        """What can't wait for another step, each with its front end."""
-        return [
+        """What else can't wait for another step, each with its front end. Endings go last, as
+        their listeners have the most in hand."""
+        endings, self._endings = self._endings, []
+        running_low = [
             (stream.client, _release(stream))
             for stream in self._streams.values()
             if stream.held and self._is_due(stream, now + step_seconds)
         ]
+        return running_low + endings
 
     def _is_due(self, stream: _Stream, next_chance: float) -> bool:
         spare = stream.started + stream.sent * self._patch_seconds - next_chance

@@ -12,7 +12,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.request import Request, RequestStatus
 
-from vllm_voxtalker.audio.allocator import keep_freed_buffers
+from vllm_voxtalker.audio.heap import tune_heap
 from vllm_voxtalker.engine.clips import count_text_tokens
 from vllm_voxtalker.engine.delivery import Delivery
 from vllm_voxtalker.engine.hf_config import vox_config
@@ -26,7 +26,7 @@ logger = init_logger("vllm.voxtalker")
 class SpeechScheduler(Scheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        keep_freed_buffers()
+        tune_heap()
         # Opens the audio channel. The same switch in the model's config would demand top-k.
         self.return_sampling_mask = True
         self._delivery = Delivery(vox_config(self.vllm_config.model_config).patch_seconds)

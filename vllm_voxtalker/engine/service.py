@@ -20,7 +20,7 @@ from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
-from vllm_voxtalker.audio.allocator import keep_freed_buffers
+from vllm_voxtalker.audio.heap import tune_heap
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.channel import read_audio
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
@@ -64,7 +64,7 @@ class Engine:
 class SpeechEngine(Engine):
     def __init__(self, client: EngineClient) -> None:
         super().__init__(client.vllm_config, client.renderer)
-        keep_freed_buffers()
+        tune_heap()
         self._client = client
         # On shutdown vLLM cancels this task and tells no open request, which would wait for good.
         client.output_handler.add_done_callback(
@@ -131,7 +131,7 @@ class SpeechEngine(Engine):
                     reason = completion.finish_reason
                     if reason == "abort":
                         raise SynthesisError("The engine ended the request before its speech.")
-                    if has_begun and reason is None:
+                    if has_begun:
                         await self._take_turn()
                     has_begun = True
                     audio, patches = read_audio(completion), len(completion.token_ids)
@@ -144,8 +144,8 @@ class SpeechEngine(Engine):
             raise SynthesisError("The engine failed; the server's log says why.") from error
 
     async def _take_turn(self) -> None:
-        """A step's chunks all arrive at once. Those in mid-stream go on one in each pass of the
-        event loop, so that new requests and first chunks don't queue behind all of them."""
+        """A step's chunks all arrive at once. Those after a stream's first go on one in each
+        pass of the event loop, so that new requests and first chunks don't queue behind them."""
         async with self._turns:
             await asyncio.sleep(0)
 

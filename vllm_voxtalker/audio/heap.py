@@ -1,0 +1,33 @@
+"""Fits the C allocator and Python's garbage collector to a process that relays audio."""
+
+import ctypes
+import gc
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 64 << 20
+LARGEST_KEPT_BUFFER = 8 << 20
+# More than the count of live objects swings by, as streams start and end.
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
+
+def tune_heap() -> None:
+    _keep_freed_buffers()
+    _collect_less_often()
+
+
+def _keep_freed_buffers() -> None:
+    """By default glibc returns large buffers as they are freed, and faulting their pages in again
+    costs several times more than the work done in them."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BUFFER)
+
+
+def _collect_less_often() -> None:
+    """A collection walks every open stream's objects and finds no garbage. With hundreds of
+    streams, that pause is long enough for a new one to run dry."""
+    youngest, *older = gc.get_threshold()
+    if 0 < youngest < OBJECTS_BETWEEN_COLLECTIONS:  # zero turns the collector off
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS, *older)
