@@ -1,6 +1,7 @@
 """Each thing that can happen to a request, on its own. In fp32, none may change its speech."""
 
 import logging
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -147,29 +148,56 @@ def test_too_much_live_state_warns_once(driver, state, monkeypatch):
     assert ["live_state_warning" in warning for warning in warnings] == [True]
 
 
-def test_a_row_that_goes_nan_fails_alone_and_poisons_nothing(llm, core, driver, state, clips):
+@contextmanager
+def spoiled_clips(state):
+    """A clip's latents go bad on their way into the table, and so do its cache blocks."""
+    write = state.table.write
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(state.table, "write", lambda s, at, rows: write(s, at, rows * torch.nan))
+        yield
+
+
+def test_a_row_that_goes_nan_fails_alone_and_poisons_nothing(llm, driver, state, clips):
     cloned, params = make_prompt("red blue", ref_audio=clips["low"]), make_params(seed=1)
     wanted_cloned, wanted_plain = alone(llm, cloned, params), alone(llm, TEXT, params)
     driver.add("neighbour", {"prompt": TEXT}, params)
     driver.step(2)
-
-    # The clip's latents go bad on their way into the table, and so do the cached blocks.
-    write = state.table.write
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(state.table, "write", lambda s, at, rows: write(s, at, rows * torch.nan))
+    with spoiled_clips(state):
         driver.add("broken", cloned, params)
         driver.step(4)
     (last,) = driver.chunks["broken", 0]
     assert last.finish_reason == "error"
     with pytest.raises(SynthesisError, match="failed in the engine"):
         audio_of(last)
-    caches = core.model_executor.driver_worker.worker.model_runner.kv_caches
-    assert all(cache.isfinite().all() for cache in caches)
 
     driver.add("heir", cloned, params)  # of its slot and of its prefix
     driver.drain()
     assert_same(driver.take("neighbour"), wanted_plain)
     assert_same(driver.take("heir"), wanted_cloned)
+
+
+def test_a_nan_row_aborted_before_it_is_noticed_poisons_nothing(llm, core, driver, state, clips):
+    params = make_params(seed=1)
+    wanted = alone(llm, TEXT, params)
+    with spoiled_clips(state):
+        driver.add("broken", make_prompt("red blue", ref_audio=clips["low"]), params)
+        driver.step()
+        driver.engine.abort_request(["broken"])
+        driver.drain()
+    assert not driver.chunks["broken", 0]
+    caches = core.model_executor.driver_worker.worker.model_runner.kv_caches
+    assert not caches[0].isfinite().all()
+
+    for name in "abcd":  # together they take every block
+        driver.add(name, {"prompt": TEXT, "cache_salt": name}, params)
+    while len(driver.finished) < 4:
+        driver.step()
+        # A CPU's attention reads nothing past a request's end, but a GPU's does.
+        for request in core.scheduler.running:
+            (blocks,) = core.scheduler.kv_cache_manager.get_block_ids(request.request_id)
+            assert all(cache[blocks].isfinite().all() for cache in caches)
+    for name in "abcd":
+        assert_same(driver.take(name), wanted)
 
 
 def test_each_of_n_takes_has_its_own_seed(llm):

@@ -33,10 +33,10 @@ OVERRIDES = {
         "update_from_output": "scheduler_output model_runner_output",
         "finish_requests": "request_ids finished_status",
         "_update_request_with_output": "request new_token_ids is_stale",
-        "_get_new_block_ids_to_zero": "",
     },
     "worker:SpeechWorker": {
         "load_model": "",
+        "initialize_from_config": "kv_cache_config",
         "add_lora": "lora_request",
         "list_loras": "",
         "pin_lora": "lora_id",
@@ -92,12 +92,13 @@ def test_vllm_still_has_what_a_gpu_relies_on(name):
     assert GPU_ONLY[name] in inspect.getsource(pkgutil.resolve_name(f"vllm.{name}"))
 
 
-def test_vllm_still_reads_the_variables_that_we_set():
+def test_vllm_still_reads_the_variables_that_we_set(monkeypatch):
     from vllm import envs
 
     from vllm_voxtalker.engine.defaults import RELAY_VARIABLES
 
     for name, value in RELAY_VARIABLES.items():
+        monkeypatch.setenv(name, str(value))
         assert envs.environment_variables[name]() == value
 
 

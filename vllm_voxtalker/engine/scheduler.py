@@ -24,13 +24,15 @@ logger = init_logger("vllm.voxtalker")
 
 
 class SpeechScheduler(Scheduler):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, *args: Any, kv_cache_config: Any, **kwargs: Any) -> None:
+        # Attention kernels mask by multiplying with zero, so a NaN that one request left in a
+        # block would reach the block's next owner.
+        kv_cache_config.needs_kv_cache_zeroing = True
+        super().__init__(*args, kv_cache_config=kv_cache_config, **kwargs)
         tune_heap()
         # Opens the audio channel. The same switch in the model's config would demand top-k.
         self.return_sampling_mask = True
         self._delivery = Delivery(vox_config(self.vllm_config.model_config).patch_seconds)
-        self._poisoned: list[int] = []
         self._pacer = Pacer()
         # The pacer must see how long a launch takes, so the worker has to be in this process.
         is_local = self.parallel_config.distributed_executor_backend == "uni"
@@ -93,17 +95,11 @@ class SpeechScheduler(Scheduler):
         return new_token_ids, True
 
     def _fail(self, request: Request, cause: str) -> None:
-        """No later request may hit its blocks, nor find NaN past its end in one of them:
-        attention kernels mask by multiplying with zero."""
+        """No later request may hit its blocks."""
         request.status, request.stop_reason = RequestStatus.FINISHED_ERROR, cause
         request.resumable = False
         (blocks,) = self.kv_cache_manager.get_blocks(request.request_id).blocks
         self.kv_cache_manager.evict_blocks({block.block_id for block in blocks})
-        self._poisoned += [block.block_id for block in blocks if block.ref_cnt == 1]
-
-    def _get_new_block_ids_to_zero(self) -> list[int] | None:
-        poisoned, self._poisoned = self._poisoned, []
-        return poisoned + (super()._get_new_block_ids_to_zero() or []) or None
 
 
 class AsyncSpeechScheduler(SpeechScheduler, AsyncScheduler):

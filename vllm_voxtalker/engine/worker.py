@@ -21,6 +21,10 @@ class SpeechWorker(Worker):
         runner.lora_config, runner.lora_capture_cases = None, [0]  # see `adapters`
         super().load_model(*args, **kwargs)
 
+    def initialize_from_config(self, kv_cache_config: Any) -> None:
+        super().initialize_from_config(kv_cache_config)
+        self.model_runner._init_kv_zero_meta()  # our scheduler has new blocks zeroed
+
     def add_lora(self, lora_request: LoRARequest) -> bool:
         try:
             self.speech_state.adapters.add(lora_request)
@@ -44,12 +48,6 @@ class SpeechWorker(Worker):
     def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
         for request_id in scheduler_output.finished_req_ids:
             self.speech_state.requests.forget(request_id)
-        if blocks := scheduler_output.new_block_ids_to_zero:
-            # vLLM sets up its own zeroing only for hybrid models.
-            scheduler_output.new_block_ids_to_zero = None
-            for cache in self.model_runner.kv_caches:
-                for block in blocks:
-                    cache[block].zero_()
         return super().execute_model(scheduler_output)
 
     def compile_or_warm_up_model(self) -> Any:
