@@ -176,15 +176,29 @@ def test_a_row_that_goes_nan_fails_alone_and_poisons_nothing(llm, driver, state,
     assert_same(driver.take("heir"), wanted_cloned)
 
 
-def test_a_nan_row_aborted_before_it_is_noticed_poisons_nothing(llm, core, driver, state, clips):
-    params = make_params(seed=1)
-    wanted = alone(llm, TEXT, params)
+def abort_a_nan_row_unnoticed(driver, state, prompt):
     with spoiled_clips(state):
-        driver.add("broken", make_prompt("red blue", ref_audio=clips["low"]), params)
+        driver.add("broken", prompt, make_params())
         driver.step()
         driver.engine.abort_request(["broken"])
         driver.drain()
     assert not driver.chunks["broken", 0]
+
+
+def test_an_aborted_nan_row_leaves_no_prefix(llm, driver, state, clips):
+    cloned, params = make_prompt("red blue", ref_audio=clips["low"]), make_params(seed=1)
+    wanted = alone(llm, cloned, params)
+    assert llm.reset_prefix_cache()
+    abort_a_nan_row_unnoticed(driver, state, cloned)
+    driver.add("heir", cloned, params)
+    driver.drain()
+    assert_same(driver.take("heir"), wanted)
+
+
+def test_an_aborted_nan_rows_blocks_come_to_others_clean(llm, core, driver, state, clips):
+    params = make_params(seed=1)
+    wanted = alone(llm, TEXT, params)
+    abort_a_nan_row_unnoticed(driver, state, make_prompt("red blue", ref_audio=clips["low"]))
     caches = core.model_executor.driver_worker.worker.model_runner.kv_caches
     assert not caches[0].isfinite().all()
 

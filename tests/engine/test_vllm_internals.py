@@ -32,6 +32,7 @@ OVERRIDES = {
         "get_grammar_bitmask": "scheduler_output",
         "update_from_output": "scheduler_output model_runner_output",
         "finish_requests": "request_ids finished_status",
+        "_free_blocks": "request",
         "_update_request_with_output": "request new_token_ids is_stale",
     },
     "worker:SpeechWorker": {

@@ -95,11 +95,15 @@ class SpeechScheduler(Scheduler):
         return new_token_ids, True
 
     def _fail(self, request: Request, cause: str) -> None:
-        """No later request may hit its blocks."""
         request.status, request.stop_reason = RequestStatus.FINISHED_ERROR, cause
         request.resumable = False
-        (blocks,) = self.kv_cache_manager.get_blocks(request.request_id).blocks
-        self.kv_cache_manager.evict_blocks({block.block_id for block in blocks})
+
+    def _free_blocks(self, request: Request) -> None:
+        """Only a finite patch shows that a prompt's blocks are fit for later requests."""
+        if request.status == RequestStatus.FINISHED_ERROR or not request.num_output_tokens:
+            (blocks,) = self.kv_cache_manager.get_block_ids(request.request_id)
+            self.kv_cache_manager.evict_blocks(set(blocks))
+        super()._free_blocks(request)
 
 
 class AsyncSpeechScheduler(SpeechScheduler, AsyncScheduler):
