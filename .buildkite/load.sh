@@ -11,4 +11,4 @@ exec python3 -m vllm_voxtalker.checks.watched_load tests/data/tiny-voxcpm2 \
   --serve='--block-size 16 --max-model-len 256 --num-gpu-blocks-override 56 --max-num-seqs 128' \
   --serve='--kv-cache-memory-bytes 268435456 --gpu-memory-utilization 0.05' \
   --serve=--disable-uvicorn-access-log \
-  --templates tests/data/tiny-words.npz --side-by-side --require-preemptions --timeout 90 "$@"
+  --templates tests/data/tiny-words.npz --side-by-side --require-preemptions --timeout 600 "$@"

@@ -24,7 +24,7 @@ steps:
 
   - label: Load
     depends_on: lint
-    command: [make install, .buildkite/load.sh --timeout 600 --log load-server.log]
+    command: [make install, .buildkite/load.sh --log load-server.log]
     artifact_paths: load-server.log
     timeout_in_minutes: 30
 

@@ -75,7 +75,7 @@ def measure(
     try:
         return uvloop.run(speed.run(server.url, [scenario], workload=workload, model=model))
     except CheckError as error:
-        print(scenario, error, file=sys.stderr)
+        print(error, file=sys.stderr)
         return {scenario: {"failed": str(error)}}
 
 

@@ -12,7 +12,7 @@ import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from vllm_voxtalker.checks.workload import closed_loop
+from vllm_voxtalker.checks.workload import Workload, closed_loop
 
 PACKAGE = "nano-vllm-voxcpm"
 MOST_CLIENTS = 128
@@ -42,7 +42,11 @@ async def serve(checkpoint: str, memory_share: float) -> None:
         await asyncio.gather(*map(warm_up, range(MOST_CLIENTS)))
         print(f"{ANSWER}ready", flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):
-            print(ANSWER + json.dumps(await closed_loop(speak, int(line))), flush=True)
+            clients = int(line)
+            # With every slot full, a request lasts longer than the usual window.
+            workload = Workload(seconds=15 if clients == MOST_CLIENTS else None)
+            figures = await closed_loop(speak, clients, workload=workload)
+            print(ANSWER + json.dumps(figures), flush=True)
     finally:
         await pool.stop()
 

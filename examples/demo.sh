@@ -9,6 +9,7 @@ if curl -s -o /dev/null "$url"; then
   echo "Port $port is in use. Choose another: make demo PORT=8001" >&2
   exit 1
 fi
+unset VLLM_API_KEY
 # As it stops, vLLM would otherwise print a harmless warning after our last line.
 export PYTHONWARNINGS=ignore:resource_tracker
 VLLM_PLUGINS=voxtalker vllm serve "$model" --host 127.0.0.1 --port "$port" &

@@ -72,7 +72,7 @@ def closed_url():
         ("book red.txt latin.txt -o a.wav", 1, "latin.txt is not text in UTF-8 or UTF-16"),
         ("book red.txt -o -", 1, "give a file or a folder/"),
         ("book red.txt ./red.txt -o out/", 1, "would both be out/red.wav"),
-        ("bench URL poisson:50", 1, "A request to http://127.0.0.1"),
+        ("bench URL poisson:50", 1, "poisson:50 failed at http://127.0.0.1"),
         ("load URL --sentences latin.txt", 1, "with --encoding"),
         ("voices design default Gruff", 1, "is reserved"),
         ("voices delete nova", 1, "no uploaded voice named 'nova'"),

@@ -59,6 +59,7 @@ def launch(
             "VLLM_PLUGINS": "voxtalker",
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_HOST_IP": HOST,
+            "VLLM_API_KEY": None,  # the checks that use this server send none
             "PYTHONUNBUFFERED": "1",
             "XDG_DATA_HOME": folder,  # keeps away from the user's stored voices
             **(env or {}),

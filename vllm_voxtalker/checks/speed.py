@@ -57,12 +57,12 @@ class Bench:
             case "poisson":
                 return await arrivals(self._speaker(), count)
             case "clip":
-                return await clients(self._speaker(*map(_inline, await self._clips(range(1)))))
+                return await clients(self._speaker(*map(_inline, await self._clips(1))))
             case "voice":
-                async with self._stored(*await self._clips(range(1))) as name:
+                async with self._stored(*await self._clips(1)) as name:
                     return await clients(self._speaker({"voice": name}))
             case "new-clips":
-                cloner = self._speaker(*map(_inline, await self._clips(range(1, 1 + NEW_CLIPS))))
+                cloner = self._speaker(*map(_inline, await self._clips(NEW_CLIPS)))
                 others, clips = await asyncio.gather(clients(self._speaker()), arrivals(cloner, 4))
                 return others | {f"clips_{name}": value for name, value in clips.items()}
         raise ValueError(f"There is no scenario {kind!r}.")
@@ -85,9 +85,9 @@ class Bench:
 
         return speak
 
-    async def _clips(self, seeds: range) -> list[bytes]:
-        """A different wav for each seed. Real weights need speech to clone, and get their own."""
-        noises = (np.random.default_rng(seed).uniform(-0.3, 0.3, CLIP_SAMPLES) for seed in seeds)
+    async def _clips(self, count: int) -> list[bytes]:
+        """Wavs that no cache has seen. Real weights need speech to clone, and get their own."""
+        noises = np.random.default_rng().uniform(-0.3, 0.3, (count, CLIP_SAMPLES))
         if not self.workload.sentences:
             return [_wav(noise) for noise in noises]
         body = {"input": " ".join(self.workload.sentences[:4]), "seed": 0} | self._fields(CLIP_RATE)
@@ -124,7 +124,11 @@ async def run(
         raise_for_status=_require_success,
     ) as session:
         for scenario in scenarios:
-            results[scenario] = await Bench(session, workload, model).play(scenario)
+            try:
+                results[scenario] = await Bench(session, workload, model).play(scenario)
+            except* (aiohttp.ClientError, TimeoutError, CheckError) as errors:
+                reason = str(errors.exceptions[0]) or "it did not answer in time"
+                raise CheckError(f"{scenario} failed at {url}: {reason}") from None
             print(scenario, json.dumps(results[scenario]), file=sys.stderr, flush=True)
     return results
 
@@ -138,13 +142,9 @@ def report(args: argparse.Namespace) -> int:
             raise CheckError(f"{args.sentences} holds no sentence.")
     workload = Workload(texts, args.seconds)
     tune_heap()
-    try:
-        results = uvloop.run(
-            run(args.url, args.scenarios, workload=workload, model=args.model, api_key=args.api_key)
-        )
-    except* (aiohttp.ClientError, TimeoutError) as errors:
-        reason = str(errors.exceptions[0]) or "it did not answer in time"
-        raise CheckError(f"A request to {args.url} failed: {reason}") from None
+    results = uvloop.run(
+        run(args.url, args.scenarios, workload=workload, model=args.model, api_key=args.api_key)
+    )
     print(json.dumps(results))
     return 0
 

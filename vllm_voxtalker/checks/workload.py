@@ -38,7 +38,8 @@ class Workload:
         """A text, and its cap in patches."""
         if self.sentences:
             return " ".join(rng.choices(self.sentences, k=rng.randint(2, 3))), MAX_PATCHES
-        return "".join(rng.choices(string.ascii_lowercase, k=63)), rng.randint(30, 70)
+        # The lengths repeat from run to run. The texts must not, or the prefix cache has them.
+        return "".join(random.choices(string.ascii_lowercase, k=63)), rng.randint(30, 70)
 
     def window(self, speak: Speak, ramp: float = 2.0, length: float = 5.0) -> "Window":
         scale = (self.seconds or length) / length
