@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 Dialect = Literal["openai", "vllm-omni"]
 
+MOST_BATCH_ITEMS = 4096
+
 
 def _default_voices_folder() -> Path:
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
@@ -38,7 +40,7 @@ class Settings(BaseModel):
     max_text_characters: int = Field(200_000, ge=1)
     max_clip_bytes: int = Field(32 << 20, ge=1)
     max_body_bytes: int = Field(48 << 20, ge=1)
-    max_batch_items: int = Field(64, ge=1)
+    max_batch_items: int = Field(64, ge=1, le=MOST_BATCH_ITEMS)
     max_voices: int = Field(1000, ge=0)
     max_open_requests: int = Field(2048, ge=1)
     # A player that reads in real time can leave a full socket unwritable for minutes.

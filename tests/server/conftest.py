@@ -52,8 +52,8 @@ def high(api):
 def strict(api, low, high, voices_folder, tmp_path_factory):
     """A second server on the same voices folder.
 
-    It has vllm-omni's dialect, tight limits, two names, a model that never stops, and neither PyAV
-    nor sentencex. test_strict_server.py ends by killing its engine.
+    It has vllm-omni's dialect, tight limits, two names, a model that never stops, routes that load
+    LoRAs, and neither PyAV nor sentencex. test_strict_server.py ends by killing its engine.
     """
     folder = tmp_path_factory.mktemp("strict")
     model = shutil.copytree(TINY, folder / "model", copy_function=shutil.copyfile)
@@ -77,11 +77,9 @@ def strict(api, low, high, voices_folder, tmp_path_factory):
         stall_seconds=3,
     )
     flags += ("--max-num-queued-reqs", "3", "--enable-server-load-tracking")
-    flags += ("--served-model-name", "strict", "alias")
+    flags += ("--served-model-name", "strict", "alias", "--enable-lora")
     path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
-    with (
-        serve(*FLAGS, *flags, model=str(model), env={"PYTHONPATH": path}) as server,
-        Api(server) as client,
-    ):
+    env = {"PYTHONPATH": path, "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    with serve(*FLAGS, *flags, model=str(model), env=env) as server, Api(server) as client:
         client.successes_at_start = client.metric("request_success_total")
         yield client

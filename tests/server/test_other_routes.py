@@ -27,7 +27,7 @@ OURS = [
 HARMLESS = {
     *("/docs", "/docs/oauth2-redirect", "/openapi.json", "/redoc"),
     *("/health", "/health_generate", "/ping", "/load", "/metrics", "/version"),
-    *("/kv_event_sources", "/tokenize", "/detokenize", "/v1/models", "/playground"),
+    *("/kv_event_sources", "/v1/models", "/playground"),
 }
 
 

@@ -17,7 +17,8 @@ from tests.server.api import (
     refusal,
     wav_of,
 )
-from tests.support.tiny import PATCH, hear, patches_of
+from tests.support.tiny import PATCH, TINY, hear, patches_of
+from vllm_voxtalker.model.tokenizer import TextTokenizer
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,7 @@ def test_events(api, red):
     *deltas, done = api.events("Red.", response_format="pcm", sample_rate=48_000, seed=7)
     assert {(e["type"], e["response_format"]) for e in deltas} == {("speech.audio.delta", "pcm")}
     assert_same(from_pcm(audio_in(deltas)), red)
-    tokens = len(api.post("/tokenize", json={"prompt": "Red."}).json()["tokens"])
+    tokens = len(TextTokenizer(TINY)("Red.")) + 1  # and the one that starts the audio
     assert done == {
         "type": "speech.audio.done",
         "finish_reason": "stop",

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.random_adapter import write_adapter
 from tests.server.api import (
     KEY,
     SPEECH,
@@ -20,7 +21,7 @@ from tests.server.api import (
     wav_of,
 )
 from tests.server.browser import Playground, chromium
-from tests.support.tiny import PATCH, hear
+from tests.support.tiny import PATCH, TINY, hear
 
 LONG = "red " * 8  # one piece, which runs on for 58 patches
 
@@ -76,6 +77,20 @@ def test_a_runaway_is_cut_and_only_whole_files_retake_it(strict):
     assert len(whole.content) == 44 + 2 * 16 * PATCH
     count, _ = takes(lambda: strict.post(f"{SPEECH}/batch", json={"items": [{"input": "red"}]}))
     assert count == 3
+
+
+def test_a_lora_comes_and_goes_while_serving_but_only_with_the_key(strict, tmp_path):
+    lora = {"lora_name": "ann", "lora_path": str(write_adapter(tmp_path / "ann", TINY, 0))}
+    with httpx.Client(base_url=strict.server.url, trust_env=False) as stranger:
+        assert stranger.post("/v1/load_lora_adapter", json=lora).status_code == 401
+        refusal(stranger.post("/adapters", json={"name": "ann", "src": lora["lora_path"]}))
+        refusal(strict.speech("red", model="ann"), 404)
+        strict.post("/v1/load_lora_adapter", json=lora).raise_for_status()
+        refusal(stranger.delete("/adapters/ann"))
+    base, adapted = (strict.samples("red", model=m, max_new_tokens=2) for m in ("strict", "ann"))
+    assert abs(base - adapted).max() > 1e-3
+    strict.post("/v1/unload_lora_adapter", json={"lora_name": "ann"}).raise_for_status()
+    refusal(strict.speech("red", model="ann"), 404)
 
 
 def test_size_limits(strict, low):

@@ -9,6 +9,21 @@ KEPT_BYTES = 64 << 20
 LARGEST_KEPT_BUFFER = 8 << 20
 # More than the count of live objects swings by, as streams start and end.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
+REFUSED_BYTES_BETWEEN_COLLECTIONS = 32 << 20
+
+
+class Sweeper:
+    """A refusal's exception often holds the input in a cycle, and the collector goes by the
+    count of objects, not their size."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def refused(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes >= REFUSED_BYTES_BETWEEN_COLLECTIONS:
+            self._bytes = 0
+            gc.collect()
 
 
 def tune_heap() -> None:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.types import Scope
 
 from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.audio.heap import Sweeper
 from vllm_voxtalker.errors import NotFoundError
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.schemas import SpeechOptions
@@ -30,6 +31,7 @@ class Context:
     studio: Studio
     admission: Admission
     served_names: Sequence[str]
+    sweeper: Sweeper = field(default_factory=Sweeper)
 
     @staticmethod
     def of(scope: Scope) -> "Context":

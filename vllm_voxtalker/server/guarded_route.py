@@ -23,6 +23,7 @@ from vllm_voxtalker.server.failures import (
     failure_response,
     schema_error,
 )
+from vllm_voxtalker.server.schemas import check_json_size
 from vllm_voxtalker.settings import Settings
 
 # nginx's code for a client that left. Only the metrics see it, and would otherwise count a 500.
@@ -42,8 +43,10 @@ class GuardedRoute(APIRoute):
         except (OverloadedError, SlowRequestError, TooLargeError) as error:
             await failure_response(error)(scope, receive, send)
         except ClientDisconnect:
-            if not client.is_answered:
+            if client.status is None:
                 await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
+        if client.status != 200:
+            context.sweeper.refused(len(client.body))
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -55,7 +58,7 @@ class GuardedRoute(APIRoute):
                 return failure_response(error)
             except RequestValidationError as error:
                 return failure_response(schema_error(error.errors()))
-            except HTTPException as error:  # how FastAPI reports a form that it can't parse
+            except HTTPException as error:  # how FastAPI reports a body that it can't parse
                 return failure_response(InvalidRequestError(error.detail))
 
         return answer
@@ -63,7 +66,12 @@ class GuardedRoute(APIRoute):
 
 class _QuickRequest(Request):
     async def json(self) -> Any:
-        return orjson.loads((await self.body()).removeprefix(codecs.BOM_UTF8))
+        body = await self.body()
+        try:
+            check_json_size(body)
+        except InvalidRequestError as error:  # FastAPI would hide any other exception's message
+            raise HTTPException(400, str(error)) from None
+        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
 
 
 class _Client:
@@ -73,10 +81,10 @@ class _Client:
         self._receive = receive
         self._send = send
         self._settings = settings
-        self._body = b""
+        self.body = b""
         self._sending_since: float | None = None
         self._is_complete = False
-        self.is_answered = False
+        self.status: int | None = None
 
     async def read_body(self, take_bytes: Callable[[int], None]) -> None:
         parts, size, more = [], 0, True
@@ -93,13 +101,13 @@ class _Client:
                     more = message.get("more_body", False)
         except TimeoutError:
             raise SlowRequestError("The request's body did not arrive in time.") from None
-        self._body = b"".join(parts)
+        self.body = b"".join(parts)
 
     async def replay(self) -> Message:
-        return {"type": "http.request", "body": self._body}
+        return {"type": "http.request", "body": self.body}
 
     async def send(self, message: Message) -> None:
-        self.is_answered = True
+        self.status = message.get("status", self.status)
         self._sending_since = time.monotonic()
         await self._send(message)
         self._sending_since = None

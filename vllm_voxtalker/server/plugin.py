@@ -16,7 +16,7 @@ from vllm_voxtalker.server import (
 )
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.context import Context
-from vllm_voxtalker.server.stock_routes import without_generation
+from vllm_voxtalker.server.stock_routes import with_refusals
 from vllm_voxtalker.speech.studio import Studio
 from vllm_voxtalker.speech.warm_up import warm_up
 
@@ -48,5 +48,5 @@ class SpeechEndpoints:
         models = args.served_model_name or [args.model]
         state.voxtalker = Context(studio, Admission(engine.settings, state), models)
         # Ours go first: the router and the metrics each try the routes in turn, on every request.
-        self._app.router.routes[:] = [*ROUTES, *without_generation(self._app.router.routes)]
+        self._app.router.routes[:] = [*ROUTES, *with_refusals(self._app.router.routes)]
         self._app.openapi_schema = None

@@ -10,6 +10,7 @@ from vllm_voxtalker.engine.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
+from vllm_voxtalker.settings import MOST_BATCH_ITEMS
 from vllm_voxtalker.speech.encoding import Output
 from vllm_voxtalker.speech.live_splitting import Granularity
 from vllm_voxtalker.speech.studio import Direction
@@ -17,12 +18,25 @@ from vllm_voxtalker.speech.studio import Direction
 MAX_NOTE_LENGTH = 4096  # OpenAI's limit on instructions
 MIN_SEED, MAX_SEED = -(2**63), 2**63 - 1
 TELEPHONE_RATE = 8_000
+# Parsing and validating happen on the event loop, and take time for each value.
+MAX_JSON_MARKS = 500_000
+MAX_FIELDS = 100
 
 Name = Annotated[str, Field(max_length=1024)]
 Note = Annotated[str, Field(max_length=MAX_NOTE_LENGTH)]
 Guidance = Annotated[float, Field(ge=0, le=limits.MAX_GUIDANCE)]
 FlowSteps = Annotated[int, Field(ge=limits.MIN_FLOW_STEPS, le=limits.MAX_FLOW_STEPS)]
 Ignored = Field(None, description="Accepted for vllm-omni's clients. It has no effect.")
+
+
+def check_json_size(text: str | bytes) -> None:
+    """Before parsing: a bound on how many values there are."""
+    if len(text) > 2 * MAX_JSON_MARKS:  # any shorter text is quick to parse
+        data = text.encode() if isinstance(text, str) else text
+        if sum(map(data.count, b",[{")) > MAX_JSON_MARKS:
+            raise InvalidRequestError(
+                f"The JSON has too many values: over {MAX_JSON_MARKS} commas and brackets."
+            )
 
 
 class Strict(BaseModel):
@@ -32,6 +46,8 @@ class Strict(BaseModel):
     @classmethod
     def _drop_nulls(cls, given: Any) -> Any:
         if isinstance(given, dict):
+            if len(given) > MAX_FIELDS:
+                raise InvalidRequestError(f"An object has too many fields: {len(given)}.")
             return {name: value for name, value in given.items() if value is not None}
         return given
 
@@ -141,7 +157,7 @@ class BatchItem(SpeechOptions):
 
 
 class BatchRequest(SpeechOptions):
-    items: list[BatchItem] = Field(min_length=1, fail_fast=True)
+    items: list[BatchItem] = Field(min_length=1, max_length=MOST_BATCH_ITEMS, fail_fast=True)
     stream: Literal[False] | None = None
 
     def with_defaults(self, item: BatchItem) -> BatchItem:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.failures import FAILURES, schema_error
-from vllm_voxtalker.server.schemas import ClientMessage, InputText, SessionConfig
+from vllm_voxtalker.server.schemas import ClientMessage, InputText, SessionConfig, check_json_size
 from vllm_voxtalker.server.socket_speaker import Setup, Speaker, Turn
 from vllm_voxtalker.speech.conversation import Conversation, Utterance
 
@@ -81,9 +81,11 @@ class Session:
             raise WebSocketDisconnect
         if message.get("text") is None:
             raise InvalidRequestError("Send JSON in text frames, not binary ones.")
+        check_json_size(message["text"])
         try:
             return _MESSAGES.validate_json(message["text"])
         except ValidationError as error:
+            self._context.sweeper.refused(len(message["text"]))
             raise schema_error(error.errors(include_input=False)) from None
 
     async def _obey(self, message: ClientMessage) -> None:

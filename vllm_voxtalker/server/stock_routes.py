@@ -1,4 +1,4 @@
-"""vLLM's routes that would have the engine make speech and then throw it away."""
+"""vLLM's routes that would throw speech away, or do work for a client that has no key."""
 
 import re
 
@@ -22,14 +22,17 @@ REFUSED = (
     "/generative_scoring",
     "/scale_elastic_ep",
     "/is_scaling_elastic_ep",
+    "/adapters",
+    "/tokenize",
+    "/detokenize",
 )
 _IS_REFUSED = re.compile(f"({'|'.join(REFUSED)})(/.*)?")
 
 
-def without_generation(routes: list[BaseRoute]) -> list[BaseRoute]:
+def with_refusals(routes: list[BaseRoute]) -> list[BaseRoute]:
     """The same routes, but with a pointer to the speech route in place of those in `REFUSED`."""
     refusals = [
-        Route(prefix + below, refuse, methods=["GET", "POST"], include_in_schema=False)
+        Route(prefix + below, refuse, methods=["GET", "POST", "DELETE"], include_in_schema=False)
         for prefix in REFUSED
         for below in ("", "/{path:path}")
     ]
