@@ -9,7 +9,7 @@ from matplotlib.ticker import NullFormatter, ScalarFormatter
 from benchmarks.compare import RESULTS
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "throughput.png"
-ENGINES = {"graphs": "vllm-voxtalker, over HTTP", "peer": "nano-vllm-voxcpm, Python API"}
+ENGINES = {"default": "vllm-voxtalker, over HTTP", "peer": "nano-vllm-voxcpm, Python API"}
 
 
 def main() -> None:
@@ -19,6 +19,7 @@ def main() -> None:
         points = {
             int(name.removeprefix("clients:")): (row["first_audio_ms_p50"], row["audio_s_per_s"])
             for name, row in results[engine].items()
+            if name.startswith("clients:") and "failed" not in row
         }
         points = dict(sorted(points.items()))
         axes.plot(*zip(*points.values(), strict=True), "o-", label=label)
