@@ -19,6 +19,7 @@ MEDIA_TYPES: dict[Format, str] = {
 
 MIN_RATE = 8_000
 MAX_RATE = 48_000
+TELEPHONE_RATES: dict[Format, int] = {"mulaw": 8_000, "alaw": 8_000}
 _CODEC_RATES: dict[Format, tuple[int, ...]] = {
     "mp3": (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000),
     "aac": (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000),

@@ -21,7 +21,7 @@ from vllm_voxtalker.cli.voices import stored_voices
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.speech.splitting import split_text
-from vllm_voxtalker.speech.voice_file import fold_name
+from vllm_voxtalker.speech.voice_file import DEFAULT_VOICE, fold_name
 from vllm_voxtalker.speech.voicing import ANCHOR_SECONDS
 
 # About as much as is said in ANCHOR_SECONDS.
@@ -35,7 +35,7 @@ class Narrator:
         self._model = args.model
         self._clip: Path | None = None
         self._stored: list[tuple[int, int]] = []
-        if (name := fold_name(args.voice or "")) not in ("", "default"):
+        if (name := fold_name(args.voice or "")) not in ("", DEFAULT_VOICE):
             # A voice that was stored anew under the same name is another speaker.
             same = (voice for voice in stored_voices(args) if fold_name(voice["name"]) == name)
             self._stored = [(voice["created_at"], voice["file_size"]) for voice in same]

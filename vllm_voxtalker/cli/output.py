@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 
 from vllm_voxtalker.audio.file_encoder import FileEncoder
-from vllm_voxtalker.audio.formats import Format, check_format
+from vllm_voxtalker.audio.formats import TELEPHONE_RATES, Format, check_format
 from vllm_voxtalker.cli.files import STANDARD_OUTPUT, check_writable, replacing
 from vllm_voxtalker.cli.outcome import CommandError
 
@@ -31,7 +31,7 @@ class Encoding:
     def of(cls, args: Namespace, format: Format) -> "Encoding":
         rate = args.sample_rate
         if rate is None:
-            rate = 8_000 if format in ("mulaw", "alaw") else 48_000
+            rate = TELEPHONE_RATES.get(format, 48_000)
         check_format(format, rate)
         return cls(format, rate, args.speed)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from vllm_voxtalker.audio.encode import MAX_SPEED, MIN_SPEED
-from vllm_voxtalker.audio.formats import MAX_RATE, MIN_RATE, Format, check_format
+from vllm_voxtalker.audio.formats import MAX_RATE, MIN_RATE, TELEPHONE_RATES, Format, check_format
 from vllm_voxtalker.engine.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
@@ -17,7 +17,6 @@ from vllm_voxtalker.speech.studio import Direction
 
 MAX_NOTE_LENGTH = 4096  # OpenAI's limit on instructions
 MIN_SEED, MAX_SEED = -(2**63), 2**63 - 1
-TELEPHONE_RATE = 8_000
 # Parsing and validating happen on the event loop, and take time for each value.
 MAX_JSON_MARKS = 500_000
 MAX_FIELDS = 100
@@ -139,7 +138,7 @@ class SpeechOptions(Strict):
 
     def output(self, source_rate: int, default_format: Format, pcm_rate: int) -> Output:
         format = self.response_format or default_format
-        rates = {"pcm": pcm_rate, "mulaw": TELEPHONE_RATE, "alaw": TELEPHONE_RATE}
+        rates = {"pcm": pcm_rate, **TELEPHONE_RATES}
         rate = self.sample_rate or rates.get(format, source_rate)
         check_format(format, rate)
         return Output(format, source_rate, rate, self.speed or 1)

@@ -11,8 +11,8 @@ from vllm_voxtalker.speech.cleaning import has_speech
 from vllm_voxtalker.speech.clip_loader import ClipLoader
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.voice_file import fold_name
-from vllm_voxtalker.speech.voice_library import DEFAULT_VOICE, VoiceLibrary
+from vllm_voxtalker.speech.voice_file import DEFAULT_VOICE, fold_name
+from vllm_voxtalker.speech.voice_library import VoiceLibrary
 from vllm_voxtalker.speech.voicing import Voicing, read_input
 
 

@@ -15,6 +15,7 @@ import safetensors.numpy
 from vllm_voxtalker.audio.waveform import Audio, Samples
 
 FORMAT_VERSION = 1
+DEFAULT_VOICE = "default"
 _FORMAT_NAME = "voxtalker-voice"
 
 

@@ -20,14 +20,19 @@ from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.speech.builtin_voices import RECIPES, SAMPLE_TEXT
 from vllm_voxtalker.speech.cleaning import check_has_speech, clean_text, has_speech
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.voice_file import Voice, VoiceFileError, VoiceInfo, fold_name
+from vllm_voxtalker.speech.voice_file import (
+    DEFAULT_VOICE,
+    Voice,
+    VoiceFileError,
+    VoiceInfo,
+    fold_name,
+)
 from vllm_voxtalker.speech.voice_import import import_omni_voices
 from vllm_voxtalker.speech.voice_store import Stamp, VoiceStore, check_name
 from vllm_voxtalker.speech.voicing import Voicing, as_model_clip
 
 logger = logging.getLogger("vllm.voxtalker")
 
-DEFAULT_VOICE = "default"
 _NAMES_IN_AN_ERROR = 100
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.speech.voice_file import (
+    DEFAULT_VOICE,
     Voice,
     VoiceFileError,
     VoiceInfo,
@@ -180,7 +181,7 @@ def check_name(name: str) -> str:
         raise InvalidRequestError(
             "A voice's name can't hold control characters or lone surrogates.", "name"
         )
-    if fold_name(name) == "default":
+    if fold_name(name) == DEFAULT_VOICE:
         raise InvalidRequestError("The name 'default' is reserved: it means no voice.", "name")
     return name
 
