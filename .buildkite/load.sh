@@ -7,7 +7,7 @@ export OMP_NUM_THREADS=1
 
 # A request holds one to four blocks, so about 35 fit and the rest wait or are preempted.
 # The cache's size is fixed, so that other processes may share the GPU.
-exec python3 -m vllm_voxtalker.checks.watched_load tests/data/tiny-voxcpm2 \
+exec python3 -m benchmarks.watched_load tests/data/tiny-voxcpm2 \
   --serve='--block-size 16 --max-model-len 256 --num-gpu-blocks-override 56 --max-num-seqs 128' \
   --serve='--kv-cache-memory-bytes 268435456 --gpu-memory-utilization 0.05' \
   --serve=--disable-uvicorn-access-log \

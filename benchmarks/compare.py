@@ -22,11 +22,11 @@ import uvloop
 
 from benchmarks import peer
 from benchmarks.random_adapter import write_adapter
-from vllm_voxtalker.audio.heap import tune_heap
-from vllm_voxtalker.checks import speed
+from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.checks.bench import command as speed
+from vllm_voxtalker.checks.bench.workload import Workload
 from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.checks.local_server import Server, launch
-from vllm_voxtalker.checks.workload import Workload
 
 RESULTS = Path(__file__).with_name("results.json")
 CONFIGS = Path(__file__).resolve().parents[1] / "stage_configs"

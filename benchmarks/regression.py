@@ -10,8 +10,8 @@ import torch
 import uvloop
 
 from benchmarks.compare import RESULTS, SHARING, VARIANTS
-from vllm_voxtalker.audio.heap import tune_heap
-from vllm_voxtalker.checks import speed
+from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.checks.bench import command as speed
 from vllm_voxtalker.checks.local_server import serve
 
 SCENARIOS = ["clients:1", "clients:32", "clients:128"]

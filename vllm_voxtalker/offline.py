@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vllm_voxtalker.audio.decode import decode_clip
+from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio, Samples
-from vllm_voxtalker.engine.prompts import as_clip, read_cloning, write_prompt
+from vllm_voxtalker.engine.shared.prompts import as_clip, read_cloning, write_prompt
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.speech.cleaning import check_has_speech, clean_text
 from vllm_voxtalker.speech.voicing import Voicing, as_model_clip, choose_seed, lead_in, read_input
+from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
 
 if TYPE_CHECKING:
     from vllm import LLM, CompletionOutput, RequestOutput, SamplingParams
@@ -67,7 +67,7 @@ def make_params(
         inference_timesteps: Flow steps, from 2 to 50.
         max_new_tokens: A cap on the length, in patches of 160 ms.
     """
-    from vllm_voxtalker.engine.params import SpeechArgs, build_params
+    from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
 
     return build_params(SpeechArgs(cfg_value, inference_timesteps, max_new_tokens), seed)
 
@@ -79,7 +79,7 @@ def audio_of(output: "RequestOutput | CompletionOutput") -> Audio:
     """
     from vllm import RequestOutput
 
-    from vllm_voxtalker.engine.channel import read_audio
+    from vllm_voxtalker.engine.shared.channel import read_audio
 
     return read_audio(output.outputs[0] if isinstance(output, RequestOutput) else output)
 
@@ -101,8 +101,8 @@ def narrate(
     The text is split into pieces, which run in batches, and a piece that runs away is said again.
     The arguments are those of `make_prompt`, `make_params` and `LLM.generate`.
     """
-    from vllm_voxtalker.engine.params import SpeechArgs, build_params
-    from vllm_voxtalker.engine.service import OfflineEngine
+    from vllm_voxtalker.engine.front.service import OfflineEngine
+    from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
     from vllm_voxtalker.speech.offline_narration import say_pieces
 
     engine = OfflineEngine(llm, lora_request)

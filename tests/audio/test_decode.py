@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.audio.clips import pitch_of, rms, tone, with_ffmpeg, with_soundfile
-from vllm_voxtalker.audio.decode import check_clip, decode_clip
+from vllm_voxtalker.audio.read.clip import check_clip, decode_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
 

@@ -9,10 +9,10 @@ import pytest
 import soundfile
 
 from tests.audio.clips import pitch_of, rms, tone
-from vllm_voxtalker.audio.decode import decode_clip
-from vllm_voxtalker.audio.encode import StreamEncoder, is_cheap
-from vllm_voxtalker.audio.file_encoder import FileEncoder, encode_file
 from vllm_voxtalker.audio.formats import MEDIA_TYPES, check_format
+from vllm_voxtalker.audio.read.clip import decode_clip
+from vllm_voxtalker.audio.write.file import FileEncoder, encode_file
+from vllm_voxtalker.audio.write.stream import StreamEncoder, is_cheap
 from vllm_voxtalker.errors import InvalidRequestError
 
 PATCH = 7680
@@ -159,8 +159,8 @@ def test_wav_works_without_pyav():
 import sys
 sys.modules["av"] = sys.modules["librosa"] = None
 import numpy as np
-from vllm_voxtalker.audio.decode import decode_clip
-from vllm_voxtalker.audio.file_encoder import encode_file
+from vllm_voxtalker.audio.read.clip import decode_clip
+from vllm_voxtalker.audio.write.file import encode_file
 from vllm_voxtalker.audio.resample import resample
 data = encode_file(np.sin(np.arange(48000) / 10), "wav", 48000, 24000)
 print(len(resample(decode_clip(data, min_seconds=1, max_seconds=2), 16000).samples))

@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from vllm_voxtalker.audio.heap import OBJECTS_BETWEEN_COLLECTIONS, tune_heap
+from vllm_voxtalker.allocator import OBJECTS_BETWEEN_COLLECTIONS, tune_heap
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.audio.clips import tone, with_soundfile
-from vllm_voxtalker.audio.decode import decode_clip
+from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.resample import resample
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.tiny import PATCH, TEMPLATES, TINY
 from vllm_voxtalker.checks import sentences
-from vllm_voxtalker.checks.judges import TemplateJudge, Wanted, WhisperJudge
-from vllm_voxtalker.checks.oracle import Oracle
+from vllm_voxtalker.checks.load.judges import TemplateJudge, Wanted, WhisperJudge
+from vllm_voxtalker.checks.weights.oracle import Oracle
 from vllm_voxtalker.checks.whisper import count_errors, language_of
 
 JUDGE = TemplateJudge(TEMPLATES)

@@ -5,9 +5,9 @@ import pytest
 
 from tests.support.tiny import TINY
 from vllm_voxtalker import Audio
-from vllm_voxtalker.checks import comparison, listening
 from vllm_voxtalker.checks.client import Call
 from vllm_voxtalker.checks.findings import Findings
+from vllm_voxtalker.checks.weights import comparison, listening
 
 
 @pytest.fixture(scope="module")

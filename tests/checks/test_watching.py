@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from vllm_voxtalker.checks import memory
+from benchmarks.watched_load import memory
+from benchmarks.watched_load.__main__ import check_log
 from vllm_voxtalker.checks.findings import Findings
-from vllm_voxtalker.checks.watched_load import check_log
 
 
 def soak(monkeypatch, gpu, leak_mib=0):

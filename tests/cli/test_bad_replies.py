@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from tests.support.stand_in import stand_in
-from vllm_voxtalker.audio.file_encoder import encode_file
+from vllm_voxtalker.audio.write.file import encode_file
 
 FLAC = encode_file(np.zeros(4_800, np.float32), "flac", 48_000, 48_000)
 WHOLE = {"x-finish-reason": "stop", "content-length": len(FLAC)}

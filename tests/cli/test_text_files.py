@@ -1,7 +1,7 @@
 import pytest
 
 from vllm_voxtalker import InvalidRequestError
-from vllm_voxtalker.text_files import read_text
+from vllm_voxtalker.text.files import read_text
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import pytest
 import soundfile
 
 from tests.cli.running import COMMAND, run_apart
+from vllm_voxtalker.cli.book.manuscript import PASSAGE_WORDS, read_texts
 from vllm_voxtalker.cli.files import replacing
-from vllm_voxtalker.cli.manuscript import PASSAGE_WORDS, read_texts
 
 COMMANDS = ["say", "book", "voices", "bench", "load", "real-weights"]
 COMMANDS += [f"voices {action}" for action in ("list", "add", "design", "delete")]
@@ -148,7 +148,7 @@ def test_an_edit_moves_no_cut_in_another_paragraph(tmp_path):
 def test_the_children_of_a_killed_command_end():
     script = (
         "import multiprocessing, time\n"
-        "from vllm_voxtalker.cli.own_engine import _tethered\n"
+        "from vllm_voxtalker.cli.client.own_engine import _tethered\n"
         "child = multiprocessing.get_context('fork').Process(target=time.sleep, args=(60,))\n"
         "child.start()\n"
         "with _tethered():\n"

@@ -7,7 +7,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from tests.support.device import relative_error
 from vllm_voxtalker import audio_of
-from vllm_voxtalker.engine.channel import read_latents
+from vllm_voxtalker.engine.shared.channel import read_latents
 
 
 class Driver:

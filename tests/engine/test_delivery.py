@@ -5,8 +5,8 @@ import pytest
 from vllm.v1.engine import EngineCoreOutput, FinishReason
 from vllm.v1.outputs import SamplingMaskLists
 
-from vllm_voxtalker.engine import pacing
-from vllm_voxtalker.engine.delivery import Delivery
+from vllm_voxtalker.engine.core import pacing
+from vllm_voxtalker.engine.core.delivery import Delivery
 
 PATCH_SECONDS = 0.16
 

@@ -14,7 +14,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from tests.support import tiny
 from tests.support.device import relative_error
 from vllm_voxtalker import audio_of, make_params
-from vllm_voxtalker.engine.channel import read_latents
+from vllm_voxtalker.engine.shared.channel import read_latents
 from vllm_voxtalker.model import flow
 
 # The first turn is longer than a cache block, and ends by the stop head with a step in flight.

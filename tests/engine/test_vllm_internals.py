@@ -17,16 +17,16 @@ OVERRIDES = {
         "verify_and_update_config": "vllm_config",
         "verify_and_update_model_config": "model_config",
     },
-    "params:Validator": {"validate_params": "sampling_params"},
-    "renderer:SpeechRenderer": {
+    "shared.params:Validator": {"validate_params": "sampling_params"},
+    "front.renderer:SpeechRenderer": {
         "render_cmpl": "prompts tok_params prompt_extras skip_mm_cache",
         "render_cmpl_async": "prompts tok_params prompt_extras skip_mm_cache",
         "render_messages": "messages params",
         "validate_token_ids": "token_ids parameter",
         "warmup": "chat_params",
     },
-    "clips:ProfilingProcessor": {"apply": "inputs timing_ctx"},
-    "scheduler:SpeechScheduler": {
+    "shared.clips:ProfilingProcessor": {"apply": "inputs timing_ctx"},
+    "core.scheduler:SpeechScheduler": {
         "add_request": "request",
         "has_requests": "",
         "get_grammar_bitmask": "scheduler_output",
@@ -35,7 +35,7 @@ OVERRIDES = {
         "_free_blocks": "request",
         "_update_request_with_output": "request new_token_ids is_stale",
     },
-    "worker:SpeechWorker": {
+    "runner.worker:SpeechWorker": {
         "load_model": "",
         "initialize_from_config": "kv_cache_config",
         "add_lora": "lora_request",
@@ -45,7 +45,7 @@ OVERRIDES = {
         "execute_model": "scheduler_output",
         "compile_or_warm_up_model": "",
     },
-    "state:SpeechState": {
+    "runner.state:SpeechState": {
         "add_request": "req_index new_req_data",
         "remove_request": "req_id",
         "prepare_inputs_embeds": "scheduled_encoder_inputs input_batch req_states",

@@ -7,9 +7,9 @@ import pytest
 
 from tests.server.api import VOICES, assert_same, data_url, refusal, wav_of
 from tests.support.tiny import PATCH
-from vllm_voxtalker.speech.builtin_voices import RECIPES, SAMPLE_TEXT
-from vllm_voxtalker.speech.splitting import split_text
-from vllm_voxtalker.speech.voice_file import read_voice_info
+from vllm_voxtalker.text.splitting import split_text
+from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
+from vllm_voxtalker.voices.file import read_voice_info
 
 OPENAI = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
 

@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY
 
 from tests.support.metrics import by_name
 from vllm_voxtalker import Audio, InvalidRequestError, SynthesisError
-from vllm_voxtalker.engine.service import Chunk
+from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.speech import metrics
 
 PATCH = Chunk(Audio(np.zeros(160, np.float32), 1000), 1, None)

@@ -29,6 +29,6 @@ def record_clip(llm, text, cut=1000):
 
 
 def latents_of(output):
-    from vllm_voxtalker.engine.channel import read_latents
+    from vllm_voxtalker.engine.shared.channel import read_latents
 
     return read_latents(output.outputs[0])

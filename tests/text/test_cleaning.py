@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.speech.cleaning import (
+from vllm_voxtalker.text.cleaning import (
     check_has_speech,
     clean_text,
     clean_unfinished,

@@ -8,9 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.text.samples import SENTENCES, repeated
-from vllm_voxtalker.speech import splitting
-from vllm_voxtalker.speech.splitting import split_text
-from vllm_voxtalker.speech.weighing import count_words, weigh_stretch
+from vllm_voxtalker.text import splitting
+from vllm_voxtalker.text.splitting import split_text
+from vllm_voxtalker.text.weighing import count_words, weigh_stretch
 
 
 def split(text, max_words=12):
@@ -108,7 +108,7 @@ def test_first_piece_reads_only_the_opening(monkeypatch):
 def test_short_text_needs_no_segmenter():
     script = """
 import sys
-from vllm_voxtalker.speech.splitting import split_text
+from vllm_voxtalker.text.splitting import split_text
 print(*split_text("Hello there. How are you?", 45), "sentencex" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)

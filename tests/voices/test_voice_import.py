@@ -2,8 +2,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from tests.audio.clips import tone
-from vllm_voxtalker.speech.voice_import import import_omni_voices
-from vllm_voxtalker.speech.voice_store import VoiceStore
+from vllm_voxtalker.voices.omni import import_omni_voices
+from vllm_voxtalker.voices.store import VoiceStore
 
 
 def test_vllm_omni_folder(tmp_path):

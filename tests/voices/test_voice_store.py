@@ -10,7 +10,7 @@ import pytest
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.speech.voice_store import Voice, VoiceFileError, VoiceInfo, VoiceStore
+from vllm_voxtalker.voices.store import Voice, VoiceFileError, VoiceInfo, VoiceStore
 
 
 def voice(name, level=0.5):
@@ -115,7 +115,7 @@ import pathlib, sys
 import numpy as np
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.speech.voice_store import Voice, VoiceInfo, VoiceStore
+from vllm_voxtalker.voices.store import Voice, VoiceInfo, VoiceStore
 store, me = VoiceStore(pathlib.Path(sys.argv[1]), 3), sys.argv[2]
 audio = Audio(np.zeros(50_000, np.float32), 16_000)
 print(flush=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vllm_voxtalker.checks.whisper import language_of
-from vllm_voxtalker.text_files import read_text
+from vllm_voxtalker.text.files import read_text
 
 # They hold no numbers or names, which Whisper may write in several ways.
 BUILT_IN = Path(__file__).with_name("sentences.txt")

@@ -11,8 +11,8 @@ from typing import IO, get_args
 import numpy as np
 import soundfile
 
-from vllm_voxtalker.audio.file_encoder import FileEncoder
 from vllm_voxtalker.audio.formats import TELEPHONE_RATES, Format, check_format
+from vllm_voxtalker.audio.write.file import FileEncoder
 from vllm_voxtalker.cli.files import STANDARD_OUTPUT, check_writable, replacing
 from vllm_voxtalker.cli.outcome import CommandError
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NoReturn, get_args
 from urllib.parse import urlsplit
 
-from vllm_voxtalker.audio.encode import MAX_SPEED, MIN_SPEED
 from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.audio.write.stream import MAX_SPEED, MIN_SPEED
 from vllm_voxtalker.checks import options as checks
 from vllm_voxtalker.checks.options import add_encoding_option, at_least
 from vllm_voxtalker.model import limits
@@ -80,7 +80,7 @@ def _add_book(add_parser: AddParser) -> None:
     parser = _command(
         add_parser,
         "book",
-        "cli.book:run",
+        "cli.book.command:run",
         "say long texts or many lines in one voice, and resume after an interruption",
         "Run the same command again to resume. It says only what is missing or has changed.\n\n"
         "examples: voxtalker book novel.txt -o novel.mp3\n"
@@ -137,14 +137,14 @@ def _add_checks(add_parser: AddParser) -> None:
     bench = _command(
         add_parser,
         "bench",
-        "checks.speed:report",
+        "checks.bench.command:report",
         "measure a server's throughput and time to first audio",
         f"scenarios:{scenarios}",
     )
     load = _command(
         add_parser,
         "load",
-        "checks.load:run",
+        "checks.load.command:run",
         "check that load does not change a server's speech",
         "Each request of a pool is made alone, then in four patterns of arrival, then in a soak\n"
         "in which a tenth of the clients hang up. No request may fail, and clips must be right\n"
@@ -156,7 +156,7 @@ def _add_checks(add_parser: AddParser) -> None:
     checks.add_speed_options(bench)
     checks.add_plan_options(load)
     summary = "check a checkpoint against the makers' package, Whisper and UTMOS"
-    real_weights = _command(add_parser, "real-weights", "checks.real_weights:run", summary)
+    real_weights = _command(add_parser, "real-weights", "checks.weights.command:run", summary)
     checks.add_real_weights_options(real_weights)
 
 

@@ -7,12 +7,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import IO
 
-from vllm_voxtalker.cli.connection import connect
+from vllm_voxtalker.cli.client.connection import connect
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.cli.output import Encoding
 from vllm_voxtalker.cli.voice_options import speech_fields
-from vllm_voxtalker.speech.cleaning import clean_text, has_speech
-from vllm_voxtalker.text_files import STANDARD_INPUT, read_text
+from vllm_voxtalker.text.cleaning import clean_text, has_speech
+from vllm_voxtalker.text.files import STANDARD_INPUT, read_text
 
 
 def run(args: Namespace) -> Status:

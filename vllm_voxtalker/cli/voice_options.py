@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from vllm_voxtalker.audio.decode import decode_clip
+from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.cli.outcome import CommandError
 from vllm_voxtalker.errors import InvalidRequestError

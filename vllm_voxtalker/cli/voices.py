@@ -6,14 +6,14 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from vllm_voxtalker.cli.api import Api
-from vllm_voxtalker.cli.connection import connect
+from vllm_voxtalker.cli.client.api import Api
+from vllm_voxtalker.cli.client.connection import connect
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.cli.voice_options import read_clip
 from vllm_voxtalker.settings import Settings
-from vllm_voxtalker.speech.builtin_voices import RECIPES
-from vllm_voxtalker.speech.voice_file import Voice, VoiceInfo, fold_name
-from vllm_voxtalker.speech.voice_store import VoiceStore, check_name
+from vllm_voxtalker.voices.builtin import RECIPES
+from vllm_voxtalker.voices.file import Voice, VoiceInfo, fold_name
+from vllm_voxtalker.voices.store import VoiceStore, check_name
 
 Result = TypeVar("Result")
 

@@ -9,9 +9,9 @@ from vllm.logger import init_logger
 from vllm.model_executor.models.config import VerifyAndUpdateConfig
 from vllm.platforms import current_platform
 
-from vllm_voxtalker.engine.adapters import check_lora_flags
-from vllm_voxtalker.engine.graphs import bucket_sizes
 from vllm_voxtalker.engine.hf_config import vox_config
+from vllm_voxtalker.engine.runner.adapters import check_lora_flags
+from vllm_voxtalker.engine.runner.graphs import bucket_sizes
 from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
@@ -28,16 +28,20 @@ RELAY_VARIABLES = {
     "VLLM_V1_OUTPUT_PROC_CHUNK_SIZE": 4,
 }
 
-VALIDATOR = "vllm_voxtalker.engine.params:Validator"
-SCHEDULER = "vllm_voxtalker.engine.scheduler.create_scheduler"
-GPU_WORKER = "vllm_voxtalker.engine.worker.SpeechWorker"
+VALIDATOR = "vllm_voxtalker.engine.shared.params:Validator"
+SCHEDULER = "vllm_voxtalker.engine.core.scheduler.create_scheduler"
+GPU_WORKER = "vllm_voxtalker.engine.runner.worker.SpeechWorker"
 CPU_WORKER = "vllm_voxtalker.engine.cpu.worker.CpuSpeechWorker"
+# Earlier paths of the same classes, which users' flags may still give.
+RELEASED_VALIDATOR = "vllm_voxtalker.engine.params:Validator"
+RELEASED_SCHEDULER = "vllm_voxtalker.engine.scheduler.create_scheduler"
+RELEASED_GPU_WORKER = "vllm_voxtalker.engine.worker.SpeechWorker"
 
 
 class SpeechDefaults(VerifyAndUpdateConfig):
     @staticmethod
     def verify_and_update_model_config(model: ModelConfig) -> None:
-        if model.logits_processors not in (None, [], [VALIDATOR]):
+        if model.logits_processors not in (None, [], [VALIDATOR], [RELEASED_VALIDATOR]):
             raise ValueError("VoxCPM2 samples no tokens: remove --logits-processors.")
         model.logits_processors = [VALIDATOR]
         model.generation_config = "vllm"
@@ -94,12 +98,14 @@ def _plan_graphs(config: VllmConfig) -> None:
 
 def _refuse_unsupported(config: VllmConfig) -> None:
     model, parallel, offload = config.model_config, config.parallel_config, config.offload_config
+    workers = "auto", GPU_WORKER, CPU_WORKER, RELEASED_GPU_WORKER
+    schedulers = None, SCHEDULER, RELEASED_SCHEDULER
     unsupported = {
         "--pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
         "--decode-context-parallel-size": parallel.decode_context_parallel_size > 1,
         "--prefill-context-parallel-size": parallel.prefill_context_parallel_size > 1,
-        "--worker-cls": parallel.worker_cls not in ("auto", GPU_WORKER, CPU_WORKER),
-        "--scheduler-cls": config.scheduler_config.scheduler_cls not in (None, SCHEDULER),
+        "--worker-cls": parallel.worker_cls not in workers,
+        "--scheduler-cls": config.scheduler_config.scheduler_cls not in schedulers,
         "--speculative-config": config.speculative_config is not None,
         "--kv-transfer-config": config.kv_transfer_config is not None,
         "--ec-transfer-config": config.ec_transfer_config is not None,

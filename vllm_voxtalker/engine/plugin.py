@@ -35,9 +35,11 @@ def register() -> None:
     from vllm_voxtalker.engine import defaults, hf_config
 
     hf_config.register()
-    vllm.ModelRegistry.register_model(hf_config.ARCHITECTURE, "vllm_voxtalker.engine.talker:Talker")
+    vllm.ModelRegistry.register_model(
+        hf_config.ARCHITECTURE, "vllm_voxtalker.engine.runner.talker:Talker"
+    )
     MODELS_CONFIG_MAP[hf_config.ARCHITECTURE] = defaults.SpeechDefaults
-    RENDERER_REGISTRY.renderers["hf"] = ("vllm_voxtalker.engine.renderer", "choose_renderer")
+    RENDERER_REGISTRY.renderers["hf"] = ("vllm_voxtalker.engine.front.renderer", "choose_renderer")
 
 
 def _is_vllm_supported() -> bool:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from starlette.types import Scope
 
+from vllm_voxtalker.allocator import Sweeper
 from vllm_voxtalker.audio.formats import Format
-from vllm_voxtalker.audio.heap import Sweeper
 from vllm_voxtalker.errors import NotFoundError
 from vllm_voxtalker.server.admission import Admission
-from vllm_voxtalker.server.schemas import SpeechOptions
+from vllm_voxtalker.server.openai.schemas import SpeechOptions
 from vllm_voxtalker.settings import Dialect
 from vllm_voxtalker.speech.encoding import Output
 from vllm_voxtalker.speech.studio import Studio

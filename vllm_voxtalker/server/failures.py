@@ -14,7 +14,7 @@ from vllm_voxtalker.errors import (
     SynthesisError,
     TooLargeError,
 )
-from vllm_voxtalker.speech.voice_file import VoiceFileError
+from vllm_voxtalker.voices.file import VoiceFileError
 
 logger = logging.getLogger("vllm.voxtalker")
 

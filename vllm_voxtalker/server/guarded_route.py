@@ -23,7 +23,7 @@ from vllm_voxtalker.server.failures import (
     failure_response,
     schema_error,
 )
-from vllm_voxtalker.server.schemas import check_json_size
+from vllm_voxtalker.server.openai.schemas import check_json_size
 from vllm_voxtalker.settings import Settings
 
 # nginx's code for a client that left. Only the metrics see it, and would otherwise count a 500.

@@ -6,16 +6,11 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.datastructures import State
 
-from vllm_voxtalker.engine.service import SpeechEngine
-from vllm_voxtalker.server import (
-    batch_routes,
-    playground_routes,
-    socket_routes,
-    speech_routes,
-    voice_routes,
-)
+from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.context import Context
+from vllm_voxtalker.server.openai import batch_routes, socket_routes, speech_routes, voice_routes
+from vllm_voxtalker.server.playground import routes as playground_routes
 from vllm_voxtalker.server.stock_routes import with_refusals
 from vllm_voxtalker.speech.studio import Studio
 from vllm_voxtalker.speech.warm_up import warm_up

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import pybase64
 from cachetools import LRUCache
 
-from vllm_voxtalker.audio.decode import decode_clip
+from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.media import MediaFetcher
-from vllm_voxtalker.engine.service import SpeechEngine
+from vllm_voxtalker.engine.front.media import MediaFetcher
+from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.errors import InvalidRequestError, TooLargeError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.speech.voicing import as_model_clip

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from vllm_voxtalker.engine.prompts import read_cloning
-from vllm_voxtalker.engine.service import SpeechEngine
-from vllm_voxtalker.speech.live_splitting import Granularity, LiveSplitter
+from vllm_voxtalker.engine.front.service import SpeechEngine
+from vllm_voxtalker.engine.shared.prompts import read_cloning
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import INLINE_CHARACTERS, Narration
 from vllm_voxtalker.speech.studio import Direction
 from vllm_voxtalker.speech.voicing import Voicing
+from vllm_voxtalker.text.live_splitting import Granularity, LiveSplitter
 
 
 class Utterance:

@@ -6,10 +6,10 @@ from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vllm_voxtalker.audio.encode import StreamEncoder, is_cheap
-from vllm_voxtalker.audio.file_encoder import FileEncoder
 from vllm_voxtalker.audio.formats import Format
-from vllm_voxtalker.engine.service import Chunk
+from vllm_voxtalker.audio.write.file import FileEncoder
+from vllm_voxtalker.audio.write.stream import StreamEncoder, is_cheap
+from vllm_voxtalker.engine.front.service import Chunk
 
 
 class Output(NamedTuple):

@@ -9,7 +9,7 @@ from functools import cache
 from prometheus_client import Counter, Gauge, Histogram
 
 from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
-from vllm_voxtalker.engine.service import Chunk
+from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
 
 _FIRST_AUDIO_BUCKETS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30)

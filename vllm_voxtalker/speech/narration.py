@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.params import SpeechArgs
-from vllm_voxtalker.engine.service import Chunk, SpeechEngine
+from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
+from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.metrics import Meter
-from vllm_voxtalker.speech.splitting import split_text
 from vllm_voxtalker.speech.voicing import TAKES, Voicing, choose_seed, seed_of
+from vllm_voxtalker.text.splitting import split_text
 
 # Splitting more than this at once could hold up the event loop.
 INLINE_CHARACTERS = 1000

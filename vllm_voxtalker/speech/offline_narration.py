@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from vllm_voxtalker.engine.params import SpeechArgs
-from vllm_voxtalker.engine.service import Chunk, OfflineEngine
-from vllm_voxtalker.speech.splitting import split_text
+from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
+from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.speech.voicing import TAKES, Voicing, seed_of
+from vllm_voxtalker.text.splitting import split_text
 
 
 def say_pieces(

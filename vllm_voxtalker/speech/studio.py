@@ -3,17 +3,17 @@
 import asyncio
 from dataclasses import dataclass
 
-from vllm_voxtalker.engine.params import SpeechArgs
-from vllm_voxtalker.engine.service import SpeechEngine
+from vllm_voxtalker.engine.front.service import SpeechEngine
+from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.speech.cleaning import has_speech
 from vllm_voxtalker.speech.clip_loader import ClipLoader
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.voice_file import DEFAULT_VOICE, fold_name
 from vllm_voxtalker.speech.voice_library import VoiceLibrary
 from vllm_voxtalker.speech.voicing import Voicing, read_input
+from vllm_voxtalker.text.cleaning import has_speech
+from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
 
 
 @dataclass(frozen=True, kw_only=True)

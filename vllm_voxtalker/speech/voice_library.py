@@ -13,23 +13,23 @@ import numpy as np
 from cachetools import LRUCache
 
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.params import SpeechArgs
-from vllm_voxtalker.engine.service import SpeechEngine
+from vllm_voxtalker.engine.front.service import SpeechEngine
+from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
-from vllm_voxtalker.speech.builtin_voices import RECIPES, SAMPLE_TEXT
-from vllm_voxtalker.speech.cleaning import check_has_speech, clean_text, has_speech
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.voice_file import (
+from vllm_voxtalker.speech.voicing import Voicing, as_model_clip
+from vllm_voxtalker.text.cleaning import check_has_speech, clean_text, has_speech
+from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
+from vllm_voxtalker.voices.file import (
     DEFAULT_VOICE,
     Voice,
     VoiceFileError,
     VoiceInfo,
     fold_name,
 )
-from vllm_voxtalker.speech.voice_import import import_omni_voices
-from vllm_voxtalker.speech.voice_store import Stamp, VoiceStore, check_name
-from vllm_voxtalker.speech.voicing import Voicing, as_model_clip
+from vllm_voxtalker.voices.omni import import_omni_voices
+from vllm_voxtalker.voices.store import Stamp, VoiceStore, check_name
 
 logger = logging.getLogger("vllm.voxtalker")
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import regex
 
-from vllm_voxtalker.audio.decode import check_clip
+from vllm_voxtalker.audio.read.clip import check_clip
 from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.prompts import ModelClip, write_prompt
+from vllm_voxtalker.engine.shared.prompts import ModelClip, write_prompt
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.speech.cleaning import (
+from vllm_voxtalker.text.cleaning import (
     BRACKET,
     check_has_speech,
     clean_text,

@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 import pybase64
 
-from vllm_voxtalker.audio.file_encoder import encode_file
-from vllm_voxtalker.engine.params import SpeechArgs
+from vllm_voxtalker.audio.write.file import encode_file
+from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.encoding import Output, encode_stream
 from vllm_voxtalker.speech.metrics import series

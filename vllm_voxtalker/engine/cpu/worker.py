@@ -2,7 +2,7 @@
 
 from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip
 
-from vllm_voxtalker.engine.worker import SpeechWorker
+from vllm_voxtalker.engine.runner.worker import SpeechWorker
 
 
 class CpuSpeechWorker(SpeechWorker, CPUWorker):

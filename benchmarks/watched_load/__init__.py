@@ -1,0 +1,1 @@
+"""The load check on a server of its own, whose memory and log are watched."""

@@ -1,0 +1,1 @@
+"""From a clip's bytes to checked samples."""

@@ -1,0 +1,78 @@
+"""Reading every clip format but wav, through a locked-down FFmpeg."""
+
+import io
+from collections.abc import Generator, Iterator
+
+import av
+from av.container import InputContainer
+
+from vllm_voxtalker.audio.read.mp4 import check_mp4_index, is_mp4
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.errors import InvalidRequestError
+
+_DECODERS = (
+    "aac alac amrnb amrwb flac libopus libvorbis mp2 mp3 mp3float opus vorbis pcm_alaw pcm_mulaw "
+    "pcm_s8 pcm_u8 pcm_s16be pcm_s16le pcm_s24be pcm_s24le pcm_s32be pcm_s32le pcm_f32be pcm_f32le"
+)
+_LOCKDOWN = {
+    # No playlist or concat demuxer: they name other files and URLs.
+    "format_whitelist": "aac,aiff,amr,caf,flac,matroska,mp3,ogg",
+    # No protocol has this name, so no demuxer can open anything, mov's data references included.
+    "protocol_whitelist": "none",
+    # Probing would otherwise decode video and cover art, of any size.
+    "codec_whitelist": ",".join(_DECODERS.split()),
+}
+# The mov demuxer gets only files whose index was checked, and edit lists may not multiply it.
+_MP4_LOCKDOWN = _LOCKDOWN | {"format_whitelist": "mov", "advanced_editlist": "0"}
+_MAX_CHANNELS = 8
+# A recording that was cut, or has a tag at its end, has a bad packet or two. Players skip them.
+_MAX_BAD_PACKETS = 3
+_NOT_AUDIO = "The clip is not audio that can be read: send wav, flac, mp3, ogg, m4a or webm."
+
+
+def read_compressed(data: bytes) -> Generator[Audio, None, None]:
+    """Yield the first audio track of a file as short mono blocks."""
+    options = _LOCKDOWN
+    if is_mp4(data):
+        check_mp4_index(data)
+        options = _MP4_LOCKDOWN
+    try:
+        with av.open(
+            io.BytesIO(data), "r", container_options=dict(options), metadata_errors="replace"
+        ) as container:
+            yield from _to_mono(_decode_frames(container))
+    except (av.FFmpegError, OverflowError) as error:
+        raise InvalidRequestError(_NOT_AUDIO) from error
+
+
+def _decode_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
+    if not container.streams.audio:
+        raise InvalidRequestError("The clip is not audio: the file has no audio track.")
+    stream = container.streams.audio[0]
+    if stream.codec_context is None or stream.codec_context.name not in _DECODERS.split():
+        raise InvalidRequestError(_NOT_AUDIO)
+    bad_packets = 0
+    for packet in container.demux(stream):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            bad_packets += 1
+            if bad_packets > _MAX_BAD_PACKETS:
+                raise
+
+
+def _to_mono(frames: Iterator[av.AudioFrame]) -> Iterator[Audio]:
+    # FFmpeg only converts to interleaved floats: its own downmix is not the plain average.
+    # A converter is bound to the first kind of frame that it sees, and joined files mix kinds.
+    converters: dict[tuple[str, str, int], av.AudioResampler] = {}
+    for frame in frames:
+        channels = frame.layout.nb_channels
+        if channels > _MAX_CHANNELS:
+            raise InvalidRequestError(
+                f"The clip has {channels} channels; the maximum is {_MAX_CHANNELS}."
+            )
+        kind = (frame.format.name, frame.layout.name, frame.sample_rate)
+        if kind not in converters:
+            converters[kind] = av.AudioResampler(format="flt")
+        for floats in converters[kind].resample(frame):
+            yield Audio(floats.to_ndarray().reshape(-1, channels).mean(axis=1), frame.sample_rate)

@@ -1,0 +1,1 @@
+"""From samples to the bytes of a stream or a file."""

@@ -1,0 +1,80 @@
+"""The compressed codecs, set up to give bytes as early as each allows."""
+
+from dataclasses import dataclass, field
+from typing import cast
+
+import av
+
+from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.audio.write.pcm import to_int16
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    muxer: str
+    codec: str
+    sample_format: str
+    bits_per_sample: float = 0
+    muxer_options: dict[str, str] = field(default_factory=dict)
+    codec_options: dict[str, str] = field(default_factory=dict)
+
+
+_RECIPES: dict[Format, _Recipe] = {
+    # The bit reservoir would hold finished frames back until later ones have filled it.
+    "mp3": _Recipe("mp3", "libmp3lame", "s16p", 8 / 3, {"id3v2_version": "0"}, {"reservoir": "0"}),
+    # An Ogg page is sent when it is full, which by default takes a second.
+    "opus": _Recipe("ogg", "libopus", "s16", 2, {"page_duration": "40000"}),
+    "aac": _Recipe("adts", "aac", "fltp", 8 / 3, codec_options={"aac_coder": "fast"}),
+    "flac": _Recipe("flac", "flac", "s16", muxer_options={"metadata_header_padding": "0"}),
+}
+# bitexact fixes Ogg's random serial number, so that the same speech gives the same bytes.
+_MUXER_OPTIONS = {"flush_packets": "1", "fflags": "+bitexact"}
+
+
+class _Sink:
+    """A file with no `seek`, so that a muxer never goes back to bytes that were already sent."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._parts.append(data)
+        return len(data)
+
+    def take(self) -> bytes:
+        parts, self._parts = self._parts, []
+        return b"".join(parts)
+
+
+class CompressedWriter:
+    """Writes mp3, Ogg Opus, ADTS AAC or flac."""
+
+    def __init__(self, format: Format, rate: int) -> None:
+        recipe = _RECIPES[format]
+        self._rate = rate
+        self._position = 0
+        self._sink = _Sink()
+        self._container = av.open(
+            self._sink, "w", recipe.muxer, container_options=_MUXER_OPTIONS | recipe.muxer_options
+        )
+        stream = self._container.add_stream(recipe.codec, rate, dict(recipe.codec_options))
+        self._stream = cast(av.AudioStream, stream)
+        self._stream.layout = "mono"
+        self._stream.format = recipe.sample_format
+        self._stream.bit_rate = round(recipe.bits_per_sample * rate)
+        self._container.start_encoding()
+
+    def write(self, samples: Samples) -> bytes:
+        if len(samples):
+            frame = av.AudioFrame.from_ndarray(to_int16(samples)[None], "s16", "mono")
+            frame.sample_rate = self._rate
+            frame.pts = self._position
+            self._position += len(samples)
+            self._container.mux(self._stream.encode(frame))
+        return self._sink.take()
+
+    def close(self) -> bytes:
+        self._container.mux(self._stream.encode(None))
+        self._container.close()
+        return self._sink.take()

@@ -1,0 +1,78 @@
+"""Encoding speech as it is made."""
+
+from typing import Protocol
+
+import numpy as np
+import soxr
+
+from vllm_voxtalker.audio.formats import Format, check_format
+from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.audio.write.pcm import PcmWriter
+from vllm_voxtalker.errors import InvalidRequestError
+
+MIN_SPEED = 0.25
+MAX_SPEED = 4.0
+_UNCOMPRESSED = ("wav", "pcm", "mulaw", "alaw")
+
+
+def is_cheap(format: Format, speed: float) -> bool:
+    """Whether an encoder starts and writes in microseconds, so that it may run on an event loop."""
+    return format in _UNCOMPRESSED and speed == 1
+
+
+class _Writer(Protocol):
+    def write(self, samples: Samples) -> bytes: ...
+
+    def close(self) -> bytes: ...
+
+
+class StreamEncoder:
+    """Turns chunks of mono samples at `source_rate` into one stream of `format` at `rate`.
+
+    The stream does not depend on where the chunks were cut. Any thread may call an encoder, but
+    only one at a time. An encoder that is dropped without `close` frees what it holds.
+
+    Attributes:
+        length: How many samples, at `rate`, have gone to the codec so far.
+    """
+
+    def __init__(self, format: Format, source_rate: int, rate: int, speed: float = 1.0) -> None:
+        check_format(format, rate)
+        if not MIN_SPEED <= speed <= MAX_SPEED:
+            raise InvalidRequestError(
+                f"speed must be from {MIN_SPEED:g} to {MAX_SPEED:g}, not {speed}.", "speed"
+            )
+        self.length = 0
+        self._resampler = None
+        if rate != source_rate:
+            self._resampler = soxr.ResampleStream(source_rate, rate, 1, quality="HQ")
+
+        # The modules that need PyAV are imported late, so that cheap streams work without it.
+        self._tempo = None
+        if speed != 1:
+            from vllm_voxtalker.audio.write.tempo import TempoChanger
+
+            self._tempo = TempoChanger(source_rate, speed)
+        self._writer: _Writer
+        if format in _UNCOMPRESSED:
+            self._writer = PcmWriter(format, rate)
+        else:
+            from vllm_voxtalker.audio.write.compressed import CompressedWriter
+
+            self._writer = CompressedWriter(format, rate)
+
+    def write(self, samples: Samples) -> bytes:
+        """Take the next chunk, and return the bytes that are ready, which may be none."""
+        return self._encode(np.ascontiguousarray(samples, np.float32), last=False)
+
+    def close(self) -> bytes:
+        """Return the rest of the stream. Call it once, last."""
+        return self._encode(np.empty(0, np.float32), last=True) + self._writer.close()
+
+    def _encode(self, samples: Samples, last: bool) -> bytes:
+        if self._tempo is not None:
+            samples = self._tempo.process(samples, last)
+        if self._resampler is not None:
+            samples = self._resampler.resample_chunk(samples, last)
+        self.length += len(samples)
+        return self._writer.write(samples)

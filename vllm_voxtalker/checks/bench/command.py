@@ -1,0 +1,164 @@
+"""Runs a workload against a server, in scenarios that `options.SCENARIOS` describes."""
+
+import argparse
+import asyncio
+import base64
+import io
+import itertools
+import json
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import aiohttp
+import numpy as np
+import soundfile
+import uvloop
+
+from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.checks import sentences
+from vllm_voxtalker.checks.bench.workload import (
+    STANDARD,
+    Figures,
+    Speak,
+    Workload,
+    closed_loop,
+    open_loop,
+)
+from vllm_voxtalker.checks.client import samples_of
+from vllm_voxtalker.checks.findings import CheckError
+
+RATE = 48_000
+CLIP_RATE = 16_000
+CLIP_SAMPLES = 10 * CLIP_RATE
+NEW_CLIPS = 64
+
+_SPEECH, _VOICES = "v1/audio/speech", "v1/audio/voices"
+
+
+@dataclass(frozen=True)
+class Bench:
+    session: aiohttp.ClientSession
+    workload: Workload
+    model: str | None
+
+    async def play(self, scenario: str) -> Figures:
+        kind, number = scenario.split(":")
+        count = int(number)
+        clients = partial(closed_loop, clients=count, workload=self.workload)
+        arrivals = partial(open_loop, workload=self.workload)
+        match kind:
+            case "clients":
+                return await clients(self._speaker())
+            case "poisson":
+                return await arrivals(self._speaker(), count)
+            case "clip":
+                return await clients(self._speaker(*map(_inline, await self._clips(1))))
+            case "voice":
+                async with self._stored(*await self._clips(1)) as name:
+                    return await clients(self._speaker({"voice": name}))
+            case "new-clips":
+                cloner = self._speaker(*map(_inline, await self._clips(NEW_CLIPS)))
+                others, clips = await asyncio.gather(clients(self._speaker()), arrivals(cloner, 4))
+                return others | {f"clips_{name}": value for name, value in clips.items()}
+        raise ValueError(f"There is no scenario {kind!r}.")
+
+    def _fields(self, rate: int) -> dict[str, Any]:
+        model = {"model": self.model} if self.model else {}
+        return {"response_format": "pcm", "sample_rate": rate} | model
+
+    def _speaker(self, *extras: dict[str, Any]) -> Speak:
+        """Requests take the `extras` in turn, serialised ahead to keep the client cheap."""
+        bodies = (json.dumps(self._fields(RATE) | extra) for extra in extras or [{}])
+        tails = itertools.cycle([body[1:].encode() for body in bodies])
+        headers = {"content-type": "application/json"}
+
+        async def speak(text: str, patches: int) -> AsyncIterator[float]:
+            head = f'{{"input": {json.dumps(text)}, "max_new_tokens": {patches}, '.encode()
+            async with self.session.post(_SPEECH, data=head + next(tails), headers=headers) as got:
+                async for chunk in got.content.iter_any():
+                    yield len(chunk) / 2 / RATE
+
+        return speak
+
+    async def _clips(self, count: int) -> list[bytes]:
+        """Wavs that no cache has seen. Real weights need speech to clone, and get their own."""
+        noises = np.random.default_rng().uniform(-0.3, 0.3, (count, CLIP_SAMPLES))
+        if not self.workload.sentences:
+            return [_wav(noise) for noise in noises]
+        body = {"input": " ".join(self.workload.sentences[:4]), "seed": 0} | self._fields(CLIP_RATE)
+        async with self.session.post(_SPEECH, json=body) as response:
+            speech = np.resize(samples_of(await response.read()), CLIP_SAMPLES)
+        return [_wav(speech + noise / 1000) for noise in noises]
+
+    @asynccontextmanager
+    async def _stored(self, clip: bytes) -> AsyncIterator[str]:
+        """A voice under a name that none of the server's own has, for as long as it is needed."""
+        name = f"benchmark-{uuid4().hex}"
+        form = aiohttp.FormData({"name": name, "consent": "synthetic"})
+        form.add_field("audio_sample", clip, filename="clip.wav")
+        (await self.session.post(_VOICES, data=form)).release()
+        try:
+            yield name
+        finally:
+            (await self.session.delete(f"{_VOICES}/{name}")).release()
+
+
+async def run(
+    url: str,
+    scenarios: list[str],
+    *,
+    workload: Workload = STANDARD,
+    model: str | None = None,
+    api_key: str | None = None,
+) -> dict[str, Figures]:
+    results = {}
+    async with aiohttp.ClientSession(
+        f"{url.rstrip('/')}/",
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+        headers={"authorization": f"Bearer {api_key}"} if api_key else None,
+        raise_for_status=_require_success,
+    ) as session:
+        for scenario in scenarios:
+            try:
+                results[scenario] = await Bench(session, workload, model).play(scenario)
+            except* (aiohttp.ClientError, TimeoutError, CheckError) as errors:
+                reason = str(errors.exceptions[0]) or "it did not answer in time"
+                raise CheckError(f"{scenario} failed at {url}: {reason}") from None
+            print(scenario, json.dumps(results[scenario]), file=sys.stderr, flush=True)
+    return results
+
+
+def report(args: argparse.Namespace) -> int:
+    texts: tuple[str, ...] = ()
+    if not args.random_weights:
+        languages = sentences.read(args.sentences, args.encoding)
+        texts = tuple(languages.get("en") or languages.get("zh", ()))
+        if not texts:
+            raise CheckError(f"{args.sentences} holds no sentence.")
+    workload = Workload(texts, args.seconds)
+    tune_heap()
+    results = uvloop.run(
+        run(args.url, args.scenarios, workload=workload, model=args.model, api_key=args.api_key)
+    )
+    print(json.dumps(results))
+    return 0
+
+
+async def _require_success(response: aiohttp.ClientResponse) -> None:
+    if response.status != 200:
+        raise CheckError(f"HTTP {response.status}: {(await response.text())[:300]}")
+
+
+def _wav(samples: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    soundfile.write(file, samples, CLIP_RATE, "PCM_16", format="WAV")
+    return file.getvalue()
+
+
+def _inline(clip: bytes) -> dict[str, str]:
+    return {"ref_audio": f"data:audio/wav;base64,{base64.b64encode(clip).decode()}"}

@@ -1,0 +1,1 @@
+"""`voxtalker load`."""

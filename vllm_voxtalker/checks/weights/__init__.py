@@ -1,0 +1,1 @@
+"""`voxtalker real-weights`."""

@@ -1,0 +1,53 @@
+"""Checks this engine on a checkpoint: against `voxcpm`, by Whisper's error rate, and by UTMOS."""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+
+from vllm_voxtalker.checks import sentences, whisper
+from vllm_voxtalker.checks.findings import CheckError, Findings
+from vllm_voxtalker.checks.local_server import serve
+from vllm_voxtalker.checks.weights import comparison, listening
+from vllm_voxtalker.checks.weights.oracle import require_voxcpm
+
+
+def check(args: argparse.Namespace, findings: Findings) -> None:
+    require_voxcpm()
+    texts = sentences.read(args.sentences, args.encoding)
+    if not texts:
+        raise CheckError(f"{args.sentences} holds no sentence.")
+    folder = _folder_of(args.checkpoint)
+    device = "cuda" if torch.cuda.device_count() else "cpu"
+
+    options = comparison.ENGINE_OPTIONS | {"dtype": args.dtype}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    with serve(folder, flags) as server:
+        recordings = asyncio.run(listening.record(server.url, texts))
+
+    said = comparison.say_cases(folder, args.dtype, texts)
+    exact = comparison.follow_cases(folder, "float32", device, said)
+    rounded = comparison.follow_cases(folder, "bfloat16", device, said)
+    comparison.report(said, exact, rounded, findings)
+
+    listener = whisper.Whisper(args.whisper, device)
+    listening.report_errors(recordings, listener, args.max_error_rate, findings)
+    listening.report_utmos(recordings, device, findings)
+
+
+def run(args: argparse.Namespace) -> int:
+    findings = Findings()
+    try:
+        check(args, findings)
+    except CheckError as error:
+        findings.require("whole run", False, str(error))
+    return findings.conclude()
+
+
+def _folder_of(checkpoint: str) -> str:
+    try:
+        return checkpoint if Path(checkpoint).is_dir() else snapshot_download(checkpoint)
+    except (OSError, ValueError) as error:
+        raise CheckError(f"{checkpoint} is no folder, and can't be downloaded: {error}") from error

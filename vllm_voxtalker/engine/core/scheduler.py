@@ -1,0 +1,118 @@
+"""vLLM's scheduler, with this model's rules for how a request starts, is delivered and ends."""
+
+import secrets
+import time
+from typing import Any
+
+from vllm.config import VllmConfig
+from vllm.logger import init_logger
+from vllm.platforms import current_platform
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine import EngineCoreOutputs
+from vllm.v1.request import Request, RequestStatus
+
+from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.engine.core.delivery import Delivery
+from vllm_voxtalker.engine.core.pacing import Pacer
+from vllm_voxtalker.engine.hf_config import vox_config
+from vllm_voxtalker.engine.shared.clips import count_text_tokens
+from vllm_voxtalker.engine.shared.params import length_limit
+from vllm_voxtalker.engine.shared.tokens import BAD_ADAPTER, BROKEN_PATCH, LAST_PATCH
+
+logger = init_logger("vllm.voxtalker")
+
+
+class SpeechScheduler(Scheduler):
+    def __init__(self, *args: Any, kv_cache_config: Any, **kwargs: Any) -> None:
+        # Attention kernels mask by multiplying with zero, so a NaN that one request left in a
+        # block would reach the block's next owner.
+        kv_cache_config.needs_kv_cache_zeroing = True
+        super().__init__(*args, kv_cache_config=kv_cache_config, **kwargs)
+        tune_heap()
+        # Opens the audio channel. The same switch in the model's config would demand top-k.
+        self.return_sampling_mask = True
+        self._delivery = Delivery(vox_config(self.vllm_config.model_config).patch_seconds)
+        self._pacer = Pacer()
+        # The pacer must see how long a launch takes, so the worker has to be in this process.
+        is_local = self.parallel_config.distributed_executor_backend == "uni"
+        self._is_paced = is_local and not current_platform.is_cpu()
+
+    def has_requests(self) -> bool:
+        # The engine asks this after it has sent a step's outputs, and before it admits arrivals.
+        self._pacer.pause()
+        return super().has_requests()
+
+    def get_grammar_bitmask(self, *args: Any, **kwargs: Any) -> Any:
+        self._pacer.launched(time.monotonic())  # the engine asks this once the LMs are launched
+        return super().get_grammar_bitmask(*args, **kwargs)
+
+    def update_from_output(self, *args: Any, **kwargs: Any) -> dict[int, EngineCoreOutputs]:
+        now = time.monotonic()
+        batches = super().update_from_output(*args, **kwargs)
+        for client, batch in batches.items():
+            batch.outputs = self._delivery.hold(client, batch.outputs, now)
+        for client, output in self._delivery.due(now, self._pacer.step_seconds):
+            batches.setdefault(client, EngineCoreOutputs()).outputs.append(output)
+        gpu_is_busy = any(request.num_in_flight_tokens for request in self.running)
+        self._pacer.output_handled(now, time.monotonic(), self._is_paced and gpu_is_busy)
+        return batches
+
+    def finish_requests(self, *args: Any, **kwargs: Any) -> list[Request]:
+        aborted = super().finish_requests(*args, **kwargs)
+        for request in aborted:
+            self._delivery.forget(request.request_id)
+        return aborted
+
+    def add_request(self, request: Request) -> None:
+        params = request.sampling_params
+        text_tokens = count_text_tokens(request.num_prompt_tokens, request.mm_features)
+        request.max_tokens = params.max_tokens = length_limit(params, text_tokens)
+        params.min_tokens = min(params.min_tokens, params.max_tokens)  # a worker checks this again
+        if params.seed is None:  # drawn here, so that it holds across shards and preemptions
+            params.seed = secrets.randbits(63)
+        super().add_request(request)
+
+    def _update_request_with_output(
+        self, request: Request, new_token_ids: list[int], is_stale: bool = False
+    ) -> tuple[list[int], bool]:
+        new_token_ids, stopped = super()._update_request_with_output(
+            request, new_token_ids, is_stale
+        )
+        if new_token_ids[-1] == LAST_PATCH:
+            request.status = RequestStatus.FINISHED_STOPPED
+        elif new_token_ids[-1] == BROKEN_PATCH:
+            logger.error(
+                "Request %s made a patch that is not finite. If that recurs with one clip, turn "
+                "on the float32_vae setting.",
+                request.request_id,
+            )
+            self._fail(request, "a patch is not finite")
+        elif new_token_ids[-1] == BAD_ADAPTER:
+            self._fail(request, "its LoRA can't be loaded")
+        else:
+            return new_token_ids, stopped
+        return new_token_ids, True
+
+    def _fail(self, request: Request, cause: str) -> None:
+        request.status, request.stop_reason = RequestStatus.FINISHED_ERROR, cause
+        request.resumable = False
+
+    def _free_blocks(self, request: Request) -> None:
+        """Only a finite patch shows that a prompt's blocks are fit for later requests."""
+        if request.status == RequestStatus.FINISHED_ERROR or not request.num_output_tokens:
+            (blocks,) = self.kv_cache_manager.get_block_ids(request.request_id)
+            self.kv_cache_manager.evict_blocks(set(blocks))
+        super()._free_blocks(request)
+
+
+class AsyncSpeechScheduler(SpeechScheduler, AsyncScheduler):
+    pass
+
+
+def create_scheduler(*args: Any, vllm_config: VllmConfig, **kwargs: Any) -> SpeechScheduler:
+    """vLLM settles on async scheduling only after the model has named its scheduler."""
+    is_async = vllm_config.scheduler_config.async_scheduling
+    return (AsyncSpeechScheduler if is_async else SpeechScheduler)(
+        *args, vllm_config=vllm_config, **kwargs
+    )

@@ -1,0 +1,1 @@
+"""What runs in the API process, or in the caller's."""

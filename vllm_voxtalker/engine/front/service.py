@@ -1,0 +1,169 @@
+"""The engine as the front end uses it: a prompt in, chunks of audio out."""
+
+import asyncio
+import copy
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, NamedTuple, Self
+from uuid import uuid4
+
+from vllm import LLM
+from vllm.engine.protocol import EngineClient
+from vllm.exceptions import (
+    MaxQueuedTokensError,
+    QueueOverflowError,
+    VLLMError,
+    VLLMValidationError,
+)
+from vllm.logger import init_logger
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import RequestOutputKind
+
+from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
+from vllm_voxtalker.engine.shared.channel import read_audio
+from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
+from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, SynthesisError
+from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN
+from vllm_voxtalker.settings import Settings
+
+logger = init_logger("vllm.voxtalker")
+
+
+class Chunk(NamedTuple):
+    audio: Audio
+    patches: int
+    finish_reason: str | None  # "stop" or "length", on the last chunk
+    # The prompt's positions: all of them, and those that hold a clip.
+    prompt_tokens: int = 0
+    clip_tokens: int = 0
+    elapsed: float = 0.0  # seconds since the prompt went to the engine
+
+
+class Engine:
+    """What serving and offline work both need to know."""
+
+    def __init__(self, config: Any, renderer: Any) -> None:
+        self._renderer = renderer
+        self.config = vox_config(config.model_config)
+        self.settings = Settings.from_additional_config(config.additional_config)
+        self.clip_rate = self.config.audio_vae_config.sample_rate
+        self.rate = self.config.audio_vae_config.out_sample_rate
+        self.slots: int = (
+            config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size
+        )
+
+    def ran_away(self, prompt: Mapping[str, Any], patches: int) -> bool:
+        """The reference's test of a bad take. A transcript doesn't count as text."""
+        (rendered,) = self._renderer.render_cmpl([{"prompt": prompt["prompt"]}])
+        return patches >= PATCHES_PER_TOKEN * (len(rendered["prompt_token_ids"]) - 1)
+
+
+class SpeechEngine(Engine):
+    def __init__(self, client: EngineClient) -> None:
+        super().__init__(client.vllm_config, client.renderer)
+        tune_heap()
+        self._client = client
+        # On shutdown vLLM cancels this task and tells no open request, which would wait for good.
+        client.output_handler.add_done_callback(
+            lambda _: client.output_processor.propagate_error(client.dead_error)
+        )
+        self._turns = asyncio.Lock()
+        self._adapter: LoRARequest | None = None
+        self.adapters: Mapping[str, LoRARequest] = {}
+        self.model_config = client.model_config
+        # Each API worker sees only its own requests, so it reckons with its share of the slots.
+        self.slots = max(1, self.slots // client.vllm_config.parallel_config._api_process_count)
+
+    @classmethod
+    def around(cls, client: EngineClient | None) -> "SpeechEngine | None":
+        """None if the client's model is another one."""
+        return cls(client) if client is not None and is_speech_model(client.model_config) else None
+
+    def offer_adapters(self, server_state: Any) -> None:
+        """Those of --lora-modules, and any that vLLM's routes load later."""
+        self.adapters = server_state.openai_serving_models.lora_requests
+        lora = self._client.vllm_config.lora_config
+        if lora is not None and len(self.adapters) > lora.max_loras:
+            logger.warning(
+                "%d LoRAs are served, but --max-loras is %d: speech with another waits, even in "
+                "mid-stream, until one of those has no requests left.",
+                len(self.adapters),
+                lora.max_loras,
+            )
+
+    def speaking_as(self, model: str | None) -> Self:
+        """The same engine, with the LoRA of this name if there is one."""
+        if model is None or model not in self.adapters:
+            return self
+        adapted = copy.copy(self)
+        adapted._adapter = self.adapters[model]
+        return adapted
+
+    @property
+    def is_half_idle(self) -> bool:
+        """Whether work that nobody waits for yet may start. The other half is for newcomers."""
+        return 2 * self._client.get_num_unfinished_requests() < self.slots
+
+    async def speak(
+        self, prompt: Mapping[str, Any], args: SpeechArgs, seed: int
+    ) -> AsyncGenerator[Chunk, None]:
+        """Audio as it is made, for a prompt from `write_prompt`. Closing this ends the request.
+
+        The prompt is laid out on the event loop, which is quicker than a thread provided that its
+        text is one piece and its clips are at `clip_rate`.
+        """
+        params = build_params(args, seed)
+        params.output_kind = RequestOutputKind.DELTA
+        params.skip_clone = True
+        (rendered,) = self._renderer.render_cmpl([prompt])
+        places = rendered.get("mm_placeholders", {}).get("audio", ())
+        sizes = len(rendered["prompt_token_ids"]), sum(place.length for place in places)
+        request_id = f"speech-{uuid4().hex}"
+        outputs = self._client.generate(rendered, params, request_id, lora_request=self._adapter)
+        has_begun, started = False, time.monotonic()
+        try:
+            async with aclosing(outputs):
+                async for output in outputs:
+                    (completion,) = output.outputs
+                    reason = completion.finish_reason
+                    if reason == "abort":
+                        raise SynthesisError("The engine ended the request before its speech.")
+                    if has_begun:
+                        await self._take_turn()
+                    has_begun = True
+                    audio, patches = read_audio(completion), len(completion.token_ids)
+                    yield Chunk(audio, patches, reason, *sizes, time.monotonic() - started)
+        except VLLMValidationError as error:
+            raise InvalidRequestError(error.args[0], error.parameter) from error
+        except (QueueOverflowError, MaxQueuedTokensError) as error:
+            raise OverloadedError(error.message) from error
+        except VLLMError as error:
+            raise SynthesisError("The engine failed; the server's log says why.") from error
+
+    async def _take_turn(self) -> None:
+        """A step's chunks all arrive at once. Those after a stream's first go on one in each
+        pass of the event loop, so that new requests and first chunks don't queue behind them."""
+        async with self._turns:
+            await asyncio.sleep(0)
+
+
+class OfflineEngine(Engine):
+    def __init__(self, llm: LLM, adapter: LoRARequest | None = None) -> None:
+        if not is_speech_model(llm.model_config):
+            raise InvalidRequestError(f"{llm.model_config.model} is not a VoxCPM2 checkpoint.")
+        super().__init__(llm.llm_engine.vllm_config, llm.renderer)
+        self._llm, self._adapter = llm, adapter
+        if adapter is not None:
+            llm.llm_engine.add_lora(adapter)  # says what is wrong with it, if anything
+
+    def speak(
+        self, prompts: Sequence[Mapping[str, Any]], args: SpeechArgs, seeds: Sequence[int]
+    ) -> list[Chunk]:
+        """One whole chunk for each prompt. If one prompt is refused, vLLM aborts the others."""
+        params = [build_params(args, seed) for seed in seeds]
+        results = self._llm.generate(prompts, params, use_tqdm=False, lora_request=self._adapter)
+        outputs = [result.outputs[0] for result in results]
+        return [Chunk(read_audio(out), len(out.token_ids), out.finish_reason) for out in outputs]

@@ -1,0 +1,105 @@
+"""After the LMs: the flow solver and the stop head, for all rows of a step that make a patch."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vllm_voxtalker.engine.runner.graphs import BucketedStep, Ints, bucket_sizes, upload
+from vllm_voxtalker.engine.runner.table import SILENT_ROW, SPARE_ROW, PatchTable
+from vllm_voxtalker.engine.shared.tokens import BROKEN_PATCH
+from vllm_voxtalker.model.flow import noise
+from vllm_voxtalker.model.networks import Networks
+
+
+class Jobs(NamedTuple):
+    """One entry for each patch to make."""
+
+    batch_row: Ints
+    previous_row: Ints  # in the table
+    target_row: Ints  # in the table
+    position: Ints
+    noise_key: Ints
+    first_step: Ints  # in `flow.schedules`
+    token: Ints  # to report
+    token_at_stop: Ints  # to report instead, if the stop head fires
+    adapter: Ints  # a slot of the bank
+
+
+class Solver:
+    """A solve is `begin`, one `advance` for each call of the DiT, and `end`.
+
+    Rows are sorted by how many calls they need, so each call runs on a prefix of them, and a
+    request with many flow steps doesn't make the others take more.
+    """
+
+    def __init__(self, networks: Networks, table: PatchTable, slots: int) -> None:
+        self._networks, self._table = networks, table
+        config = networks.config
+        self._padding = np.array([slots, SILENT_ROW, SPARE_ROW, 0, 0, 0, 0, 0, 0])
+        self._context = networks.dit.new_context(slots)
+        with torch.device(networks.device):
+            width = 2 * config.scaffold.hidden
+            self._lm_outputs = torch.zeros(slots + 1, width, dtype=networks.dtype)
+            self._tokens = torch.zeros(slots + 1, dtype=torch.int64)
+            self._jobs = torch.empty(slots, len(Jobs._fields), dtype=torch.int64)
+            self._guidance = torch.zeros(slots, dtype=torch.float32)
+            self._step = torch.zeros(slots, dtype=torch.int64)
+            self._x = torch.zeros(slots, config.patch_size, config.feat_dim, dtype=torch.float32)
+        sizes = bucket_sizes(slots, per_octave=16)
+        self.steps = [BucketedStep(step, sizes) for step in (self._begin, self._advance, self._end)]
+        self.clear()
+
+    def clear(self) -> None:
+        upload(np.tile(self._padding, (len(self._jobs), 1)), self._jobs)
+
+    def __call__(
+        self, lm_outputs: Tensor, jobs: Jobs, guidance: NDArray[np.float32], calls: Ints
+    ) -> Tensor:
+        """Write the jobs' patches to the table. Returns a token for each row of `lm_outputs`,
+        which means something only in the rows that had a job."""
+        begin, advance, end = self.steps
+        count, order = len(calls), np.argsort(-calls, kind="stable")
+        padded = np.tile(self._padding, (begin.padded(count), 1))
+        padded[:count] = np.stack(jobs, 1)[order]
+        upload(padded, self._jobs)
+        upload(guidance[order], self._guidance)
+        self._lm_outputs[: len(lm_outputs)] = lm_outputs
+        begin(count)
+        for call in range(calls.max()):
+            advance(int(np.count_nonzero(calls > call)))
+        end(count)
+        return self._tokens[: len(lm_outputs)].clone()
+
+    def _column(self, name: str, n: int) -> Tensor:
+        return self._jobs[:n, Jobs._fields.index(name)]
+
+    def _begin(self, n: int) -> None:
+        config, batch_row = self._networks.config, self._column("batch_row", n)
+        lm_outputs = self._lm_outputs[batch_row]
+        previous = self._table.rows[self._column("previous_row", n)].view_as(self._x[:n])
+        self._networks.bank.choose(self._column("adapter", n))
+        self._networks.dit.condition(self._context[:n], lm_outputs, previous)
+        drawn = noise(
+            self._column("noise_key", n), self._column("position", n), config.patch_values
+        )
+        self._x[:n] = drawn.view_as(self._x[:n])
+        self._step[:n] = self._column("first_step", n)
+        stops = self._networks.stop_head(lm_outputs)
+        tokens = torch.where(stops, self._column("token_at_stop", n), self._column("token", n))
+        self._tokens[batch_row] = tokens
+
+    def _advance(self, n: int) -> None:
+        self._networks.bank.choose(self._column("adapter", n))
+        self._networks.dit.advance(
+            self._context[:n], self._x[:n], self._guidance[:n], self._step[:n]
+        )
+
+    def _end(self, n: int) -> None:
+        batch_row = self._column("batch_row", n)
+        patches = self._x[:n].flatten(1).to(self._networks.dtype)
+        self._table.rows[self._column("target_row", n)] = patches
+        is_finite = patches.isfinite().all(1)
+        self._tokens[batch_row] = torch.where(is_finite, self._tokens[batch_row], BROKEN_PATCH)

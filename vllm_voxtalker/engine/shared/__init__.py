@@ -1,0 +1,1 @@
+"""What crosses from one of vLLM's processes to another."""

@@ -1,0 +1,1 @@
+"""OpenAI's speech API and its extensions, mapped onto `speech`."""

@@ -1,0 +1,1 @@
+"""Strings in, strings out: cleaning, boundaries, splitting and text files. Private."""

@@ -1,0 +1,1 @@
+"""Voices on disk. Private; it needs no engine."""

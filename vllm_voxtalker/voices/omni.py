@@ -1,0 +1,75 @@
+"""Bringing in the voices of a vllm-omni server."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from vllm_voxtalker.audio.read.clip import check_clip
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.voices.file import (
+    Voice,
+    VoiceFileError,
+    VoiceInfo,
+    damaged,
+    fold_name,
+    parse_sample_rate,
+    read_safetensors,
+)
+from vllm_voxtalker.voices.store import VoiceStore
+
+_MAX_CHANNELS = 8
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """Names stored, names left alone as the store has them, and a message per unusable file."""
+
+    imported: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def import_omni_voices(
+    folder: Path, store: VoiceStore, *, min_seconds: float, max_seconds: float
+) -> ImportReport:
+    """Copy every usable voice in `folder` that `store` has no upload for."""
+    if not folder.is_dir():
+        raise InvalidRequestError(f"{folder} is not a folder.")
+    report = ImportReport()
+    taken = {fold_name(info.name) for info in store.list().voices}
+    for path in sorted(folder.glob("*.safetensors")):
+        try:
+            voice = read_omni_voice(path)
+            if fold_name(voice.info.name) in taken:
+                report.skipped.append(voice.info.name)
+                continue
+            check_clip(voice.audio, min_seconds=min_seconds, max_seconds=max_seconds)
+            report.imported.append(store.save(voice).info.name)
+            taken.add(fold_name(voice.info.name))
+        except (VoiceFileError, InvalidRequestError, OSError) as error:
+            report.problems.append(f"{path.name}: {error}")
+    return report
+
+
+def read_omni_voice(path: Path) -> Voice:
+    metadata, samples = read_safetensors(path, with_audio=True)
+    if samples is None:
+        raise VoiceFileError("It holds no float32 audio; a speaker embedding can't be used.")
+    if samples.ndim == 2 and 1 <= min(samples.shape) <= _MAX_CHANNELS:
+        samples = samples.mean(axis=samples.shape.index(min(samples.shape)))
+    if samples.ndim != 1:
+        raise damaged(path, f"its audio has the shape {samples.shape}")
+    info = VoiceInfo(
+        name=metadata.get("name", path.stem),
+        consent=metadata.get("consent", ""),
+        file_size=path.stat().st_size,
+        mime_type=metadata.get("mime_type", "audio/wav"),
+        ref_text=metadata.get("ref_text") or None,
+        speaker_description=metadata.get("speaker_description") or None,
+    )
+    if "created_at" in metadata:
+        try:
+            info = replace(info, created_at=int(float(metadata["created_at"])))
+        except (ValueError, OverflowError) as error:
+            raise damaged(path, "its created_at is not a time") from error
+    return Voice(info, Audio(samples, parse_sample_rate(path, metadata)))
