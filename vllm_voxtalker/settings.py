@@ -43,6 +43,8 @@ class Settings(BaseModel):
     max_batch_items: int = Field(64, ge=1, le=MOST_BATCH_ITEMS)
     max_voices: int = Field(1000, ge=0)
     max_open_requests: int = Field(2048, ge=1)
+    # How long a newcomer may wait for room before it gets 503.
+    max_wait_seconds: float = Field(2, gt=0, allow_inf_nan=False)
     # A player that reads in real time can leave a full socket unwritable for minutes.
     stall_seconds: float = Field(300, gt=0, allow_inf_nan=False)
 
