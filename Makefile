@@ -17,16 +17,16 @@ test: install browser
 	$(MAKE) --jobs 2 --output-sync --keep-going $(TEST_GROUPS)
 
 test-server:
-	$(PYTEST) tests/server
+	$(PYTEST) tests/cli tests/server
 
 test-engine:
-	$(PYTEST) tests/engine tests/speech
+	$(PYTEST) tests/engine tests/test_offline.py
 
 test-release:
 	$(PYTEST) tests/release
 
 test-rest:
-	$(PYTEST) $(addprefix --ignore=tests/,server engine speech release)
+	$(PYTEST) $(addprefix --ignore=tests/,cli server engine test_offline.py release)
 
 test-clients: install
 	.venv/bin/pytest tests/clients

@@ -15,6 +15,8 @@ from tests.support.device import HAS_GPU
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
+pytest_plugins = ["tests.support.shared_server"]
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:

@@ -20,7 +20,7 @@ from tests.server.api import (
     wait_for,
     wav_of,
 )
-from tests.server.browser import Playground, chromium
+from tests.server.playground.browser import Playground, chromium
 from tests.support.tiny import PATCH, TINY, hear
 
 LONG = "red " * 8  # one piece, which runs on for 58 patches

@@ -11,8 +11,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.server.api import KEY, SPEECH, VOICES, assert_same, decode, wait_for, wav_of
-from tests.server.browser import PLAIN_HOST, Playground, chromium
-from tests.server.proxy import proxy_to
+from tests.server.playground.browser import PLAIN_HOST, Playground, chromium
+from tests.server.playground.proxy import proxy_to
 from tests.support.tiny import RATE, hear
 
 # Notes all that the page gives the loudspeaker, and when it is to sound.

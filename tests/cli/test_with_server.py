@@ -12,11 +12,9 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from tests.cli.running import COMMAND, hear_file, run_apart, voxtalker
+from tests.cli.running import COMMAND, hear_file, run_apart
 from tests.server.api import KEY, VOICES, assert_same, data_url, decode, wav_of
 from tests.support.tiny import PATCH, TINY, hear, patches_of
-
-__all__ = ["voxtalker"]
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tests.server.api import KEY, wav_of
 from tests.support.stand_in import stand_in
 from tests.support.tiny import hear
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def command(api, example, *arguments):

@@ -9,7 +9,7 @@ import soundfile
 from tests.server.api import KEY, assert_same, data_url, decode, from_pcm, wav_of
 from tests.support.tiny import hear
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.checks.tone_server import ToneServer, write_templates
+from tests.checks.load.tone_server import ToneServer, write_templates
 from vllm_voxtalker.checks.load import run as load_run
 from vllm_voxtalker.cli.main import main
 
