@@ -22,7 +22,7 @@ import uvloop
 
 from benchmarks import peer
 from benchmarks.random_adapter import write_adapter
-from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.checks.bench import command as speed
 from vllm_voxtalker.checks.bench.workload import Workload
 from vllm_voxtalker.checks.findings import CheckError
@@ -168,7 +168,7 @@ def main() -> None:
     parser.add_argument("--logs", type=Path, default=Path("logs"), help="for the servers' logs")
     args = parser.parse_args()
     args.logs.mkdir(parents=True, exist_ok=True)
-    tune_heap()
+    tune_allocator()
     results: dict[str, Any] = {
         "card": torch.cuda.get_device_name(),
         "versions": {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)},

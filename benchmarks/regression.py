@@ -10,7 +10,7 @@ import torch
 import uvloop
 
 from benchmarks.compare import RESULTS, SHARING, VARIANTS
-from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.checks.bench import command as speed
 from vllm_voxtalker.checks.local_server import serve
 
@@ -46,7 +46,7 @@ def main() -> None:
             f"The figures were recorded on an {recorded['card']}, and this machine has {card}. "
             "Record this card's with benchmarks.compare."
         )
-    tune_heap()
+    tune_allocator()
     with serve(checkpoint, [*VARIANTS["graphs"].flags, *SHARING]) as server:
         measured = uvloop.run(speed.run(server.url, SCENARIOS))
     if found := list(regressions(recorded["graphs"], measured)):

@@ -7,7 +7,7 @@ import vllm_voxtalker
 from tests.support.engines import record_clip, start_engine
 from tests.support.tiny import PATCH, TINY, hear, patches_of
 from vllm_voxtalker import InvalidRequestError, audio_of, make_params, make_prompt, narrate
-from vllm_voxtalker.speech.voicing import seed_of
+from vllm_voxtalker.speech.casting import seed_of
 
 SENTENCES = ["Red black white six two.", "Six two red white black.", "Tiger six two red lemon."]
 TEXT = " ".join(SENTENCES)

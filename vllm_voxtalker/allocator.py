@@ -12,7 +12,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 20_000
 REFUSED_BYTES_BETWEEN_COLLECTIONS = 32 << 20
 
 
-class Sweeper:
+class RefusalCollector:
     """A refusal's exception often holds the input in a cycle, and the collector goes by the
     count of objects, not their size."""
 
@@ -26,7 +26,7 @@ class Sweeper:
             gc.collect()
 
 
-def tune_heap() -> None:
+def tune_allocator() -> None:
     _keep_freed_buffers()
     _collect_less_often()
 

@@ -12,7 +12,7 @@ from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.engine.shared.prompts import as_clip, read_cloning, write_prompt
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.speech.voicing import Voicing, as_model_clip, choose_seed, lead_in, read_input
+from vllm_voxtalker.speech.casting import Casting, as_model_clip, choose_seed, lead_in, read_input
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
 
 if TYPE_CHECKING:
@@ -111,8 +111,8 @@ def narrate(
     seed = choose_seed(seed)
     description, text = read_input(text)
     clips = tuple(as_model_clip(clip, engine.clip_rate) for clip in _load_clips(ref_audio))
-    voicing = Voicing(clips, ref_text, clone_mode).described(description)
-    pieces = list(say_pieces(engine, text, voicing, args, seed))
+    casting = Casting(clips, ref_text, clone_mode).described(description)
+    pieces = list(say_pieces(engine, text, casting, args, seed))
     samples = np.concatenate([piece.audio.samples for piece in pieces])
     is_cut = any(piece.finish_reason != "stop" for piece in pieces)
     return Speech(samples, engine.rate, seed, "length" if is_cut else "stop")

@@ -148,10 +148,10 @@ def test_an_edit_moves_no_cut_in_another_paragraph(tmp_path):
 def test_the_children_of_a_killed_command_end():
     script = (
         "import multiprocessing, time\n"
-        "from vllm_voxtalker.cli.client.own_engine import _tethered\n"
+        "from vllm_voxtalker.cli.client.own_engine import _children_end_with_us\n"
         "child = multiprocessing.get_context('fork').Process(target=time.sleep, args=(60,))\n"
         "child.start()\n"
-        "with _tethered():\n"
+        "with _children_end_with_us():\n"
         "    print(child.pid, flush=True)\n"
         "    time.sleep(60)"
     )

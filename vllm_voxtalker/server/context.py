@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from starlette.types import Scope
 
-from vllm_voxtalker.allocator import Sweeper
+from vllm_voxtalker.allocator import RefusalCollector
 from vllm_voxtalker.audio.formats import Format
 from vllm_voxtalker.errors import NotFoundError
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.openai.schemas import SpeechOptions
 from vllm_voxtalker.settings import Dialect
 from vllm_voxtalker.speech.encoding import Output
-from vllm_voxtalker.speech.studio import Studio
+from vllm_voxtalker.speech.service import SpeechService
 
 # Their headers hold the length, so they are sent whole unless a stream is asked for.
 WHOLE_FORMATS = ("wav", "flac")
@@ -28,10 +28,10 @@ _DEFAULTS: dict[Dialect, tuple[Format, int]] = {
 
 @dataclass(frozen=True)
 class Context:
-    studio: Studio
+    service: SpeechService
     admission: Admission
     served_names: Sequence[str]
-    sweeper: Sweeper = field(default_factory=Sweeper)
+    collector: RefusalCollector = field(default_factory=RefusalCollector)
 
     @staticmethod
     def of(scope: Scope) -> "Context":
@@ -39,7 +39,7 @@ class Context:
 
     @property
     def models(self) -> list[str]:
-        return [*self.served_names, *self.studio.engine.adapters]
+        return [*self.served_names, *self.service.engine.adapters]
 
     def check_model(self, name: str | None) -> None:
         if name and name not in self.models and not _OPENAI_MODEL.fullmatch(name):
@@ -49,4 +49,4 @@ class Context:
             )
 
     def output(self, options: SpeechOptions) -> Output:
-        return options.output(self.studio.engine.rate, *_DEFAULTS[self.studio.settings.dialect])
+        return options.output(self.service.engine.rate, *_DEFAULTS[self.service.settings.dialect])

@@ -33,7 +33,7 @@ _CLIENT_LEFT = 499
 class GuardedRoute(APIRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         context = Context.of(scope)
-        settings = context.studio.settings
+        settings = context.service.settings
         client = _Client(receive, send, settings)
         try:
             _check_size(int(Headers(scope=scope).get("content-length", 0)), settings)
@@ -46,7 +46,7 @@ class GuardedRoute(APIRoute):
             if client.status is None:
                 await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
         if client.status != 200:
-            context.sweeper.refused(len(client.body))
+            context.collector.refused(len(client.body))
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()

@@ -12,7 +12,7 @@ from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.openai import batch_routes, socket_routes, speech_routes, voice_routes
 from vllm_voxtalker.server.playground import routes as playground_routes
 from vllm_voxtalker.server.stock_routes import with_refusals
-from vllm_voxtalker.speech.studio import Studio
+from vllm_voxtalker.speech.service import SpeechService
 from vllm_voxtalker.speech.warm_up import warm_up
 
 ROUTES = [
@@ -36,12 +36,12 @@ class SpeechEndpoints:
         if engine is None:
             return
         engine.offer_adapters(state)
-        studio = Studio(engine)
+        service = SpeechService(engine)
         if (folder := engine.settings.import_voices_from) is not None:
-            studio.voices.import_from(folder.expanduser())
-        await warm_up(studio)
+            service.voices.import_from(folder.expanduser())
+        await warm_up(service)
         models = args.served_model_name or [args.model]
-        state.voxtalker = Context(studio, Admission(engine.settings, state), models)
+        state.voxtalker = Context(service, Admission(engine.settings, state), models)
         # Ours go first: the router and the metrics each try the routes in turn, on every request.
         self._app.router.routes[:] = [*ROUTES, *with_refusals(self._app.router.routes)]
         self._app.openapi_schema = None

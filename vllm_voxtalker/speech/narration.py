@@ -13,8 +13,8 @@ from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import OverloadedError
+from vllm_voxtalker.speech.casting import TAKES, Casting, choose_seed, seed_of
 from vllm_voxtalker.speech.metrics import Meter
-from vllm_voxtalker.speech.voicing import TAKES, Voicing, choose_seed, seed_of
 from vllm_voxtalker.text.splitting import split_text
 
 # Splitting more than this at once could hold up the event loop.
@@ -41,7 +41,7 @@ class Narration:
     def __init__(
         self,
         engine: SpeechEngine,
-        voicing: Voicing,
+        casting: Casting,
         args: SpeechArgs,
         seed: int | None,
         *,
@@ -50,7 +50,7 @@ class Narration:
     ) -> None:
         """With `retake`, each piece comes as one chunk, and is said again if it ran away."""
         self._engine = engine
-        self._voicing = voicing
+        self._casting = casting
         self._args = args
         self._retake = retake
         self._meter = meter
@@ -104,18 +104,18 @@ class Narration:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def anchor(self) -> Voicing:
-        """The voicing for what follows: with the opening piece as its clip, if it had none."""
+    async def anchor(self) -> Casting:
+        """The casting for what follows: with the opening piece as its clip, if it had none."""
         if self._opening:
             rate = self._engine.clip_rate
-            self._voicing = await asyncio.to_thread(self._voicing.anchored, self._opening, rate)
+            self._casting = await asyncio.to_thread(self._casting.anchored, self._opening, rate)
             self._opening = []
-        return self._voicing
+        return self._casting
 
     async def _say_alone(self, text: str) -> AsyncGenerator[Chunk, None]:
         """The commonest request needs no task, queue or thread."""
         self.piece = text
-        async with aclosing(self._speak(self._voicing.prompt(text), 0)) as chunks:
+        async with aclosing(self._speak(self._casting.prompt(text), 0)) as chunks:
             async for chunk in chunks:
                 yield self._count(chunk)
 
@@ -129,9 +129,9 @@ class Narration:
             while not self._may_start():
                 self._changed.clear()
                 await self._changed.wait()
-            voicing = await self.anchor()
-            chunks = self._speak(voicing.prompt(text), index)
-            piece = _Piece(text, chunks, None if voicing.clips else self._opening)
+            casting = await self.anchor()
+            chunks = self._speak(casting.prompt(text), index)
+            piece = _Piece(text, chunks, None if casting.clips else self._opening)
             piece.task.add_done_callback(lambda _: self._changed.set())
             self._open.append(piece)
             started.put_nowait(piece)
@@ -143,7 +143,7 @@ class Narration:
             return False
         if all(piece.task.done() for piece in self._open):
             return True
-        return bool(self._voicing.clips) and self._engine.is_half_idle
+        return bool(self._casting.clips) and self._engine.is_half_idle
 
     def _speak(self, prompt: Mapping[str, Any], index: int) -> AsyncGenerator[Chunk, None]:
         return self._best_take(prompt, index) if self._retake else self._take(prompt, index, 0)

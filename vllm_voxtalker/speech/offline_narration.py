@@ -5,17 +5,17 @@ from itertools import islice
 
 from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
-from vllm_voxtalker.speech.voicing import TAKES, Voicing, seed_of
+from vllm_voxtalker.speech.casting import TAKES, Casting, seed_of
 from vllm_voxtalker.text.splitting import split_text
 
 
 def say_pieces(
-    engine: OfflineEngine, text: str, voicing: Voicing, args: SpeechArgs, seed: int
+    engine: OfflineEngine, text: str, casting: Casting, args: SpeechArgs, seed: int
 ) -> Iterator[Chunk]:
     """Each piece's speech, in order. The opening goes alone if the rest need it as their clip."""
     pieces = enumerate(split_text(text, engine.settings.piece_words))
-    while batch := list(islice(pieces, engine.slots if voicing.clips else 1)):
-        prompts = {index: voicing.prompt(piece) for index, piece in batch}
+    while batch := list(islice(pieces, engine.slots if casting.clips else 1)):
+        prompts = {index: casting.prompt(piece) for index, piece in batch}
         said: dict[int, Chunk] = {}
         wanted = list(prompts)
         for take in range(TAKES):
@@ -26,5 +26,5 @@ def say_pieces(
             if not wanted:
                 break
         yield from said.values()
-        if not voicing.clips:
-            voicing = voicing.anchored([chunk.audio for chunk in said.values()], engine.clip_rate)
+        if not casting.clips:
+            casting = casting.anchored([chunk.audio for chunk in said.values()], engine.clip_rate)

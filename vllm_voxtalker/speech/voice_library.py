@@ -17,8 +17,8 @@ from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
+from vllm_voxtalker.speech.casting import Casting, as_model_clip
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.voicing import Voicing, as_model_clip
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text, has_speech
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 from vllm_voxtalker.voices.file import (
@@ -36,7 +36,7 @@ logger = logging.getLogger("vllm.voxtalker")
 _NAMES_IN_AN_ERROR = 100
 
 
-class Speaker(NamedTuple):
+class LoadedVoice(NamedTuple):
     clip: Audio  # as the engine takes it
     transcript: str | None
     is_builtin: bool
@@ -49,18 +49,18 @@ class VoiceLibrary:
         settings = engine.settings
         self._engine = engine
         self._store = VoiceStore(settings.voices_folder.expanduser(), settings.max_voices)
-        self._cache: LRUCache[tuple[str, Stamp], Speaker] = LRUCache(
-            settings.clip_cache_bytes, lambda speaker: speaker.clip.samples.nbytes
+        self._cache: LRUCache[tuple[str, Stamp], LoadedVoice] = LRUCache(
+            settings.clip_cache_bytes, lambda loaded: loaded.clip.samples.nbytes
         )
         self._designing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # A test checkpoint must not leave its built-in voices to the real model.
         shape = engine.config.scaffold
         self._builtin_suffix = f"@{shape.hidden}x{shape.layers}"
 
-    async def find(self, name: str) -> Speaker:
+    async def find(self, name: str) -> LoadedVoice:
         with _folder_errors():
-            if speaker := await self._load(name, is_builtin=False):
-                return speaker
+            if loaded := await self._load(name, is_builtin=False):
+                return loaded
             if (folded := fold_name(name)) in RECIPES:
                 return await self._builtin(folded)
         names = names_of(await self.uploads())
@@ -97,33 +97,33 @@ class VoiceLibrary:
         for problem in report.problems:
             logger.warning("Not imported: %s", problem)
 
-    async def _builtin(self, name: str) -> Speaker:
+    async def _builtin(self, name: str) -> LoadedVoice:
         stored_as = name + self._builtin_suffix
-        while not (speaker := await self._load(stored_as, is_builtin=True)):
+        while not (loaded := await self._load(stored_as, is_builtin=True)):
             async with self._designing[name]:
                 if self._store.stamp(stored_as) is None:
                     description, seed = RECIPES[name]
                     info = VoiceInfo(name=stored_as, speaker_description=description)
                     voice = await self._design(info, seed)
                     await asyncio.to_thread(self._store.save_builtin, voice)
-        return speaker
+        return loaded
 
-    async def _load(self, name: str, is_builtin: bool) -> Speaker | None:
+    async def _load(self, name: str, is_builtin: bool) -> LoadedVoice | None:
         stamp = self._store.stamp(name)
         if stamp is None:
             return None
         key = fold_name(name), stamp
-        if speaker := self._cache.get(key):
-            return speaker
+        if loaded := self._cache.get(key):
+            return loaded
         voice = await asyncio.to_thread(self._store.load, name)
         if voice is None:
             return None
         clip = await asyncio.to_thread(as_model_clip, voice.audio, self._engine.clip_rate)
         transcript = voice.info.ref_text if has_speech(voice.info.ref_text or "") else None
-        speaker = Speaker(clip, transcript, is_builtin)
+        loaded = LoadedVoice(clip, transcript, is_builtin)
         if clip.samples.nbytes <= self._cache.maxsize:
-            self._cache[key] = speaker
-        return speaker
+            self._cache[key] = loaded
+        return loaded
 
     async def _design(self, info: VoiceInfo, seed: int | None) -> Voice:
         engine = self._engine
@@ -131,9 +131,9 @@ class VoiceLibrary:
         check_has_speech(text, "ref_text")
         check_has_speech(info.speaker_description or "", "speaker_description")
         longest = int(MAX_CLIP_SECONDS * engine.rate) // engine.config.samples_per_patch
-        voicing = Voicing().described(info.speaker_description)
+        casting = Casting().described(info.speaker_description)
         narration = Narration(
-            engine, voicing, SpeechArgs(max_new_tokens=longest), seed, retake=True
+            engine, casting, SpeechArgs(max_new_tokens=longest), seed, retake=True
         )
         samples = np.concatenate([chunk.audio.samples async for chunk in narration.say(text)])
         audio = Audio(samples, engine.rate)

@@ -10,20 +10,20 @@ from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.encoding import Output, encode_stream
 from vllm_voxtalker.speech.metrics import series
-from vllm_voxtalker.speech.studio import Direction, Studio
+from vllm_voxtalker.speech.service import SayOptions, SpeechService
 
 
-async def warm_up(studio: Studio) -> None:
+async def warm_up(service: SpeechService) -> None:
     series()  # a scrape finds zeros, not gaps
-    rate = studio.engine.rate
+    rate = service.engine.rate
     hum = 0.3 * np.sin(np.arange(4_000, dtype=np.float32) / 6)
     clip = "data:;base64," + pybase64.b64encode_as_string(encode_file(hum, "wav", 8_000, 8_000))
     args = SpeechArgs(max_new_tokens=2)
-    for direction in (
-        Direction(args=args),
-        Direction(args=args, ref_audio=clip, ref_text="Hm.", clone_mode="both"),
+    for options in (
+        SayOptions(args=args),
+        SayOptions(args=args, ref_audio=clip, ref_text="Hm.", clone_mode="both"),
     ):
-        narration, text = await studio.prepare("Hi.", direction, retake=False, is_counted=False)
+        narration, text = await service.prepare("Hi.", options, retake=False, is_counted=False)
         # If other API workers have filled the queue, they are warming the engine.
         with suppress(OverloadedError):
             async for _ in encode_stream(narration.say(text), Output("pcm", rate, 24_000, 1)):

@@ -19,7 +19,7 @@ import numpy as np
 import soundfile
 import uvloop
 
-from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.bench.workload import (
     STANDARD,
@@ -141,7 +141,7 @@ def report(args: argparse.Namespace) -> int:
         if not texts:
             raise CheckError(f"{args.sentences} holds no sentence.")
     workload = Workload(texts, args.seconds)
-    tune_heap()
+    tune_allocator()
     results = uvloop.run(
         run(args.url, args.scenarios, workload=workload, model=args.model, api_key=args.api_key)
     )

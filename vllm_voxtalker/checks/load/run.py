@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from vllm_voxtalker.checks.client import Call, Client, HangUp, connect
 from vllm_voxtalker.checks.findings import CheckError, Findings
 from vllm_voxtalker.checks.load import scenarios
+from vllm_voxtalker.checks.load.judge_pool import JudgePool, start_judges
 from vllm_voxtalker.checks.load.judges import Judge, Wanted
-from vllm_voxtalker.checks.load.jury import Jury, convene
 from vllm_voxtalker.checks.load.pool import Request, make_pool
 from vllm_voxtalker.checks.load.scenarios import Scenario
 from vllm_voxtalker.checks.load.tally import Baseline, Take, describe_overlap, tally
@@ -40,12 +40,12 @@ async def run_load(
     on_tenth: Callable[[], None] = lambda: None,
 ) -> None:
     """`on_tenth` is called as each tenth of the soak is sent."""
-    with convene(plan.judge, plan.judges) as jury:
+    with start_judges(plan.judge, plan.judges) as judges:
         async with connect(url, api_key) as client:
             start = time.monotonic()
             try:
                 async with asyncio.timeout(plan.timeout):
-                    await _Run(client, jury, plan, findings).play_all(on_tenth)
+                    await _Run(client, judges, plan, findings).play_all(on_tenth)
             except TimeoutError:
                 findings.require("whole run", False, f"stopped by the {plan.timeout:g} s timeout")
             except CheckError as error:
@@ -55,8 +55,8 @@ async def run_load(
 
 
 class _Run:
-    def __init__(self, client: Client, jury: Jury, plan: Plan, findings: Findings) -> None:
-        self._client, self._jury, self._plan, self._findings = client, jury, plan, findings
+    def __init__(self, client: Client, judges: JudgePool, plan: Plan, findings: Findings) -> None:
+        self._client, self._judges, self._plan, self._findings = client, judges, plan, findings
         self._baseline: Baseline | None = None
         self._calls: list[Call] = []
 
@@ -91,7 +91,7 @@ class _Run:
             self._calls.append(call)
             alone = self._baseline[request].samples if self._baseline else None
             wanted = Wanted(request.text, request.voice, alone)
-            fault = None if call.hung_up or call.error else self._jury.find_fault(pcm, wanted)
+            fault = None if call.hung_up or call.error else self._judges.find_fault(pcm, wanted)
             sent.append((request, call, len(pcm) // 2, fault))
 
         before, start = await self._client.metric("num_preemptions_total"), time.monotonic()

@@ -18,7 +18,7 @@ from vllm_voxtalker.checks.findings import Findings
 from vllm_voxtalker.checks.weights.oracle import MAX_TOKENS, Oracle, Take
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.offline import audio_of, make_params, make_prompt
-from vllm_voxtalker.speech.voicing import lead_in
+from vllm_voxtalker.speech.casting import lead_in
 from vllm_voxtalker.text.cleaning import clean_text
 
 # A few flipped levels make up most of either error, so the two vary a lot from case to case.

@@ -9,8 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 from vllm_voxtalker.cli.book.manuscript import Text, read_texts
-from vllm_voxtalker.cli.book.narrator import Narrator
 from vllm_voxtalker.cli.book.parts import Part, parts_of
+from vllm_voxtalker.cli.book.voice import BookVoice
 from vllm_voxtalker.cli.client.api import Api
 from vllm_voxtalker.cli.client.connection import connect
 from vllm_voxtalker.cli.files import STANDARD_OUTPUT
@@ -21,16 +21,14 @@ from vllm_voxtalker.cli.output import Encoding
 def run(args: Namespace) -> Status:
     texts = read_texts(args.files, args.encoding, args.lines)
     encoding, outputs, folder = _lay_out(args, texts)
-    narrator = Narrator(args, folder, texts)
+    voice = BookVoice(args, folder, texts)
     folder.mkdir(parents=True, exist_ok=True)
 
     # With nothing left to say, no engine is started.
-    if not narrator.is_cast or not all(
-        p.is_done for p in parts_of(texts, folder, narrator.manner())
-    ):
-        asyncio.run(_say_the_rest(args, narrator, texts, folder))
+    if not voice.is_cast or not all(p.is_done for p in parts_of(texts, folder, voice.manner())):
+        asyncio.run(_say_the_rest(args, voice, texts, folder))
 
-    manner = narrator.manner()
+    manner = voice.manner()
     with _bar("Writing", sum(len(text.passages) for text in texts)) as bar:
         for path, its_texts in outputs.items():
             encoding.write(path, _files(parts_of(its_texts, folder, manner), bar), args.pause)
@@ -58,15 +56,13 @@ def _lay_out(args: Namespace, texts: list[Text]) -> tuple[Encoding, dict[Path, l
     return encoding, outputs, output / ".parts"
 
 
-async def _say_the_rest(
-    args: Namespace, narrator: Narrator, texts: list[Text], folder: Path
-) -> None:
+async def _say_the_rest(args: Namespace, voice: BookVoice, texts: list[Text], folder: Path) -> None:
     async with connect(args) as api:
-        await narrator.cast(api)
-        parts = dict.fromkeys(parts_of(texts, folder, narrator.manner()))
+        await voice.cast(api)
+        parts = dict.fromkeys(parts_of(texts, folder, voice.manner()))
         missing = [part for part in parts if not part.is_done]
         tell(f"Passages to say: {len(missing)} of {len(parts)}.")
-        queue, fields = iter(missing), narrator.fields()
+        queue, fields = iter(missing), voice.fields()
         with _bar("Saying", len(parts), len(parts) - len(missing)) as bar:
             async with asyncio.TaskGroup() as workers:
                 for _ in missing[: args.concurrency]:

@@ -28,7 +28,7 @@ class Api:
         body = {"input": text, "model": self._model, "response_format": "flac", **fields}
         async with self._ask("POST", _SPEECH, json=body) as response:
             if "x-finish-reason" not in response.headers:
-                raise self._stranger()
+                raise self._no_speech_api()
             async for block in response.aiter_bytes():
                 file.write(block)
             return response.headers["x-finish-reason"] == "stop"
@@ -39,7 +39,7 @@ class Api:
         try:
             return response.json()["uploaded_voices"]
         except (ValueError, LookupError, TypeError):
-            raise self._stranger() from None
+            raise self._no_speech_api() from None
 
     async def store_voice(
         self, fields: Mapping[str, Any], clip: tuple[str, bytes] | None = None
@@ -77,10 +77,10 @@ class Api:
         with suppress(ValueError, LookupError, TypeError):
             return CommandError(response.json()["error"]["message"])
         if response.status_code == httpx.codes.NOT_FOUND:
-            return self._stranger()
+            return self._no_speech_api()
         return CommandError(f"{self._http.base_url} answered with HTTP {response.status_code}.")
 
-    def _stranger(self) -> CommandError:
+    def _no_speech_api(self) -> CommandError:
         return CommandError(
             f"{self._http.base_url} has no speech API. "
             "Is it a server of VoxCPM2, started with VLLM_PLUGINS=voxtalker?"

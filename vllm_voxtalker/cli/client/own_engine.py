@@ -62,7 +62,7 @@ async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
         finally:
             signal.signal(signal.SIGINT, on_interrupt)
         # vLLM's loggers hold the old streams by now, and stay diverted.
-        with redirect_stdout(own_stdout), redirect_stderr(own_stderr), _tethered():
+        with redirect_stdout(own_stdout), redirect_stderr(own_stderr), _children_end_with_us():
             yield app
 
 
@@ -100,7 +100,7 @@ def _diverted(log: IO[str]) -> Iterator[tuple[IO[str], IO[str]]]:
 
 
 @contextmanager
-def _tethered() -> Iterator[None]:
+def _children_end_with_us() -> Iterator[None]:
     """If this process is killed, vLLM's would live on and keep the GPU. A shell then ends them."""
     children = [str(child.pid) for child in multiprocessing.active_children()]
     command = ["sh", "-c", 'read -r _ || kill "$@"', "sh", *children]

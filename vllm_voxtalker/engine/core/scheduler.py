@@ -12,7 +12,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.request import Request, RequestStatus
 
-from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.engine.core.delivery import Delivery
 from vllm_voxtalker.engine.core.pacing import Pacer
 from vllm_voxtalker.engine.hf_config import vox_config
@@ -29,7 +29,7 @@ class SpeechScheduler(Scheduler):
         # block would reach the block's next owner.
         kv_cache_config.needs_kv_cache_zeroing = True
         super().__init__(*args, kv_cache_config=kv_cache_config, **kwargs)
-        tune_heap()
+        tune_allocator()
         # Opens the audio channel. The same switch in the model's config would demand top-k.
         self.return_sampling_mask = True
         self._delivery = Delivery(vox_config(self.vllm_config.model_config).patch_seconds)

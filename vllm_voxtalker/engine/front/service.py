@@ -20,7 +20,7 @@ from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
-from vllm_voxtalker.allocator import tune_heap
+from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
@@ -64,7 +64,7 @@ class Engine:
 class SpeechEngine(Engine):
     def __init__(self, client: EngineClient) -> None:
         super().__init__(client.vllm_config, client.renderer)
-        tune_heap()
+        tune_allocator()
         self._client = client
         # On shutdown vLLM cancels this task and tells no open request, which would wait for good.
         client.output_handler.add_done_callback(

@@ -29,11 +29,11 @@ async def create_speech_batch(body: BatchRequest, request: Request) -> Response:
     """Say several texts. The reply is 200 even if some of them fail."""
     context = Context.of(request.scope)
     context.check_model(body.model)
-    if len(body.items) > (most := context.studio.settings.max_batch_items):
+    if len(body.items) > (most := context.service.settings.max_batch_items):
         raise InvalidRequestError(
             f"A batch has at most {most} items, not {len(body.items)}.", "items"
         )
-    context.studio.check_length(sum(len(item.input) for item in body.items), "items")
+    context.service.check_length(sum(len(item.input) for item in body.items), "items")
     items = [body.with_defaults(item) for item in body.items]
     return Streamed(_reply(context, items), {"content-type": "application/json"})
 
@@ -59,12 +59,12 @@ async def _reply(context: Context, items: list[BatchItem]) -> AsyncGenerator[byt
 
 
 async def _say(context: Context, item: BatchItem, files: ExitStack) -> Result:
-    studio = context.studio
+    service = context.service
     try:
         output = context.output(item)
-        async with studio.batch_slots:
+        async with service.batch_slots:
             context.check_model(item.model)
-            narration, text = await studio.prepare(item.input, item.direction(), retake=True)
+            narration, text = await service.prepare(item.input, item.say_options(), retake=True)
             file = await encode_whole(narration.say(text), output)
     except FAILURES as error:
         return {"status": "error", "error": report(error).message}, None

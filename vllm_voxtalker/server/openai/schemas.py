@@ -12,7 +12,7 @@ from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.settings import MOST_BATCH_ITEMS
 from vllm_voxtalker.speech.encoding import Output
-from vllm_voxtalker.speech.studio import Direction
+from vllm_voxtalker.speech.service import SayOptions
 from vllm_voxtalker.text.live_splitting import Granularity
 
 MAX_NOTE_LENGTH = 4096  # OpenAI's limit on instructions
@@ -122,10 +122,10 @@ class SpeechOptions(Strict):
                 raise InvalidRequestError(f"{name} and {alias} disagree: give one of them.", alias)
             setattr(self, name, value)
 
-    def direction(self) -> Direction:
+    def say_options(self) -> SayOptions:
         guidance = limits.DEFAULT_GUIDANCE if self.cfg_value is None else self.cfg_value
         steps = self.inference_timesteps or limits.DEFAULT_FLOW_STEPS
-        return Direction(
+        return SayOptions(
             model=self.model,
             voice=self.voice.id if isinstance(self.voice, VoiceId) else self.voice,
             instructions=self.instructions,

@@ -17,7 +17,7 @@ from vllm_voxtalker.server.openai.schemas import (
     SessionConfig,
     check_json_size,
 )
-from vllm_voxtalker.server.openai.socket_speaker import Setup, Speaker, Turn
+from vllm_voxtalker.server.openai.socket_sender import Sender, Setup, Turn
 from vllm_voxtalker.speech.conversation import Conversation, Utterance
 
 router = APIRouter()
@@ -29,16 +29,16 @@ _MESSAGES: TypeAdapter[ClientMessage] = TypeAdapter(ClientMessage)
 @router.websocket("/v1/audio/speech/stream")
 async def stream_speech(socket: WebSocket) -> None:
     context = Context.of(socket.scope)
-    speaker = Speaker(socket, context.studio.settings.stall_seconds)
+    sender = Sender(socket, context.service.settings.stall_seconds)
     await socket.accept()
     with suppress(WebSocketDisconnect):
         try:
             with context.admission.hold():
-                await Session(socket, speaker, context).run()
+                await Session(socket, sender, context).run()
         except FAILURES as error:  # only before a valid config
-            await speaker.send_error(error)
+            await sender.send_error(error)
             is_full = isinstance(error, OverloadedError)
-            await speaker.close(
+            await sender.close(
                 status.WS_1013_TRY_AGAIN_LATER if is_full else status.WS_1008_POLICY_VIOLATION
             )
 
@@ -47,11 +47,11 @@ class Session:
     _config: SessionConfig
     _setup: Setup
 
-    def __init__(self, socket: WebSocket, speaker: Speaker, context: Context) -> None:
+    def __init__(self, socket: WebSocket, sender: Sender, context: Context) -> None:
         self._socket = socket
-        self._speaker = speaker
+        self._sender = sender
         self._context = context
-        self._studio = context.studio
+        self._service = context.service
         self._indices = count()
         self._turns: deque[Turn] = deque()  # the first is being said
         self._writing: Turn | None = None  # the last, until it is flushed
@@ -69,13 +69,13 @@ class Session:
                     try:
                         await self._obey(await self._receive())
                     except FAILURES as error:
-                        await self._speaker.send_error(error)
+                        await self._sender.send_error(error)
         except* WebSocketDisconnect:
             pass
 
     async def _receive_first_config(self) -> SessionConfig:
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._studio.settings.stall_seconds):
+            async with asyncio.timeout(self._service.settings.stall_seconds):
                 if isinstance(message := await self._receive(), SessionConfig):
                     return message
         raise InvalidRequestError("A session must open with session.config.")
@@ -90,7 +90,7 @@ class Session:
         try:
             return _MESSAGES.validate_json(message["text"])
         except ValidationError as error:
-            self._context.sweeper.refused(len(message["text"]))
+            self._context.collector.refused(len(message["text"]))
             raise schema_error(error.errors(include_input=False)) from None
 
     async def _obey(self, message: ClientMessage) -> None:
@@ -102,7 +102,7 @@ class Session:
             await self._configure(message)
         elif isinstance(message, InputText):
             waiting = sum(turn.utterance.held for turn in self._turns)
-            self._studio.check_length(waiting + len(message.text), "text")
+            self._service.check_length(waiting + len(message.text), "text")
             await self._open_turn().utterance.feed(message.text)
         elif message.type == "input.done":
             await self._open_turn().utterance.flush()
@@ -117,23 +117,25 @@ class Session:
         if self._writing is not None:
             raise InvalidRequestError("Send input.done or input.cancel before a new config.")
         # Repeating a config keeps the voice that the model chose; a clip may have changed.
-        if config != self._config or self._setup.conversation.voicing.clips:
+        if config != self._config or self._setup.conversation.casting.clips:
             self._setup = await self._set_up(config)
             self._config = config
 
     async def _set_up(self, config: SessionConfig) -> Setup:
         self._context.check_model(config.model)
-        engine, direction = self._studio.engine, config.direction()
+        engine, options = self._service.engine, config.say_options()
         output = config.output(engine.rate, "pcm" if config.stream_audio else "wav", engine.rate)
-        voicing = await self._studio.cast(direction)
-        conversation = Conversation(engine, direction, voicing, retake=not config.stream_audio)
+        casting = await self._service.cast(options)
+        conversation = Conversation(engine, options, casting, retake=not config.stream_audio)
         return Setup(conversation, output, config.stream_audio)
 
     def _open_turn(self) -> Turn:
         if self._writing is None:
             if len(self._turns) >= MAX_WAITING_UTTERANCES:
                 raise InvalidRequestError(f"{len(self._turns)} utterances are waiting already.")
-            utterance = Utterance(self._config.split_granularity, self._studio.settings.piece_words)
+            utterance = Utterance(
+                self._config.split_granularity, self._service.settings.piece_words
+            )
             self._writing = Turn(next(self._indices), utterance, self._setup)
             self._turns.append(self._writing)
             self._has_work.set()
@@ -142,12 +144,12 @@ class Session:
     async def _speak(self) -> None:
         while self._turns or not self._is_closing:
             if self._turns:
-                await self._speaker.say(self._turns[0])
+                await self._sender.say(self._turns[0])
                 self._turns.popleft()
             else:
                 self._has_work.clear()
                 await self._has_work.wait()
-        await self._speaker.close(status.WS_1000_NORMAL_CLOSURE)
+        await self._sender.close(status.WS_1000_NORMAL_CLOSURE)
 
     async def _cancel(self) -> None:
         self._speaking.cancel()
@@ -155,5 +157,5 @@ class Session:
         index = self._turns[0].index if self._turns else None
         self._turns.clear()
         self._writing = None
-        await self._speaker.send("audio.cancelled", utterance_index=index)
+        await self._sender.send("audio.cancelled", utterance_index=index)
         self._speaking = self._tasks.create_task(self._speak())

@@ -28,7 +28,7 @@ async def create_speech(body: SpeechRequest, request: Request) -> Response:
     output = context.output(body)
     stream_format = body.stream_format or ("sse" if body.stream else None)
     whole = stream_format is None and output.format in WHOLE_FORMATS
-    narration, text = await context.studio.prepare(body.input, body.direction(), retake=whole)
+    narration, text = await context.service.prepare(body.input, body.say_options(), retake=whole)
     headers = {
         "content-type": MEDIA_TYPES[output.format],
         "x-sample-rate": str(output.rate),

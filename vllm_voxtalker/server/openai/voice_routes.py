@@ -27,10 +27,10 @@ register_url_convertor("voice_name", _AnyName())
 
 @router.get("/v1/audio/voices")
 async def list_voices(request: Request) -> dict[str, Any]:
-    studio = Context.of(request.scope).studio
-    uploads = await studio.voices.uploads()
+    service = Context.of(request.scope).service
+    uploads = await service.voices.uploads()
     names = names_of(uploads)
-    as_objects = studio.settings.dialect == "openai"
+    as_objects = service.settings.dialect == "openai"
     return {
         "voices": [{"id": name, "name": name} for name in names] if as_objects else names,
         "uploaded_voices": [_describe(info) for info in uploads],
@@ -48,7 +48,7 @@ async def create_voice(
     seed: Annotated[int | None, Form(ge=MIN_SEED, le=MAX_SEED)] = None,
 ) -> dict[str, Any]:
     """Store a clip under a name. With no clip, design a voice from `speaker_description`."""
-    studio = Context.of(request.scope).studio
+    service = Context.of(request.scope).service
     notes: dict[str, Any] = {
         "name": name,
         "consent": consent,
@@ -64,9 +64,9 @@ async def create_voice(
         data = await audio_sample.read()
         mime_type = (audio_sample.content_type or "application/octet-stream")[:255]
         info = VoiceInfo(**notes, file_size=len(data), mime_type=mime_type)
-        stored = await studio.voices.save(info, await studio.clips.decode_upload(data))
+        stored = await service.voices.save(info, await service.clips.decode_upload(data))
     elif notes["speaker_description"]:
-        stored = await studio.voices.design(VoiceInfo(**notes), seed)
+        stored = await service.voices.design(VoiceInfo(**notes), seed)
     else:
         raise InvalidRequestError(
             "Give audio_sample to clone a voice, or speaker_description to design one.",
@@ -77,7 +77,7 @@ async def create_voice(
 
 @router.delete("/v1/audio/voices/{name:voice_name}")
 async def delete_voice(name: str, request: Request) -> dict[str, Any]:
-    await Context.of(request.scope).studio.voices.delete(name)
+    await Context.of(request.scope).service.voices.delete(name)
     return {"success": True, "message": f"The voice {name!r} was deleted."}
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.audio.clips import tone
 from vllm_voxtalker import Audio, InvalidRequestError, make_prompt
-from vllm_voxtalker.speech.voicing import Voicing, as_model_clip, lead_in, seed_of
+from vllm_voxtalker.speech.casting import Casting, as_model_clip, lead_in, seed_of
 
 
 def test_make_prompt_cleans_its_text():
@@ -26,15 +26,15 @@ def test_a_transcript_never_fuses_with_the_text(transcript, text, expected):
 
 
 def test_an_aside_that_opens_a_piece_is_not_a_description():
-    assert Voicing().prompt("(He left.) She stayed.") == {"prompt": "He left. She stayed."}
-    described = Voicing().described("calm").described("low (very) voice")
+    assert Casting().prompt("(He left.) She stayed.") == {"prompt": "He left. She stayed."}
+    described = Casting().described("calm").described("low (very) voice")
     assert described.prompt("(He left.)") == {"prompt": "(calm, low very voice)He left."}
 
 
 def test_an_anchor_is_short_and_never_silent():
-    (clip,) = Voicing().anchored([Audio(tone(7), 48_000)] * 2, 16_000).clips
+    (clip,) = Casting().anchored([Audio(tone(7), 48_000)] * 2, 16_000).clips
     assert (clip.sample_rate, clip.seconds) == (16_000, 10)
-    assert Voicing().anchored([Audio(np.zeros(48_000, np.float32), 48_000)], 16_000).clips == ()
+    assert Casting().anchored([Audio(np.zeros(48_000, np.float32), 48_000)], 16_000).clips == ()
 
 
 @pytest.mark.parametrize("rate", [11_025, 22_050, 44_100, 88_200])

@@ -36,7 +36,7 @@ class Turn:
     sentences: int = 0
 
 
-class Speaker:
+class Sender:
     def __init__(self, socket: WebSocket, stall_seconds: float) -> None:
         self._socket = socket
         self._stall_seconds = stall_seconds

@@ -20,7 +20,7 @@ from vllm_voxtalker.cli.voice_options import data_url, speech_fields
 from vllm_voxtalker.cli.voices import stored_voices
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
-from vllm_voxtalker.speech.voicing import ANCHOR_SECONDS
+from vllm_voxtalker.speech.casting import ANCHOR_SECONDS
 from vllm_voxtalker.text.splitting import split_text
 from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
 
@@ -28,7 +28,7 @@ from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
 _OPENING_WORDS = 25
 
 
-class Narrator:
+class BookVoice:
     def __init__(self, args: Namespace, folder: Path, texts: list[Text]) -> None:
         self._fields = speech_fields(args)
         self._texts = texts

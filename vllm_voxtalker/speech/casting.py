@@ -34,13 +34,13 @@ _SPACED = regex.compile(
 
 
 @dataclass(frozen=True)
-class Voicing:
+class Casting:
     clips: tuple[Audio, ...] = ()
     transcript: str | None = None
     mode: CloneMode | None = None
     description: str | None = None
 
-    def described(self, description: str | None) -> "Voicing":
+    def described(self, description: str | None) -> "Casting":
         """With one more description. The model would read it aloud if it continued a clip."""
         if description is None or not has_speech(description):
             return self
@@ -55,7 +55,7 @@ class Voicing:
         mode = "reference" if self.clips else self.mode
         return replace(self, clips=self.clips[:1], mode=mode, description=joined)
 
-    def anchored(self, opening: Sequence[Audio], clip_rate: int) -> "Voicing":
+    def anchored(self, opening: Sequence[Audio], clip_rate: int) -> "Casting":
         """With the start of an opening piece as its clip; as it was if that holds no voice."""
         rate = opening[0].sample_rate
         samples = np.concatenate([part.samples for part in opening])[: ANCHOR_SECONDS * rate]

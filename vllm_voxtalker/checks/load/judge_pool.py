@@ -16,7 +16,7 @@ from vllm_voxtalker.checks.load.judges import Judge, Wanted
 _judge: Judge  # a worker's own, which keeps what it has loaded
 
 
-class Jury:
+class JudgePool:
     def __init__(self, executor: ProcessPoolExecutor, folder: Path) -> None:
         self._executor = executor
         self._files = (folder / str(number) for number in itertools.count())
@@ -29,19 +29,19 @@ class Jury:
 
 
 @contextmanager
-def convene(judge: Judge, workers: int) -> Iterator[Jury]:
+def start_judges(judge: Judge, workers: int) -> Iterator[JudgePool]:
     with tempfile.TemporaryDirectory(prefix="voxtalker-clips-") as folder:
         context = multiprocessing.get_context("spawn")
-        executor = ProcessPoolExecutor(workers, context, _seat, (judge,))
+        executor = ProcessPoolExecutor(workers, context, _set_judge, (judge,))
         try:
             for _ in range(workers):  # or each would start on demand, in the middle of a scenario
                 executor.submit(os.getpid)
-            yield Jury(executor, Path(folder))
+            yield JudgePool(executor, Path(folder))
         finally:
             executor.shutdown(cancel_futures=True)
 
 
-def _seat(judge: Judge) -> None:
+def _set_judge(judge: Judge) -> None:
     global _judge
     _judge = judge
 
