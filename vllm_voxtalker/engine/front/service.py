@@ -25,6 +25,7 @@ from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
+from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, SynthesisError
 from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN
 from vllm_voxtalker.settings import Settings
@@ -108,7 +109,11 @@ class SpeechEngine(Engine):
         return 2 * self._client.get_num_unfinished_requests() < self.slots
 
     async def speak(
-        self, prompt: Mapping[str, Any], args: SpeechArgs, seed: int
+        self,
+        prompt: Mapping[str, Any],
+        args: SpeechArgs,
+        seed: int,
+        urgency: Urgency = Urgency.BACKGROUND,
     ) -> AsyncGenerator[Chunk, None]:
         """Audio as it is made, for a prompt from `write_prompt`. Closing this ends the request.
 
