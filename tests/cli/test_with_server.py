@@ -15,6 +15,7 @@ import soundfile
 from tests.cli.running import COMMAND, hear_file, run_apart
 from tests.server.api import KEY, VOICES, assert_same, data_url, decode, wav_of
 from tests.support.tiny import PATCH, TINY, hear, patches_of
+from vllm_voxtalker.checks.bench.kinds import KINDS
 
 
 @pytest.fixture
@@ -188,6 +189,15 @@ def test_a_book_resumes_after_an_interrupt_and_a_kill(api, served):
     after = parts_in("a.wav.parts")
     assert (before < after, len(after), narrator.stat().st_mtime_ns) == (True, 7, cast)
     assert hear_file("a.wav") == (words, ["high"] * 7)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_benchmark_has_each_kind_of_client(api, voxtalker, kind):
+    Path("short.txt").write_text('"Red."')
+    options = "--api-key", KEY, "--sentences", "short.txt", "--seconds", 3, "--flow-steps", 2
+    status, report, messages = voxtalker("bench", api.server.url, *options, f"clients:1:{kind}")
+    assert status == 0, messages
+    assert json.loads(report)[f"clients:1:{kind}"]["audio_s_per_s"] > 0
 
 
 def test_the_benchmark_measures_speech_that_stops_by_itself(api, voxtalker):

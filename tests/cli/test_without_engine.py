@@ -58,6 +58,7 @@ def closed_url():
         ("say Red -o a.wav --url URL --voices-folder v", 2, "can't change the server"),
         ("say -f red.txt -o a.wav --encoding hex", 2, "no text encoding 'hex'"),
         ("say caf\udce9 -o a.wav", 2, "the text is not UTF-8"),
+        ("bench URL clients:1:ogg", 2, "'ogg' is none of raw, pcm"),
         ("bench URL clients:0", 2, "none of clients:N"),
         ("say Red -o a.m4a", 1, "no format for .m4a"),
         ("say Red -o a.opus --sample-rate 44100", 1, "opus can't carry 44100 Hz"),

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vllm_voxtalker.checks import sentences, whisper
+from vllm_voxtalker.checks.bench.kinds import KINDS
 
 MIN_POOL = 4  # holds each kind of request
 SCENARIOS = {
     "clients": "N clients, each asking for one utterance after another",
     "poisson": "N arrivals a second",
+    "overload": "the same for a minute, counting the requests that are refused or fail",
     "clip": "N clients, each request with the same 10 s clip inline",
     "voice": "the same, with the clip stored as a voice",
     "new-clips": "N clients, and a new 10 s clip arriving among them four times a second",
@@ -26,10 +28,13 @@ def at_least(low: float, kind: Callable[[str], float] = int) -> Callable[[str], 
 
 
 def scenario(text: str) -> str:
-    kind, _, number = text.partition(":")
-    if kind not in SCENARIOS or not number.isdecimal() or int(number) < 1:
-        kinds = ", ".join(f"{kind}:N" for kind in SCENARIOS)
-        raise argparse.ArgumentTypeError(f"{text!r} is none of {kinds}, with N from 1 up")
+    pattern, _, rest = text.partition(":")
+    number, has_kind, kind = rest.partition(":")
+    if pattern not in SCENARIOS or not number.isdecimal() or int(number) < 1:
+        patterns = ", ".join(f"{pattern}:N" for pattern in SCENARIOS)
+        raise argparse.ArgumentTypeError(f"{text!r} is none of {patterns}, with N from 1 up")
+    if has_kind and kind not in KINDS:
+        raise argparse.ArgumentTypeError(f"the client {kind!r} is none of {', '.join(KINDS)}")
     return text
 
 
@@ -82,12 +87,13 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
 
 def add_speed_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("scenarios", type=scenario, nargs="+", metavar="SCENARIO", help="such as clients:32")
+    add("scenarios", type=scenario, nargs="+", metavar="SCENARIO", help="such as clients:32:mp3")
     add("--model", help="a served name or an adapter, sent with each request")
+    add("--flow-steps", type=at_least(2), help="sent with each request (the server's default)")
     add(
         "--seconds",
         type=at_least(0.1, float),
-        help="how long each scenario is measured for (5, or 15 above 128 clients)",
+        help="how long each scenario is measured for (5; 15 above 128 clients; 60 for overload)",
     )
     add(
         "--random-weights",

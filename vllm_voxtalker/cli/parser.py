@@ -134,12 +134,13 @@ def _add_voices(add_parser: AddParser) -> None:
 
 def _add_checks(add_parser: AddParser) -> None:
     scenarios = "".join(f"\n  {f'{kind}:N':13}{does}" for kind, does in checks.SCENARIOS.items())
+    kinds = "".join(f"\n  {name:13}{kind.asks_for}" for name, kind in checks.KINDS.items())
     bench = _command(
         add_parser,
         "bench",
         "checks.bench.command:report",
         "measure a server's throughput and time to first audio",
-        f"scenarios:{scenarios}",
+        f"scenarios:{scenarios}\n\nAdd :KIND for what the clients ask for (raw):{kinds}",
     )
     load = _command(
         add_parser,

@@ -9,7 +9,7 @@ import json
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -20,19 +20,23 @@ import soundfile
 import uvloop
 
 from vllm_voxtalker.allocator import tune_allocator
+from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.checks import sentences
+from vllm_voxtalker.checks.bench.kinds import KINDS
+from vllm_voxtalker.checks.bench.playtime import audio_in_events, playtimes
 from vllm_voxtalker.checks.bench.workload import (
     STANDARD,
     Figures,
+    RefusedError,
     Speak,
     Workload,
     closed_loop,
     open_loop,
+    overload,
 )
 from vllm_voxtalker.checks.client import samples_of
 from vllm_voxtalker.checks.findings import CheckError
 
-RATE = 48_000
 CLIP_RATE = 16_000
 CLIP_SAMPLES = 10 * CLIP_RATE
 NEW_CLIPS = 64
@@ -46,16 +50,16 @@ class Bench:
     workload: Workload
     model: str | None
 
-    async def play(self, scenario: str) -> Figures:
-        kind, number = scenario.split(":")
-        count = int(number)
+    async def play(self, pattern: str, count: int) -> Figures:
         clients = partial(closed_loop, clients=count, workload=self.workload)
         arrivals = partial(open_loop, workload=self.workload)
-        match kind:
+        match pattern:
             case "clients":
                 return await clients(self._speaker())
             case "poisson":
                 return await arrivals(self._speaker(), count)
+            case "overload":
+                return await overload(self._speaker(), count, workload=self.workload)
             case "clip":
                 return await clients(self._speaker(*map(_inline, await self._clips(1))))
             case "voice":
@@ -65,23 +69,31 @@ class Bench:
                 cloner = self._speaker(*map(_inline, await self._clips(NEW_CLIPS)))
                 others, clips = await asyncio.gather(clients(self._speaker()), arrivals(cloner, 4))
                 return others | {f"clips_{name}": value for name, value in clips.items()}
-        raise ValueError(f"There is no scenario {kind!r}.")
+        raise ValueError(f"There is no scenario {pattern!r}.")
 
-    def _fields(self, rate: int) -> dict[str, Any]:
-        model = {"model": self.model} if self.model else {}
-        return {"response_format": "pcm", "sample_rate": rate} | model
+    def _fields(self, **fields: Any) -> dict[str, Any]:
+        shared = {"model": self.model, "inference_timesteps": self.workload.flow_steps}
+        return fields | {name: value for name, value in shared.items() if value}
 
     def _speaker(self, *extras: dict[str, Any]) -> Speak:
         """Requests take the `extras` in turn, serialised ahead to keep the client cheap."""
-        bodies = (json.dumps(self._fields(RATE) | extra) for extra in extras or [{}])
+        kind = KINDS[self.workload.kind]
+        has_events = kind.fields.get("stream_format") == "sse"
+        media_type = "text/event-stream" if has_events else MEDIA_TYPES[kind.format]
+        bodies = (json.dumps(self._fields(**kind.fields) | extra) for extra in extras or [{}])
         tails = itertools.cycle([body[1:].encode() for body in bodies])
         headers = {"content-type": "application/json"}
 
         async def speak(text: str, patches: int) -> AsyncIterator[float]:
             head = f'{{"input": {json.dumps(text)}, "max_new_tokens": {patches}, '.encode()
             async with self.session.post(_SPEECH, data=head + next(tails), headers=headers) as got:
-                async for chunk in got.content.iter_any():
-                    yield len(chunk) / 2 / RATE
+                if got.content_type != media_type:
+                    raise CheckError(f"The reply is {got.content_type}, not {media_type}.")
+                parts = got.content.iter_any()
+                audio = audio_in_events(parts) if has_events else parts
+                rate = int(got.headers["x-sample-rate"])
+                async for seconds in playtimes(audio, kind.format, rate):
+                    yield seconds
 
         return speak
 
@@ -90,7 +102,8 @@ class Bench:
         noises = np.random.default_rng().uniform(-0.3, 0.3, (count, CLIP_SAMPLES))
         if not self.workload.sentences:
             return [_wav(noise) for noise in noises]
-        body = {"input": " ".join(self.workload.sentences[:4]), "seed": 0} | self._fields(CLIP_RATE)
+        text = " ".join(self.workload.sentences[:4])
+        body = self._fields(input=text, seed=0, response_format="pcm", sample_rate=CLIP_RATE)
         async with self.session.post(_SPEECH, json=body) as response:
             speech = np.resize(samples_of(await response.read()), CLIP_SAMPLES)
         return [_wav(speech + noise / 1000) for noise in noises]
@@ -124,8 +137,10 @@ async def run(
         raise_for_status=_require_success,
     ) as session:
         for scenario in scenarios:
+            pattern, count, *kind = scenario.split(":")
+            bench = Bench(session, replace(workload, kind=kind[0]) if kind else workload, model)
             try:
-                results[scenario] = await Bench(session, workload, model).play(scenario)
+                results[scenario] = await bench.play(pattern, int(count))
             except* (aiohttp.ClientError, TimeoutError, CheckError) as errors:
                 reason = str(errors.exceptions[0]) or "it did not answer in time"
                 raise CheckError(f"{scenario} failed at {url}: {reason}") from None
@@ -140,7 +155,7 @@ def report(args: argparse.Namespace) -> int:
         texts = tuple(languages.get("en") or languages.get("zh", ()))
         if not texts:
             raise CheckError(f"{args.sentences} holds no sentence.")
-    workload = Workload(texts, args.seconds)
+    workload = Workload(texts, args.seconds, args.flow_steps)
     tune_allocator()
     results = uvloop.run(
         run(args.url, args.scenarios, workload=workload, model=args.model, api_key=args.api_key)
@@ -151,7 +166,12 @@ def report(args: argparse.Namespace) -> int:
 
 async def _require_success(response: aiohttp.ClientResponse) -> None:
     if response.status != 200:
-        raise CheckError(f"HTTP {response.status}: {(await response.text())[:300]}")
+        reason = f"HTTP {response.status}: {(await response.text())[:300]}"
+        if response.status != 503:
+            raise CheckError(reason)
+        if not response.headers.get("retry-after", "").isdecimal():
+            raise CheckError(f"Retry-After gives no seconds in {reason}")
+        raise RefusedError(reason)
 
 
 def _wav(samples: np.ndarray) -> bytes:

@@ -10,13 +10,15 @@ and stop by themselves.
 import asyncio
 import random
 import string
+import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
+from vllm_voxtalker.checks.bench.kinds import DEFAULT_KIND, KINDS
 from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.model.limits import MAX_PATCHES
 
@@ -27,12 +29,29 @@ Speak = Callable[[str, int], AsyncIterator[float]]
 Figures = dict[str, float]
 
 
+class RefusedError(CheckError):
+    """The server answered 503, and said when to try again."""
+
+
 @dataclass(frozen=True)
 class Workload:
     """With no `sentences`, every reply must have exactly the length that was asked for."""
 
     sentences: tuple[str, ...] = ()
     seconds: float | None = None  # the window's length, if not the usual one
+    flow_steps: int | None = None
+    kind: str = DEFAULT_KIND
+
+    @property
+    def speed(self) -> float:
+        return KINDS[self.kind].fields.get("speed", 1)
+
+    def check_length(self, seconds: float, patches: int) -> None:
+        # Codecs pad the last frame, and a change of speed is exact only to a few of its windows.
+        is_exact = self.speed == 1 and KINDS[self.kind].format in ("pcm", "wav", "flac")
+        slack = 0.01 if is_exact else PATCH_SECONDS / 2
+        if not seconds or (not self.sentences and abs(seconds - patches * PATCH_SECONDS) > slack):
+            raise CheckError(f"Asked for {patches} patches, and got {seconds:.2f} s of audio.")
 
     def draw(self, rng: random.Random) -> tuple[str, int]:
         """A text, and its cap in patches."""
@@ -73,15 +92,15 @@ class Window:
             now = time.perf_counter()
             if audio == 0:
                 first = now
-            ran_dry |= now > first + PLAYER_BUFFER_SECONDS + audio
+            if not ran_dry and now > first + PLAYER_BUFFER_SECONDS + audio:
+                ran_dry = True
+                self.dry_streams += 1
             if start >= self.opens and audio < 0.5 <= audio + seconds:
                 self.first_half_second.append(now - start)
             if self.opens <= now < self.closes:
-                self.audio += seconds
+                self.audio += seconds * self.workload.speed
             audio += seconds
-        if not self.workload.sentences and abs(audio - patches * PATCH_SECONDS) > 0.01:
-            raise CheckError(f"Asked for {patches} patches, and got {audio:.2f} s of audio.")
-        self.dry_streams += ran_dry
+        self.workload.check_length(audio * self.workload.speed, patches)
         if start >= self.opens:
             self.first_audio.append(first - start)
         if self.opens <= now < self.closes:
@@ -126,10 +145,44 @@ async def closed_loop(speak: Speak, clients: int, *, workload: Workload = STANDA
 
 async def open_loop(speak: Speak, per_second: float, *, workload: Workload = STANDARD) -> Figures:
     """Poisson arrivals, which don't wait for earlier requests."""
-    window, rng = workload.window(speak), random.Random(f"poisson/{per_second}")
-    due = time.perf_counter()
-    async with asyncio.TaskGroup() as requests:
-        while (due := due + rng.expovariate(per_second)) < window.closes:
-            await asyncio.sleep(due - time.perf_counter())
-            requests.create_task(window.request(random.Random(rng.random())))
+    window = workload.window(speak)
+    await _arrive(window.request, per_second, window.closes)
     return window.figures()
+
+
+async def overload(speak: Speak, per_second: float, *, workload: Workload = STANDARD) -> Figures:
+    """Poisson arrivals for a minute. Refusals and failures are counted, and end nothing."""
+    window = workload.window(speak, ramp=10, length=60)
+    refusals: list[float] = []
+    failures: list[Exception] = []  # counted from the very start, like dry streams
+
+    async def request(rng: random.Random) -> None:
+        start = time.perf_counter()
+        try:
+            await window.request(rng)
+        except RefusedError:
+            if start >= window.opens:
+                refusals.append(time.perf_counter() - start)
+        except Exception as error:
+            failures.append(error)
+
+    await _arrive(request, per_second, window.closes)
+    if failures:
+        if not window.first_audio:
+            raise failures[0]
+        print(f"The first of {len(failures)} failures: {failures[0]!r}", file=sys.stderr)
+    return window.figures() | {
+        "refused": len(refusals),
+        "refusal_ms_max": round(1000 * max(refusals, default=0), 1),
+        "failed": len(failures),
+    }
+
+
+async def _arrive(
+    request: Callable[[random.Random], Coroutine[None, None, None]], per_second: float, until: float
+) -> None:
+    rng, due = random.Random(f"poisson/{per_second}"), time.perf_counter()
+    async with asyncio.TaskGroup() as requests:
+        while (due := due + rng.expovariate(per_second)) < until:
+            await asyncio.sleep(due - time.perf_counter())
+            requests.create_task(request(random.Random(rng.random())))

@@ -1,0 +1,25 @@
+"""The kinds of client. This file is quick to import, for the sake of --help."""
+
+from typing import Any, NamedTuple
+
+from vllm_voxtalker.audio.formats import Format
+
+
+class Kind(NamedTuple):
+    asks_for: str
+    format: Format
+    fields: dict[str, Any]
+
+
+KINDS = {
+    "raw": Kind("pcm at 48 kHz", "pcm", {"response_format": "pcm", "sample_rate": 48_000}),
+    "pcm": Kind("pcm at the server's default rate", "pcm", {"response_format": "pcm"}),
+    "speed": Kind("the same at speed 1.2", "pcm", {"response_format": "pcm", "speed": 1.2}),
+    "mp3": Kind("no format, like OpenAI's SDK, which means mp3", "mp3", {"voice": "default"}),
+    "sse": Kind("mp3 in events", "mp3", {"response_format": "mp3", "stream_format": "sse"}),
+    "opus": Kind("a stream of opus", "opus", {"response_format": "opus"}),
+    "aac": Kind("a stream of aac", "aac", {"response_format": "aac"}),
+    "flac": Kind("a whole flac", "flac", {"response_format": "flac"}),
+    "wav": Kind("a whole wav", "wav", {"response_format": "wav"}),
+}
+DEFAULT_KIND = "raw"
