@@ -36,6 +36,8 @@ class Settings(BaseModel):
     piece_words: int = Field(30, ge=4, le=200)
     pieces_ahead: int = Field(3, ge=0, le=64)
     clip_cache_bytes: int = Field(256 << 20, ge=0)
+    # For each API worker. The default goes by the cores that the server may use.
+    encoder_processes: int | None = Field(None, ge=1, le=256)
 
     max_text_characters: int = Field(200_000, ge=1)
     max_clip_bytes: int = Field(32 << 20, ge=1)

@@ -39,6 +39,7 @@ class SpeechEndpoints:
         service = SpeechService(engine)
         if (folder := engine.settings.import_voices_from) is not None:
             service.voices.import_from(folder.expanduser())
+        await service.encoders.start()
         await warm_up(service)
         models = args.served_model_name or [args.model]
         state.voxtalker = Context(service, Admission(engine.settings, state), models)

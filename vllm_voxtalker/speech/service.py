@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
+from vllm_voxtalker.audio.pool.pool import EncoderPool
+from vllm_voxtalker.audio.pool.sizing import pool_size, usable_cores
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
@@ -36,6 +38,10 @@ class SpeechService:
         self.settings = engine.settings
         self.clips = ClipLoader(engine)
         self.voices = VoiceLibrary(engine)
+        size = pool_size(usable_cores(), engine.api_workers, engine.replicas)
+        self.encoders = EncoderPool(
+            self.settings.encoder_processes or size, self.settings.max_wait_seconds
+        )
         # The items of all batches together leave half of the engine to live calls.
         self.batch_slots = asyncio.Semaphore(max(1, engine.slots // 2))
 

@@ -26,5 +26,6 @@ async def warm_up(service: SpeechService) -> None:
         narration, text = await service.prepare("Hi.", options, retake=False, is_counted=False)
         # If other API workers have filled the queue, they are warming the engine.
         with suppress(OverloadedError):
-            async for _ in encode_stream(narration.say(text), Output("pcm", rate, 24_000, 1)):
+            output = Output("pcm", rate, 24_000, 1)
+            async for _ in encode_stream(narration.say(text), output, service.encoders):
                 pass

@@ -12,7 +12,7 @@ from tests.audio.clips import pitch_of, rms, tone
 from vllm_voxtalker.audio.formats import MEDIA_TYPES, check_format
 from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.write.file import FileEncoder, encode_file
-from vllm_voxtalker.audio.write.stream import StreamEncoder, is_cheap
+from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
 from vllm_voxtalker.errors import InvalidRequestError
 
 PATCH = 7680
@@ -149,9 +149,10 @@ def test_out_of_range_settings():
 
 
 def test_which_encoders_are_cheap():
-    cheap = {format for format in MEDIA_TYPES if is_cheap(format, 1)}
+    cheap = {format for format in MEDIA_TYPES if Output(format, 48_000, 8000, 1).is_cheap}
     assert cheap == {"wav", "pcm", "mulaw", "alaw"}
-    assert not is_cheap("pcm", 1.1)
+    assert not Output("pcm", 48_000, 48_000, 1.1).is_cheap
+    assert not Output("pcm", 48_000, 44_100, 1).is_cheap
 
 
 def test_wav_works_without_pyav():

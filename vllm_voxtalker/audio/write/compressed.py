@@ -22,9 +22,19 @@ class _Recipe:
 
 _RECIPES: dict[Format, _Recipe] = {
     # The bit reservoir would hold finished frames back until later ones have filled it.
-    "mp3": _Recipe("mp3", "libmp3lame", "s16p", 8 / 3, {"id3v2_version": "0"}, {"reservoir": "0"}),
+    # docs/deployment.md has what the compression levels cost, and how they sound.
+    "mp3": _Recipe(
+        "mp3",
+        "libmp3lame",
+        "s16p",
+        8 / 3,
+        {"id3v2_version": "0"},
+        {"reservoir": "0", "compression_level": "7"},
+    ),
     # An Ogg page is sent when it is full, which by default takes a second.
-    "opus": _Recipe("ogg", "libopus", "s16", 2, {"page_duration": "40000"}),
+    "opus": _Recipe(
+        "ogg", "libopus", "s16", 2, {"page_duration": "40000"}, {"compression_level": "5"}
+    ),
     "aac": _Recipe("adts", "aac", "fltp", 8 / 3, codec_options={"aac_coder": "fast"}),
     "flac": _Recipe("flac", "flac", "s16", muxer_options={"metadata_header_padding": "0"}),
 }

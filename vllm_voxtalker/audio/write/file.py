@@ -9,46 +9,46 @@ from vllm_voxtalker.audio.wav import wav_header
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.stream import StreamEncoder
 
-_MEMORY_BYTES = 2 << 20
 _CHUNK_BYTES = 768 << 10  # a multiple of 3, so that chunks can be put in base64 one by one
 # In a flac's STREAMINFO block, the length is the low 36 bits of these 8 bytes.
 _FLAC_LENGTH_OFFSET = 18
 
 
-class FileEncoder:
-    """Like `StreamEncoder`, but it keeps the bytes, and `finish` puts the length in the header.
+class Spool:
+    """Keeps a stream's bytes, and makes a file of them by putting the length in the header.
 
-    Past 2 MiB the bytes go to a temporary file with no name, so any call may wait for the disk.
-    Leaving the `with` block, or `close`, frees them.
+    Past `MEMORY_BYTES` they go to a temporary file with no name, so any call may wait for the
+    disk. Leaving the `with` block frees them.
     """
 
-    def __init__(self, format: Format, source_rate: int, rate: int, speed: float = 1.0) -> None:
+    MEMORY_BYTES = 2 << 20
+
+    def __init__(self, format: Format, rate: int) -> None:
         self._format = format
         self._rate = rate
-        self._encoder = StreamEncoder(format, source_rate, rate, speed)
-        self._file = SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
+        self._file = SpooledTemporaryFile(self.MEMORY_BYTES)  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._file.close()
 
-    def write(self, samples: Samples) -> None:
-        self._file.write(self._encoder.write(samples))
+    def write(self, data: bytes) -> None:
+        self._file.write(data)
 
-    def finish(self) -> int:
-        """End the audio, and return the file's size in bytes."""
-        self._file.write(self._encoder.close())
+    def finish(self, end: bytes, length: int) -> int:
+        """Take the last bytes of a stream of `length` samples. Returns the file's size."""
+        self._file.write(end)
         size = self._file.tell()
         if self._format == "wav":
             self._file.seek(0)
-            self._file.write(wav_header(self._rate, self._encoder.length))
+            self._file.write(wav_header(self._rate, length))
         elif self._format == "flac":
             self._file.seek(_FLAC_LENGTH_OFFSET)
             fields = int.from_bytes(self._file.read(8)) >> 36 << 36
             self._file.seek(_FLAC_LENGTH_OFFSET)
-            self._file.write((fields | self._encoder.length).to_bytes(8))
+            self._file.write((fields | length).to_bytes(8))
         return size
 
     def chunks(self) -> Iterator[bytes]:
@@ -57,8 +57,30 @@ class FileEncoder:
         while chunk := self._file.read(_CHUNK_BYTES):
             yield chunk
 
-    def close(self) -> None:
-        self._file.close()
+
+class FileEncoder:
+    """A `StreamEncoder` that writes to a `Spool`, for use in a `with` block."""
+
+    def __init__(self, format: Format, source_rate: int, rate: int, speed: float = 1.0) -> None:
+        self._encoder = StreamEncoder(format, source_rate, rate, speed)
+        self._spool = Spool(format, rate)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spool.__exit__()
+
+    def write(self, samples: Samples) -> None:
+        self._spool.write(self._encoder.write(samples))
+
+    def finish(self) -> int:
+        """End the audio, and return the file's size in bytes."""
+        end = self._encoder.close()
+        return self._spool.finish(end, self._encoder.length)
+
+    def chunks(self) -> Iterator[bytes]:
+        return self._spool.chunks()
 
 
 def encode_file(

@@ -1,6 +1,6 @@
 """Encoding speech as it is made."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import soxr
@@ -15,9 +15,19 @@ MAX_SPEED = 4.0
 _UNCOMPRESSED = ("wav", "pcm", "mulaw", "alaw")
 
 
-def is_cheap(format: Format, speed: float) -> bool:
-    """Whether an encoder starts and writes in microseconds, so that it may run on an event loop."""
-    return format in _UNCOMPRESSED and speed == 1
+class Output(NamedTuple):
+    """An encoder's arguments."""
+
+    format: Format
+    source_rate: int
+    rate: int
+    speed: float
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether an encoder starts and writes in microseconds, so it may run on an event loop."""
+        divides = self.source_rate % self.rate == 0  # other ratios cost up to four times as much
+        return self.format in _UNCOMPRESSED and self.speed == 1 and divides
 
 
 class _Writer(Protocol):

@@ -75,8 +75,10 @@ class SpeechEngine(Engine):
         self._adapter: LoRARequest | None = None
         self.adapters: Mapping[str, LoRARequest] = {}
         self.model_config = client.model_config
+        self.api_workers: int = client.vllm_config.parallel_config._api_process_count
+        self.replicas: int = client.vllm_config.parallel_config.data_parallel_size
         # Each API worker sees only its own requests, so it reckons with its share of the slots.
-        self.slots = max(1, self.slots // client.vllm_config.parallel_config._api_process_count)
+        self.slots = max(1, self.slots // self.api_workers)
 
     @classmethod
     def around(cls, client: EngineClient | None) -> "SpeechEngine | None":

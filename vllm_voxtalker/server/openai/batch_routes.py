@@ -65,10 +65,12 @@ async def _say(context: Context, item: BatchItem, files: ExitStack) -> Result:
         async with service.batch_slots:
             context.check_model(item.model)
             narration, text = await service.prepare(item.input, item.say_options(), retake=True)
-            file = await encode_whole(narration.say(text), output)
+            file = await encode_whole(
+                narration.say(text), output, service.encoders, is_newcomer=False
+            )
     except FAILURES as error:
         return {"status": "error", "error": report(error).message}, None
-    files.enter_context(file.encoder)
+    files.enter_context(file.spool)
     return {
         "status": "success",
         "media_type": MEDIA_TYPES[output.format],

@@ -61,10 +61,12 @@ class Streamed(Response):
 async def as_events(
     parts: AsyncGenerator[bytes, None], format: Format, narration: Narration
 ) -> AsyncGenerator[bytes, None]:
+    # Base64 needs no escaping, so it goes between the quotes with no pass through a JSON writer.
+    head, tail = _event("delta", audio="?", response_format=format).split(b"?")
     async with aclosing(parts):
         async for part in parts:
-            audio = pybase64.b64encode_as_string(part)
-            yield _event("delta", audio=audio, response_format=format) if part else b""
+            if part:
+                yield b"".join((head, pybase64.b64encode(part), tail))
     yield _event("done", usage=usage_of(narration.usage), finish_reason=narration.finish_reason)
 
 

@@ -29,7 +29,7 @@ _MESSAGES: TypeAdapter[ClientMessage] = TypeAdapter(ClientMessage)
 @router.websocket("/v1/audio/speech/stream")
 async def stream_speech(socket: WebSocket) -> None:
     context = Context.of(socket.scope)
-    sender = Sender(socket, context.service.settings.stall_seconds)
+    sender = Sender(socket, context.service.settings.stall_seconds, context.service.encoders)
     await socket.accept()
     with suppress(WebSocketDisconnect):
         try:

@@ -10,6 +10,7 @@ import orjson
 from fastapi import WebSocket, WebSocketDisconnect
 from starlette.websockets import WebSocketState
 
+from vllm_voxtalker.audio.pool.pool import EncoderPool
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.server.failures import FAILURES, report
@@ -37,9 +38,10 @@ class Turn:
 
 
 class Sender:
-    def __init__(self, socket: WebSocket, stall_seconds: float) -> None:
+    def __init__(self, socket: WebSocket, stall_seconds: float, encoders: EncoderPool) -> None:
         self._socket = socket
         self._stall_seconds = stall_seconds
+        self._encoders = encoders
 
     async def say(self, turn: Turn) -> None:
         """Send all of an utterance's messages, the last being `session.done`."""
@@ -48,7 +50,10 @@ class Sender:
         try:
             if first := await utterance.next_piece():
                 narration = await turn.setup.conversation.narrate(utterance.description)
-                async with aclosing(narration.read(utterance.pieces_from(first))) as chunks:
+                async with (
+                    self._encoders.admit(turn.setup.output),
+                    aclosing(narration.read(utterance.pieces_from(first))) as chunks,
+                ):
                     async for chunk in chunks:
                         await self._say_sentence(turn, narration, _sentence(chunk, chunks))
                 summary = {
@@ -93,7 +98,9 @@ class Sender:
         size = 0
         encode = encode_stream if turn.setup.stream_audio else _encode_as_one_frame
         try:
-            async with aclosing(encode(chunks, output)) as frames:
+            async with aclosing(
+                encode(chunks, output, self._encoders, is_newcomer=False)
+            ) as frames:
                 async for frame in frames:
                     if frame:
                         await self._send({"type": "websocket.send", "bytes": frame})
@@ -124,7 +131,7 @@ async def _sentence(chunk: Chunk, rest: AsyncGenerator[Chunk, None]) -> AsyncGen
 
 
 async def _encode_as_one_frame(
-    chunks: AsyncGenerator[Chunk, None], output: Output
+    chunks: AsyncGenerator[Chunk, None], output: Output, pool: EncoderPool, *, is_newcomer: bool
 ) -> AsyncGenerator[bytes, None]:
-    file = await encode_whole(chunks, output)
+    file = await encode_whole(chunks, output, pool, is_newcomer=is_newcomer)
     yield b"".join([block async for block in file.read()])

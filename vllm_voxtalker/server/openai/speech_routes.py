@@ -35,11 +35,11 @@ async def create_speech(body: SpeechRequest, request: Request) -> Response:
         "x-seed": str(narration.seed),
     }
     if whole:
-        file = await encode_whole(narration.say(text), output)
+        file = await encode_whole(narration.say(text), output, context.service.encoders)
         headers |= {"content-length": str(file.size), "x-finish-reason": narration.finish_reason}
         return Streamed(file.read(), headers)
     headers["x-accel-buffering"] = "no"  # or nginx holds the stream back
-    parts = encode_stream(narration.say(text), output)
+    parts = encode_stream(narration.say(text), output, context.service.encoders)
     if stream_format == "sse":
         headers |= {"content-type": _EVENTS, "cache-control": "no-cache"}
         return Streamed(as_events(parts, output.format, narration), headers, error_event)

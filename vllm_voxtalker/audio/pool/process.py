@@ -1,0 +1,147 @@
+"""An encoder process, and each stream in it, as the server's event loop sees them."""
+
+import asyncio
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from vllm_voxtalker.audio.pool.wire import LENGTH, Message, Reader, Type, header
+from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.audio.write.stream import Output
+from vllm_voxtalker.errors import SynthesisError
+
+_SOCKET_BYTES = 4 << 20  # the system may grant less
+_DIED = "The process that was encoding this audio died. Send the request again."
+
+
+class EncoderProcess(asyncio.Protocol):
+    """Takes streams as soon as it is connected, and starts on them when it is ready.
+
+    Attributes:
+        ready: The seconds that it took to encode one of audio, or None if it ended before that.
+        ended: Set when it has died or been closed.
+    """
+
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.streams: dict[int, RemoteEncoder] = {}
+        self.ready: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
+        self.ended = asyncio.Event()
+        self._reader = Reader()
+
+    async def start(self) -> None:
+        ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        env = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        with theirs:
+            await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
+            # In its own session, it outlasts a Ctrl-C for as long as the server's streams do.
+            self.child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "vllm_voxtalker.audio.pool.worker"],
+                stdin=theirs,
+                env=os.environ | env,
+                start_new_session=True,
+            )
+
+    @property
+    def is_ready(self) -> bool:
+        return self.ready.done() and not self.ended.is_set()
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def send(
+        self, type: Type, stream: int, payload: bytes | memoryview = b"", number: float = 0
+    ) -> None:
+        if not self._transport.is_closing():
+            self._transport.writelines((header(type, stream, number, len(payload)), payload))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        for message in self._reader.feed(data):
+            if message.type == Type.READY:
+                self.ready.set_result(message.number)
+            elif stream := self.streams.get(message.stream):
+                stream.receive(message)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.ended.set()
+        if not self.ready.done():
+            self.ready.set_result(None)
+        for stream in self.streams.values():
+            stream.fail(_DIED)
+
+
+class RemoteEncoder:
+    """A `StreamEncoder` in an encoder process. Call `drop` last, whatever has happened."""
+
+    _ids = itertools.count()
+
+    def __init__(
+        self,
+        process: EncoderProcess,
+        output: Output,
+        is_whole: bool,
+        report_work: Callable[[Output, float, float], None],
+    ) -> None:
+        """`report_work` is told the seconds of work that some seconds of playing took."""
+        self.output = output
+        self.length = 0  # known once it is closed
+        self._process = process
+        self._report_work = report_work
+        self._id = next(self._ids)
+        self._answer: asyncio.Future[Message] | None = None
+        self._failure = _DIED if process.ended.is_set() else None
+        self._is_closed = False
+        process.streams[self._id] = self
+        process.send(Type.OPEN, self._id, json.dumps(output).encode(), is_whole)
+
+    async def write(self, samples: Samples) -> bytes:
+        if not len(samples):
+            return b""
+        payload = np.ascontiguousarray(samples, np.float32).data.cast("B")
+        answer = await self._ask(Type.WRITE, payload)
+        seconds = len(samples) / self.output.source_rate / self.output.speed
+        self._report_work(self.output, answer.number, seconds)
+        return answer.payload
+
+    async def close(self) -> bytes:
+        answer = await self._ask(Type.CLOSE, b"")
+        self._is_closed = True
+        self._report_work(self.output, answer.number, 0)
+        (self.length,) = LENGTH.unpack(answer.payload[-LENGTH.size :])
+        return answer.payload[: -LENGTH.size]
+
+    def drop(self) -> None:
+        del self._process.streams[self._id]
+        if not self._is_closed:
+            self._process.send(Type.DROP, self._id)
+
+    def receive(self, message: Message) -> None:
+        if message.type == Type.FAILED:
+            self.fail(f"The audio could not be encoded. {message.payload.decode()}")
+        elif self._answer is not None and not self._answer.done():
+            self._answer.set_result(message)
+
+    def fail(self, reason: str) -> None:
+        self._failure = reason
+        if self._answer is not None and not self._answer.done():
+            self._answer.set_exception(SynthesisError(reason))
+
+    def _ask(self, type: Type, payload: bytes | memoryview) -> asyncio.Future[Message]:
+        if self._failure is not None:
+            raise SynthesisError(self._failure)
+        self._process.send(type, self._id, payload)
+        self._answer = asyncio.get_running_loop().create_future()
+        return self._answer

@@ -1,0 +1,55 @@
+"""The messages between a server and one of its encoder processes."""
+
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+
+# A message's type, its stream, a number, and the size of its payload.
+_HEADER = struct.Struct("<BQdI")
+
+
+class Type(IntEnum):
+    # To the process. It answers WRITE and CLOSE, and a stream has one of those open at a time.
+    OPEN = 0  # the payload is an `Output` as JSON, and the number is 1 for a whole file
+    WRITE = 1  # float32 samples
+    CLOSE = 2
+    DROP = 3
+    # From it. The number is seconds of work.
+    READY = 4  # for one second of the costliest format
+    DATA = 5  # the encoder's bytes, which may be none
+    END = 6  # its last bytes, and then the stream's `LENGTH`
+    FAILED = 7  # the reason
+
+
+LENGTH = struct.Struct("<Q")
+
+
+class Message(NamedTuple):
+    type: int
+    stream: int
+    number: float
+    payload: bytes
+
+
+def header(type: Type, stream: int, number: float = 0, size: int = 0) -> bytes:
+    return _HEADER.pack(type, stream, number, size)
+
+
+class Reader:
+    """Finds the messages in bytes that may be cut anywhere."""
+
+    def __init__(self) -> None:
+        self._held = bytearray()
+
+    def feed(self, data: bytes | memoryview) -> list[Message]:
+        self._held += data
+        messages, start = [], 0
+        with memoryview(self._held) as held:
+            while (body := start + _HEADER.size) <= len(held):
+                type, stream, number, size = _HEADER.unpack_from(held, start)
+                if body + size > len(held):
+                    break
+                start = body + size
+                messages.append(Message(type, stream, number, bytes(held[body:start])))
+        del self._held[:start]
+        return messages
