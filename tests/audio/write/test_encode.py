@@ -69,6 +69,14 @@ def test_first_patch_gives_audio_packets(format, rate):
         assert sum(frame.samples / frame.rate for frame in container.decode()) >= 0.04
 
 
+@pytest.mark.parametrize("format", ["wav", "opus", "flac"])
+def test_a_header_is_not_sent_before_any_audio(format):
+    encoder = StreamEncoder(format, 48_000, 48_000, 4)
+    first = next(filter(None, map(encoder.write, np.split(tone(1.5), 75))))
+    with av.open(io.BytesIO(first), "r", {"opus": "ogg"}.get(format, format)) as container:
+        assert any(packet.size for packet in container.demux())
+
+
 @pytest.mark.parametrize("speed", [0.8, 1.25])
 def test_first_patch_gives_audio_at_another_speed(speed):
     assert len(StreamEncoder("pcm", 48_000, 48_000, speed).write(tone()[:PATCH])) >= 2 * 1920

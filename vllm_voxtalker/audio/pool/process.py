@@ -47,7 +47,7 @@ class EncoderProcess(asyncio.Protocol):
             # In its own session, it outlasts a Ctrl-C for as long as the server's streams do.
             self.child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "vllm_voxtalker.audio.pool.worker"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 env=os.environ | env,
                 start_new_session=True,
             )

@@ -3,6 +3,7 @@
 It works a short slice at a time, always for the listener who has the least audio left to play.
 """
 
+import gc
 import json
 import select
 import socket
@@ -22,6 +23,8 @@ _SLICE_SAMPLES = 15_360  # one or two milliseconds of work
 # Those who are not playing yet rank with a listener who has this many seconds left.
 _OPENING_SPARE = 0.05
 _WHOLE_FILE_SPARE = 1.0
+# PyAV's objects form cycles, and the collector can't see the half megabyte that a codec holds.
+_STREAMS_BETWEEN_COLLECTIONS = 8
 
 
 class Stream:
@@ -76,6 +79,7 @@ class Worker:
         self._streams: dict[int, Stream] = {}
         self._unbilled: dict[int, float] = {}  # each stream's work since its last answer
         self._waiting: dict[int, Stream] = {}  # in order of arrival, which settles ties
+        self._ended = 0
 
     def run(self) -> None:
         while True:
@@ -126,6 +130,9 @@ class Worker:
     def _forget(self, id: int) -> None:
         for table in (self._streams, self._waiting, self._unbilled):
             table.pop(id, None)
+        self._ended += 1
+        if self._ended % _STREAMS_BETWEEN_COLLECTIONS == 0:
+            gc.collect()
 
 
 def warm_up() -> float:
@@ -145,6 +152,9 @@ def warm_up() -> float:
 
 if __name__ == "__main__":
     tune_allocator()
+    cost = warm_up()
+    gc.collect()
+    gc.freeze()  # so that a collection walks only the streams
     with socket.socket(fileno=0) as server, suppress(ConnectionError):
-        server.sendall(header(Type.READY, 0, warm_up()))
+        server.sendall(header(Type.READY, 0, cost))
         Worker(server).run()

@@ -58,7 +58,7 @@ class _Sink:
 
 
 class CompressedWriter:
-    """Writes mp3, Ogg Opus, ADTS AAC or flac."""
+    """Writes mp3, Ogg Opus, ADTS AAC or flac. A header waits for the first audio."""
 
     def __init__(self, format: Format, rate: int) -> None:
         recipe = _RECIPES[format]
@@ -74,6 +74,7 @@ class CompressedWriter:
         self._stream.format = recipe.sample_format
         self._stream.bit_rate = round(recipe.bits_per_sample * rate)
         self._container.start_encoding()
+        self._header = self._sink.take()
 
     def write(self, samples: Samples) -> bytes:
         if len(samples):
@@ -82,9 +83,12 @@ class CompressedWriter:
             frame.pts = self._position
             self._position += len(samples)
             self._container.mux(self._stream.encode(frame))
-        return self._sink.take()
+        if not (data := self._sink.take()):
+            return b""
+        header, self._header = self._header, b""
+        return header + data
 
     def close(self) -> bytes:
         self._container.mux(self._stream.encode(None))
         self._container.close()
-        return self._sink.take()
+        return self._header + self._sink.take()

@@ -34,6 +34,8 @@ class PcmWriter:
         self._table = _g711_table(_G711_SUBTYPES[format]) if format in _G711_SUBTYPES else None
 
     def write(self, samples: Samples) -> bytes:
+        if not len(samples):
+            return b""
         values = to_int16(samples)
         if self._table is not None:
             return self._table.take(values.view("<u2")).tobytes()
