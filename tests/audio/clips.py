@@ -22,9 +22,9 @@ def rms(samples):
     return float(np.sqrt(np.mean(np.square(samples))))
 
 
-def with_soundfile(samples, rate, format="WAV", subtype=None):
+def with_soundfile(samples, rate, format="WAV", subtype=None, endian=None):
     file = io.BytesIO()
-    soundfile.write(file, samples, rate, format=format, subtype=subtype)
+    soundfile.write(file, samples, rate, format=format, subtype=subtype, endian=endian)
     return file.getvalue()
 
 

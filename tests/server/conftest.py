@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -14,16 +13,14 @@ from tests.support.tiny import TINY
 def strict(api, low, high, voices_folder, tmp_path_factory):
     """A second server on the same voices folder.
 
-    It has vllm-omni's dialect, tight limits, two names, a model that never stops, routes that load
-    LoRAs, and neither PyAV nor sentencex. test_strict_server.py ends by killing its engine.
+    It has vllm-omni's dialect, tight limits, two names, a model that never stops, and routes that
+    load LoRAs. test_strict_server.py ends by killing its engine.
     """
     folder = tmp_path_factory.mktemp("strict")
     model = shutil.copytree(TINY, folder / "model", copy_function=shutil.copyfile)
     weights = safetensors.torch.load_file(f"{TINY}/model.safetensors")
     weights["stop_head.weight"].zero_()
     safetensors.torch.save_file(weights, model / "model.safetensors")
-    for name in ("av", "sentencex"):
-        (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
     omni = {"name": "imported", "sample_rate": "48000", "consent": "given"}
     safetensors.numpy.save_file({"audio": high}, folder / "voice.safetensors", omni)
     api.upload("earlier", wav_of(low), ref_text="Red blue.")
@@ -40,8 +37,7 @@ def strict(api, low, high, voices_folder, tmp_path_factory):
     )
     flags += ("--max-num-queued-reqs", "3", "--enable-server-load-tracking")
     flags += ("--served-model-name", "strict", "alias", "--enable-lora")
-    path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
-    env = {"PYTHONPATH": path, "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    env = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
     with serve(*FLAGS, *flags, model=str(model), env=env) as server, Api(server) as client:
         client.successes_at_start = client.metric("request_success_total")
         yield client

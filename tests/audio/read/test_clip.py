@@ -31,7 +31,8 @@ def assert_is_the_tone(audio, rate):
     "kind",
     [
         *(f"WAV/{width}" for width in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")),
-        *("WAV/ULAW", "WAV/IMA_ADPCM", "WAVEX/PCM_24", "RF64/PCM_16", "AIFF/PCM_16"),
+        *(f"WAV/{codec}" for codec in ("ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM", "GSM610")),
+        *("WAVEX/PCM_24", "RF64/PCM_16", "AIFF/PCM_16"),
         *("FLAC/PCM_16", "FLAC/PCM_24", "OGG/VORBIS"),
     ],
 )
@@ -91,6 +92,8 @@ def test_mp3_with_junk_at_its_end():
         (with_soundfile(tone() * np.nan, 48_000, subtype="FLOAT"), "not finite"),
         (with_soundfile(tone() * 32768, 48_000, subtype="FLOAT"), "from -1 to 1"),
         (with_soundfile(tone(), 2_000_000), "sample rate"),
+        (with_soundfile(np.stack([tone()] * 9, axis=1), 48_000), "9 channels"),
+        (with_soundfile(tone(), 48_000, endian="BIG"), "big-endian"),
         (b"", "not audio"),
         (b"<html>Not found</html>", "not audio"),
         (b"RIFF\0\0\0\0WAVEnonsense", "not audio"),

@@ -1,6 +1,4 @@
 import io
-import subprocess
-import sys
 import tracemalloc
 
 import av
@@ -161,17 +159,3 @@ def test_which_encoders_are_cheap():
     assert cheap == {"wav", "pcm", "mulaw", "alaw"}
     assert not Output("pcm", 48_000, 48_000, 1.1).is_cheap
     assert not Output("pcm", 48_000, 44_100, 1).is_cheap
-
-
-def test_wav_works_without_pyav():
-    script = """
-import sys
-sys.modules["av"] = sys.modules["librosa"] = None
-import numpy as np
-from vllm_voxtalker.audio.read.clip import decode_clip
-from vllm_voxtalker.audio.write.file import encode_file
-from vllm_voxtalker.audio.resample import resample
-data = encode_file(np.sin(np.arange(48000) / 10), "wav", 48000, 24000)
-print(len(resample(decode_clip(data, min_seconds=1, max_seconds=2), 16000).samples))
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "16000\n"

@@ -1,11 +1,10 @@
 """From the bytes of a voice clip to checked mono samples."""
 
-from collections.abc import Generator
 from contextlib import closing
 
 import numpy as np
 
-from vllm_voxtalker.audio.wav import is_wav, read_wav
+from vllm_voxtalker.audio.read.ffmpeg import read_blocks
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.errors import InvalidRequestError
 
@@ -22,9 +21,11 @@ def decode_clip(data: bytes, *, min_seconds: float, max_seconds: float) -> Audio
     The content decides the format. Decoding stops as soon as it passes `max_seconds`, whatever
     length the header claims. A clip that can't be used raises `InvalidRequestError`.
     """
+    if not data:
+        raise InvalidRequestError("The clip is not audio: it is empty.")
     blocks: list[Samples] = []
     length = rate = 0
-    with closing(_read_blocks(data)) as reader:
+    with closing(read_blocks(data)) as reader:
         for block in reader:
             if rate and block.sample_rate != rate:
                 raise InvalidRequestError("The clip changes its sample rate part-way through.")
@@ -61,17 +62,6 @@ def check_clip(audio: Audio, *, min_seconds: float, max_seconds: float) -> None:
     # The span ignores a constant offset, which makes no sound.
     if high - low < 2 * _SILENT_PEAK:
         raise InvalidRequestError("The clip is silent.")
-
-
-def _read_blocks(data: bytes) -> Generator[Audio, None, None]:
-    if not data:
-        raise InvalidRequestError("The clip is not audio: it is empty.")
-    if is_wav(data):
-        return read_wav(data)
-    # Imported late, so that wav clips work where PyAV is not installed.
-    from vllm_voxtalker.audio.read.ffmpeg import read_compressed
-
-    return read_compressed(data)
 
 
 def _check_rate(rate: int) -> None:

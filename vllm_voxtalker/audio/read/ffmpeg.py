@@ -1,9 +1,10 @@
-"""Reading every clip format but wav, through a locked-down FFmpeg."""
+"""Reading a clip's file through a locked-down FFmpeg."""
 
 import io
 from collections.abc import Generator, Iterator
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from vllm_voxtalker.audio.read.mp4 import check_mp4_index, is_mp4
@@ -12,15 +13,20 @@ from vllm_voxtalker.errors import InvalidRequestError
 
 _DECODERS = (
     "aac alac amrnb amrwb flac libopus libvorbis mp2 mp3 mp3float opus vorbis pcm_alaw pcm_mulaw "
-    "pcm_s8 pcm_u8 pcm_s16be pcm_s16le pcm_s24be pcm_s24le pcm_s32be pcm_s32le pcm_f32be pcm_f32le"
+    "pcm_s8 pcm_u8 pcm_s16be pcm_s16le pcm_s24be pcm_s24le pcm_s32be pcm_s32le pcm_f32be pcm_f32le "
+    "pcm_f64be pcm_f64le adpcm_ima_wav adpcm_ms gsm_ms"
 )
 _LOCKDOWN = {
     # No playlist or concat demuxer: they name other files and URLs.
-    "format_whitelist": "aac,aiff,amr,caf,flac,matroska,mp3,ogg",
+    "format_whitelist": "aac,aiff,amr,caf,flac,matroska,mp3,ogg,wav",
     # No protocol has this name, so no demuxer can open anything, mov's data references included.
     "protocol_whitelist": "none",
     # Probing would otherwise decode video and cover art, of any size.
     "codec_whitelist": ",".join(_DECODERS.split()),
+    # A wav's packets are large, as each is a trip through Python. Only the first is searched for
+    # another codec in disguise, which costs far more than reading it.
+    "max_size": "32768",
+    "max_probe_packets": "1",
 }
 # The mov demuxer gets only files whose index was checked, and edit lists may not multiply it.
 _MP4_LOCKDOWN = _LOCKDOWN | {"format_whitelist": "mov", "advanced_editlist": "0"}
@@ -30,8 +36,10 @@ _MAX_BAD_PACKETS = 3
 _NOT_AUDIO = "The clip is not audio that can be read: send wav, flac, mp3, ogg, m4a or webm."
 
 
-def read_compressed(data: bytes) -> Generator[Audio, None, None]:
+def read_blocks(data: bytes) -> Generator[Audio, None, None]:
     """Yield the first audio track of a file as short mono blocks."""
+    if data.startswith(b"RIFX"):  # FFmpeg would swap its bytes, and give noise
+        raise InvalidRequestError("The clip is a big-endian wav (RIFX): save it as a plain wav.")
     options = _LOCKDOWN
     if is_mp4(data):
         check_mp4_index(data)
@@ -75,4 +83,7 @@ def _to_mono(frames: Iterator[av.AudioFrame]) -> Iterator[Audio]:
         if kind not in converters:
             converters[kind] = av.AudioResampler(format="flt")
         for floats in converters[kind].resample(frame):
-            yield Audio(floats.to_ndarray().reshape(-1, channels).mean(axis=1), frame.sample_rate)
+            # Samples that are not finite are reported once the clip is whole.
+            with np.errstate(invalid="ignore", over="ignore"):
+                mono = floats.to_ndarray().reshape(-1, channels).mean(axis=1)
+            yield Audio(mono, frame.sample_rate)

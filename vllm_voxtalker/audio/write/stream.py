@@ -1,13 +1,15 @@
 """Encoding speech as it is made."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import soxr
 
 from vllm_voxtalker.audio.formats import Format, check_format
 from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.audio.write.compressed import CompressedWriter
 from vllm_voxtalker.audio.write.pcm import PcmWriter
+from vllm_voxtalker.audio.write.tempo import TempoChanger
 from vllm_voxtalker.errors import InvalidRequestError
 
 MIN_SPEED = 0.25
@@ -30,12 +32,6 @@ class Output(NamedTuple):
         return self.format in _UNCOMPRESSED and self.speed == 1 and divides
 
 
-class _Writer(Protocol):
-    def write(self, samples: Samples) -> bytes: ...
-
-    def close(self) -> bytes: ...
-
-
 class StreamEncoder:
     """Turns chunks of mono samples at `source_rate` into one stream of `format` at `rate`.
 
@@ -56,20 +52,9 @@ class StreamEncoder:
         self._resampler = None
         if rate != source_rate:
             self._resampler = soxr.ResampleStream(source_rate, rate, 1, quality="HQ")
-
-        # The modules that need PyAV are imported late, so that cheap streams work without it.
-        self._tempo = None
-        if speed != 1:
-            from vllm_voxtalker.audio.write.tempo import TempoChanger
-
-            self._tempo = TempoChanger(source_rate, speed)
-        self._writer: _Writer
-        if format in _UNCOMPRESSED:
-            self._writer = PcmWriter(format, rate)
-        else:
-            from vllm_voxtalker.audio.write.compressed import CompressedWriter
-
-            self._writer = CompressedWriter(format, rate)
+        self._tempo = TempoChanger(source_rate, speed) if speed != 1 else None
+        writer = PcmWriter if format in _UNCOMPRESSED else CompressedWriter
+        self._writer = writer(format, rate)
 
     def write(self, samples: Samples) -> bytes:
         """Take the next chunk, and return the bytes that are ready, which may be none."""
