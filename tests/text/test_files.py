@@ -1,3 +1,5 @@
+import zipfile
+
 import pytest
 
 from vllm_voxtalker import InvalidRequestError
@@ -5,7 +7,14 @@ from vllm_voxtalker.text.files import read_text
 
 
 @pytest.mark.parametrize(
-    "text", ["Red.", "Café\nnoir.\n\n“Yes” 😀", "Привет мир", "一二三四。\n五六。"], ids=ascii
+    "text",
+    [
+        *("", "a", "Red.", "Café\nnoir.\n\n“Yes” 😀", "ÀÉÎÕÜ àéîõü", "*** ###\n???"),
+        *("Привет мир", "一二三四。\n五六。", "नमस्ते दुनिया", "# coding: latin-1\nCafé"),
+        "A page\fand Word's optional hy\x1fphen.",
+        pytest.param("A long story.\n" * 9000 + "“Fin” 😀", id="long"),
+    ],
+    ids=ascii,
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_marks_and_line_ends_make_no_difference(tmp_path, text, encoding):
@@ -20,6 +29,7 @@ def test_marks_and_line_ends_make_no_difference(tmp_path, text, encoding):
     ("text", "encoding"),
     [
         ("Un café noir.\n", "cp1252"),
+        pytest.param("It’s a long story.\n" * 90, "cp1252", id="long"),
         ("你好，世界。", "gb18030"),
         ("こんにちは", "shift_jis"),
         ("こんにちは", "iso2022_jp"),
@@ -41,3 +51,20 @@ def test_a_mark_wins_over_the_named_encoding(tmp_path):
     for encoding in ("utf-8-sig", "utf-16", "utf-32"):
         file.write_text("Café", encoding)
         assert read_text(file, "cp1252") == "Café"
+
+
+@pytest.mark.parametrize("encoding", [None, "cp1252"])
+def test_a_zip_is_called_one(tmp_path, encoding):
+    with zipfile.ZipFile(tmp_path / "book.docx", "w") as archive:
+        archive.writestr("word/document.xml", "<p>Red blue.</p>")
+    with pytest.raises(InvalidRequestError, match=r"book\.docx is a zip archive"):
+        read_text(tmp_path / "book.docx", encoding)
+
+
+@pytest.mark.parametrize(("control", "name"), [("\x1b[1m", "ESC"), ("\x03", "U.0003")])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_control_character_is_named_with_its_line(tmp_path, encoding, control, name):
+    file = tmp_path / "log"
+    file.write_text(f"Red.\r\nThen {control}blue.", encoding)
+    with pytest.raises(InvalidRequestError, match=f"character {name} on line 2"):
+        read_text(file)

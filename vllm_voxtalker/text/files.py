@@ -1,25 +1,20 @@
 """Reads the text files that people have, whichever editor or system wrote them."""
 
-import codecs
+import math
 import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from charset_normalizer import CharsetMatch, from_bytes
+
 from vllm_voxtalker.errors import InvalidRequestError
 
 STANDARD_INPUT = Path("-")
 
-# The mark of little-endian UTF-32 starts with that of UTF-16, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-# Controls that no prose holds. A wrong guess at the encoding often makes them.
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# Those that no editor writes. Cleaning would drop an ESC, and leave its "[1m" to be spoken.
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1b]")
 _SPACE = re.compile(r"[ \r\n]")
 _LINE_END = re.compile(r"\r\n?")
 
@@ -27,32 +22,43 @@ _LINE_END = re.compile(r"\r\n?")
 def read_text(file: Path, encoding: str | None = None) -> str:
     """The text, with "\\n" for line ends. A byte-order mark wins over `encoding`."""
     data = sys.stdin.buffer.read() if file == STANDARD_INPUT else file.read_bytes()
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), encoding)
-    text = _decode(data, encoding) if encoding else _guess(data)
-    if text is None:
+    if data.startswith(b"PK\x03\x04"):
+        raise InvalidRequestError(
+            f"{name_of(file)} is a zip archive, as a .docx or .epub is. Save it as plain text."
+        )
+    if (text := _decode(data, encoding)) is None:
         raise InvalidRequestError(
             f"{name_of(file)} is not text in {encoding or 'UTF-8 or UTF-16'}. "
             "Name its encoding with --encoding, such as cp1252, gb18030 or shift_jis."
         )
-    return _LINE_END.sub("\n", text)
+    text = _LINE_END.sub("\n", text)
+    if control := _CONTROL.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        name = "ESC" if control[0] == "\x1b" else f"U+{ord(control[0]):04X}"
+        raise InvalidRequestError(
+            f"{name_of(file)} has the control character {name} on line {line}. Remove such "
+            "codes, or name the encoding that uses them with --encoding, such as iso2022_jp."
+        )
+    return text
 
 
 def name_of(file: Path) -> str:
     return "Standard input" if file == STANDARD_INPUT else str(file)
 
 
-def _guess(data: bytes) -> str | None:
-    if (text := _decode(data, "utf-8")) is not None and not _CONTROL.search(text):
-        return text
-    # Almost any bytes are valid UTF-16, but only the right byte order gives spaces or ASCII.
-    for encoding in ("utf-16-le", "utf-16-be"):
-        text = _decode(data, encoding)
-        if text and not _CONTROL.search(text) and (_SPACE.search(text) or text.isascii()):
-            return text
-    return None
-
-
-def _decode(data: bytes, encoding: str) -> str | None:
+def _decode(data: bytes, encoding: str | None) -> str | None:
+    # With a threshold, valid text would be dropped for looking unusual.
+    readings = from_bytes(data, threshold=math.inf, cp_isolation=_UNICODE)
+    for reading in readings:
+        if reading.bom or (encoding is None and _is_certain(reading)):
+            return str(reading)
     with suppress(UnicodeError):
-        return data.decode(encoding)
+        return data.decode(encoding) if encoding else None
     return None
+
+
+def _is_certain(reading: CharsetMatch) -> bool:
+    """Almost any bytes are valid UTF-16, but only the right byte order gives spaces or ASCII."""
+    text = str(reading)
+    is_likely = reading.encoding == "utf_8" or text.isascii() or _SPACE.search(text) is not None
+    return is_likely and "\0" not in text
