@@ -1,20 +1,15 @@
 """This plugin's settings: `--additional-config '{"voxtalker": {...}}'`."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from platformdirs import user_data_path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 Dialect = Literal["openai", "vllm-omni"]
 
 MOST_BATCH_ITEMS = 4096
-
-
-def _default_voices_folder() -> Path:
-    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    return Path(data, "vllm-voxtalker", "voices")
 
 
 class Settings(BaseModel):
@@ -28,7 +23,7 @@ class Settings(BaseModel):
     merge_lora: str | None = Field(None, min_length=1)
 
     dialect: Dialect = "openai"
-    voices_folder: Path = Field(default_factory=_default_voices_folder)
+    voices_folder: Path = Field(default_factory=lambda: user_data_path("vllm-voxtalker") / "voices")
     # A vllm-omni server's voices, copied in at each start.
     import_voices_from: Path | None = None
 

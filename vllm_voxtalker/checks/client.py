@@ -10,6 +10,7 @@ from typing import Any
 
 import aiohttp
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.checks.templates import RATE
@@ -83,11 +84,11 @@ class Client:
                 asyncio.timeout(METRICS_SECONDS),
                 self._session.get(f"{self._url}/metrics") as response,
             ):
-                lines = (await response.text()).splitlines()
-        except (aiohttp.ClientError, TimeoutError):
+                families = list(text_string_to_metric_families(await response.text()))
+        except (aiohttp.ClientError, TimeoutError, ValueError):  # the last for a page of errors
             return None
-        starts = tuple(f"vllm:{name}{{" for name in names)
-        values = [float(line.rpartition(" ")[2]) for line in lines if line.startswith(starts)]
+        wanted = {f"vllm:{name}" for name in names}
+        values = [s.value for family in families for s in family.samples if s.name in wanted]
         return sum(values) if values else None
 
 

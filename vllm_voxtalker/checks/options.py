@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from vllm_voxtalker.checks import sentences, whisper
+from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.bench.kinds import KINDS
 
+WHISPER = "openai/whisper-large-v3"
 MIN_POOL = 4  # holds each kind of request
 SCENARIOS = {
     "clients": "N clients, each asking for one utterance after another",
@@ -66,7 +67,7 @@ def add_sentence_options(parser: argparse.ArgumentParser, which: str) -> None:
 def add_plan_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--templates", type=Path, help="judge the test checkpoint by this .npz, not by Whisper")
-    add("--whisper", default=whisper.DEFAULT_MODEL, help="the judge's model (%(default)s)")
+    add("--whisper", default=WHISPER, help="the judge's model (%(default)s)")
     add("--whisper-device", default="cpu", help="such as cuda:1 (%(default)s)")
     add_sentence_options(parser, "English sentences")
     add("--pool", type=at_least(MIN_POOL), default=64, help="different requests (%(default)s)")
@@ -108,5 +109,5 @@ def add_real_weights_options(parser: argparse.ArgumentParser) -> None:
     add("checkpoint", help="a folder, or a name on the Hugging Face Hub")
     add("--dtype", choices=["bfloat16", "float32"], default="bfloat16", help="this engine's")
     add_sentence_options(parser, "English or Chinese sentences")
-    add("--whisper", default=whisper.DEFAULT_MODEL, help="the listener's model (%(default)s)")
+    add("--whisper", default=WHISPER, help="the listener's model (%(default)s)")
     add("--max-error-rate", type=float, default=0.1, help="with one client (%(default)s)")

@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
-from vllm_voxtalker.checks.whisper import language_of
+import regex
+
 from vllm_voxtalker.text.files import read_text
 
 # They hold no numbers or names, which Whisper may write in several ways.
 BUILT_IN = Path(__file__).with_name("sentences.txt")
+
+
+def language_of(text: str) -> str:
+    return "zh" if regex.search(r"\p{Han}", text) else "en"
 
 
 def read(file: Path, encoding: str | None = None) -> dict[str, list[str]]:

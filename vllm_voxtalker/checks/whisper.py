@@ -4,19 +4,14 @@ import unicodedata
 
 import regex
 import soxr
+from rapidfuzz.distance import Levenshtein
 
 from vllm_voxtalker.audio.waveform import Audio
-
-DEFAULT_MODEL = "openai/whisper-large-v3"
 
 _RATE = 16_000
 _UNIT = regex.compile(r"\p{Han}|[^\W\p{Han}]+")
 # Whisper writes Chinese in either script, and follows that of its prompt.
 _SIMPLIFIED = "以下是普通话的句子。"
-
-
-def language_of(text: str) -> str:
-    return "zh" if regex.search(r"\p{Han}", text) else "en"
 
 
 def units_of(text: str) -> list[str]:
@@ -26,13 +21,7 @@ def units_of(text: str) -> list[str]:
 
 def count_errors(text: str, transcript: str) -> int:
     """The fewest insertions, deletions and substitutions of units."""
-    heard = units_of(transcript)
-    row = list(range(len(heard) + 1))
-    for unit in units_of(text):
-        above, row = row, [row[0] + 1]
-        for index, other in enumerate(heard):
-            row.append(min(above[index] + (unit != other), above[index + 1] + 1, row[-1] + 1))
-    return row[-1]
+    return Levenshtein.distance(units_of(text), units_of(transcript))
 
 
 class Whisper:

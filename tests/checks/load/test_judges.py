@@ -6,8 +6,9 @@ import pytest
 from tests.support.tiny import PATCH, TEMPLATES, TINY
 from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.load.judges import TemplateJudge, Wanted, WhisperJudge
+from vllm_voxtalker.checks.sentences import language_of
 from vllm_voxtalker.checks.weights.oracle import Oracle
-from vllm_voxtalker.checks.whisper import count_errors, language_of
+from vllm_voxtalker.checks.whisper import count_errors
 
 JUDGE = TemplateJudge(TEMPLATES)
 WANTED = Wanted("red monkey blue", "low")

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.checks.templates import PATCH, RATE, Matcher
-from vllm_voxtalker.checks.whisper import Whisper, count_errors, language_of
+from vllm_voxtalker.checks.whisper import Whisper, count_errors
 
 Kind = Literal["short", "long", "cloning"]
 
@@ -72,7 +72,7 @@ class WhisperJudge:
 
     model: str
     device: str
-    sentences: tuple[str, ...]
+    sentences: tuple[str, ...]  # in English
 
     LENGTH_FACTOR = 1.5
 
@@ -90,7 +90,7 @@ class WhisperJudge:
         ratio = len(samples) / (wanted.samples_alone or len(samples))
         if not 1 / self.LENGTH_FACTOR <= ratio <= self.LENGTH_FACTOR:
             return f"is {ratio:.2f} times as long as alone"
-        transcript = self._whisper.transcribe(Audio(samples, RATE), language_of(wanted.text))
+        transcript = self._whisper.transcribe(Audio(samples, RATE), "en")
         return f"says {transcript!r}" if count_errors(wanted.text, transcript) else None
 
     def margin(self, clips: int, wrong_alone: int, pool: int) -> float:
