@@ -117,6 +117,14 @@ def test_the_key_and_the_keyboard(browser, api):
         assert ui.page.evaluate("[localStorage.length, sessionStorage.length]") == [0, 0]
 
 
+def test_only_the_pages_own_files_are_served(api):
+    script = api.get("/playground/main.js")
+    assert "javascript" in script.headers["content-type"]
+    assert script.headers["cache-control"] == "no-cache"  # an upgrade never mixes two versions
+    for name in ("missing.js", "routes.py", "%2E%2E", "..%2Froutes.py", "%00"):
+        assert api.get(f"/playground/{name}").status_code == 404
+
+
 def test_stopping_silences_the_page_and_frees_the_engine(ui, api):
     ui.page.evaluate(LISTEN)
     before = api.metric("generation_tokens_total")
