@@ -27,18 +27,19 @@ OURS = [
 HARMLESS = {
     *("/docs", "/docs/oauth2-redirect", "/openapi.json", "/redoc"),
     *("/health", "/health_generate", "/ping", "/load", "/metrics", "/version"),
-    *("/kv_event_sources", "/v1/models", "/playground"),
+    *("/kv_event_sources", "/v1/models", "/playground", "/playground/{name}"),
 }
 
 
 def test_every_route_is_ours_or_harmless_or_refused(api):
-    """If a new vLLM adds a route, decide which of the last two it is."""
     routes = re.findall(r"Route: (\S+), Methods", api.server.log.read_text())
     others = {path for path in routes if not path.startswith("/v1/audio/")} - HARMLESS
-    assert {"/v1/completions", "/invocations", "/generative_scoring"} <= others
-    for path in others | {"/v1/chat/completions", "/inference/v1/generate"}:
-        response = api.post(path.replace("{path:path}", "x"), json={"prompt": "Red."})
+    assert {"/v1/completions", "/v1/chat/completions", "/invocations", "/tokenize"} <= others
+    for path in others:
+        response = api.post(re.sub("{.*}", "x", path), json={"prompt": "Red."})
         assert SPEECH in refusal(response)["message"]
+    for path in HARMLESS - {"/health_generate", "/playground/{name}"}:
+        assert api.get(path).status_code == 200, path
 
 
 @pytest.mark.parametrize(("method", "path"), OURS)

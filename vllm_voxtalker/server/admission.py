@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from starlette.datastructures import State
-
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.settings import Settings
 
@@ -16,10 +14,10 @@ _FULL = "The server is full. Try again soon, or on another replica."
 class Admission:
     """Counts what one API process holds. vLLM's own limits see only the engine's queue."""
 
-    def __init__(self, settings: Settings, state: State) -> None:
+    def __init__(self, settings: Settings, count_load: Callable[[int], None]) -> None:
         self._free_requests = settings.max_open_requests
         self._free_bytes = _LARGEST_BODIES * settings.max_body_bytes
-        self._state = state
+        self._count_load = count_load
 
     @contextmanager
     def hold(self) -> Iterator[Callable[[int], None]]:
@@ -44,5 +42,4 @@ class Admission:
 
     def _count(self, requests: int) -> None:
         self._free_requests -= requests
-        if self._state.enable_server_load_tracking:
-            self._state.server_load_metrics += requests  # what GET /load reports
+        self._count_load(requests)

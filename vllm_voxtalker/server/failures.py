@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fastapi import Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
@@ -66,6 +67,11 @@ def failure_response(error: Exception) -> JSONResponse:
     failure = report(error)
     headers = {"retry-after": "1"} if failure.code == 503 else None
     return JSONResponse({"error": failure.model_dump()}, failure.code, headers)
+
+
+async def refuse_stock_route(request: Request) -> JSONResponse:
+    message = "This model makes speech, so this route is turned off: use POST /v1/audio/speech."
+    return failure_response(InvalidRequestError(message))
 
 
 def schema_error(problems: Sequence[Mapping[str, Any]]) -> InvalidRequestError:

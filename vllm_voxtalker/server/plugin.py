@@ -1,17 +1,19 @@
 """The endpoint plugin that vLLM loads when VLLM_PLUGINS names it."""
 
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI
 from starlette.datastructures import State
 
+from vllm_voxtalker.engine.front.app import count_load, install_routes, served_names
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.context import Context
+from vllm_voxtalker.server.failures import refuse_stock_route
 from vllm_voxtalker.server.openai import batch_routes, socket_routes, speech_routes, voice_routes
 from vllm_voxtalker.server.playground import routes as playground_routes
-from vllm_voxtalker.server.stock_routes import with_refusals
 from vllm_voxtalker.speech.service import SpeechService
 from vllm_voxtalker.speech.warm_up import warm_up
 
@@ -41,8 +43,6 @@ class SpeechEndpoints:
             service.voices.import_from(folder.expanduser())
         await service.encoders.start()
         await warm_up(service)
-        models = args.served_model_name or [args.model]
-        state.voxtalker = Context(service, Admission(engine.settings, state), models)
-        # Ours go first: the router and the metrics each try the routes in turn, on every request.
-        self._app.router.routes[:] = [*ROUTES, *with_refusals(self._app.router.routes)]
-        self._app.openapi_schema = None
+        admission = Admission(engine.settings, partial(count_load, self._app))
+        state.voxtalker = Context(service, admission, served_names(args))
+        install_routes(self._app, ROUTES, refuse_stock_route)
