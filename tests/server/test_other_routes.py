@@ -14,6 +14,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.server.api import SPEECH, VOICES, refusal
+from tests.support.device import HAS_GPU
 
 OURS = [
     ("POST", SPEECH),
@@ -40,6 +41,11 @@ def test_every_route_is_ours_or_harmless_or_refused(api):
         assert SPEECH in refusal(response)["message"]
     for path in HARMLESS - {"/health_generate", "/playground/{name}"}:
         assert api.get(path).status_code == 200, path
+
+
+def test_the_log_warns_of_a_cpu_and_says_why(api):
+    warning = re.search("WARNING .* on the CPU.*: NVIDIA's driver", api.server.log.read_text())
+    assert bool(warning) != HAS_GPU
 
 
 @pytest.mark.parametrize(("method", "path"), OURS)

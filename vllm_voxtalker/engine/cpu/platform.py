@@ -5,11 +5,15 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
+from vllm.logger import init_logger
 from vllm.platforms.cpu import CpuPlatform
 from vllm.utils.cpu_resource_utils import get_visible_memory_node
+from vllm.utils.import_utils import import_pynvml
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
+
+logger = init_logger("vllm.voxtalker")
 
 DEFAULT_KV_CACHE_BYTES = 2**30
 
@@ -21,6 +25,16 @@ def _define_numa_binding() -> torch.library.Library:
     library.define("init_cpu_memory_env(int[] nodes) -> ()")
     library.impl("init_cpu_memory_env", lambda nodes: None, "CompositeExplicitAutograd")
     return library  # the operator lives as long as the cache holds this
+
+
+def _why_no_gpu() -> str:
+    nvml = import_pynvml()
+    try:
+        nvml.nvmlInit()
+        nvml.nvmlShutdown()
+    except nvml.NVMLError as error:
+        return f"NVIDIA's driver can't be used ({error})"
+    return "NVIDIA's driver lists no GPU"
 
 
 class PortableCpuPlatform(CpuPlatform):
@@ -46,6 +60,7 @@ class PortableCpuPlatform(CpuPlatform):
     def check_and_update_config(cls, config: "VllmConfig") -> None:
         from vllm.config import CompilationMode
 
+        logger.warning_once("Running on the CPU, which is only fit for tests: %s.", _why_no_gpu())
         config.compilation_config.mode = CompilationMode.NONE
         config.compilation_config.custom_ops = ["none"]
         config.kernel_config.enable_jit_warmup = False
