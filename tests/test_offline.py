@@ -7,7 +7,7 @@ import vllm_voxtalker
 from tests.support.engines import record_clip, start_engine
 from tests.support.tiny import PATCH, TINY, hear, patches_of
 from vllm_voxtalker import InvalidRequestError, audio_of, make_params, make_prompt, narrate
-from vllm_voxtalker.speech.casting import seed_of
+from vllm_voxtalker.speech.plan import seed_of
 
 SENTENCES = ["Red black white six two.", "Six two red white black.", "Tiger six two red lemon."]
 TEXT = " ".join(SENTENCES)
@@ -43,6 +43,12 @@ def test_every_piece_clones_the_clip(llm):
     clip = record_clip(llm, "(low voice)Red blue.")
     speech = narrate(llm, TEXT, ref_audio=clip, ref_text="Red blue.", seed=0)
     assert hear(speech.samples) == (WORDS, ["low"] * 15)
+
+
+def test_a_transcript_with_no_words_is_ignored(llm):
+    clip = record_clip(llm, "(low voice)Red blue.")
+    dots, none = (narrate(llm, "Red.", ref_audio=clip, ref_text=t, seed=0) for t in ("...", None))
+    np.testing.assert_allclose(dots.samples, none.samples, atol=1e-4)
 
 
 def test_with_no_clip_the_opening_is_the_clip(llm):

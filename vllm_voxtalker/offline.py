@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,11 @@ import numpy as np
 
 from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio, Samples
-from vllm_voxtalker.engine.shared.prompts import as_clip, read_cloning, write_prompt
+from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.speech.casting import Casting, as_model_clip, choose_seed, lead_in, read_input
-from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
+from vllm_voxtalker.speech.casting import LoadedVoice, cast, read_input
+from vllm_voxtalker.speech.plan import Plan
 
 if TYPE_CHECKING:
     from vllm import LLM, CompletionOutput, RequestOutput, SamplingParams
@@ -42,14 +43,11 @@ def make_prompt(
         text: What to say. `(description)text` designs a voice.
         ref_audio: An audio file's path or bytes, an `Audio`, or `(samples, rate)`. A list of two
             gives a reference and a different clip to continue.
-        ref_text: What the clip says. With it, the speech continues the clip.
+        ref_text: What the clip says. With it and no description, the speech continues the clip.
         clone_mode: Overrides that choice; `both` uses the clip in both ways.
     """
-    text = clean_text(text)
-    check_has_speech(text)
-    prompt = write_prompt(text, _load_clips(ref_audio), lead_in(ref_text, text), clone_mode)
-    read_cloning(prompt)  # a mistake is reported here, rather than amid a batch
-    return prompt
+    description, text = read_input(text)
+    return cast(LoadedVoice(_load_clips(ref_audio)), ref_text, clone_mode, description).prompt(text)
 
 
 def make_params(
@@ -101,26 +99,32 @@ def narrate(
     The text is split into pieces, which run in batches, and a piece that runs away is said again.
     The arguments are those of `make_prompt`, `make_params` and `LLM.generate`.
     """
-    from vllm_voxtalker.engine.front.service import OfflineEngine
+    from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
     from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
-    from vllm_voxtalker.speech.offline_narration import say_pieces
 
     engine = OfflineEngine(llm, lora_request)
     args = SpeechArgs(cfg_value, inference_timesteps)
     build_params(args, seed)  # checks the seed before others are derived from it
-    seed = choose_seed(seed)
     description, text = read_input(text)
     clips = tuple(as_model_clip(clip, engine.clip_rate) for clip in _load_clips(ref_audio))
-    casting = Casting(clips, ref_text, clone_mode).described(description)
-    pieces = list(say_pieces(engine, text, casting, args, seed))
-    samples = np.concatenate([piece.audio.samples for piece in pieces])
-    is_cut = any(piece.finish_reason != "stop" for piece in pieces)
-    return Speech(samples, engine.rate, seed, "length" if is_cut else "stop")
+    plan = Plan(engine, cast(LoadedVoice(clips), ref_text, clone_mode, description), seed)
+    pieces = plan.cut(text)
+    said: dict[int, Chunk] = {}  # a retake replaces its piece, and keeps its place
+    while takes := list(map(plan.begin, islice(pieces, engine.slots if plan.casting.clips else 1))):
+        first = takes[0].piece
+        while takes:
+            chunks = engine.speak([t.prompt for t in takes], args, [t.seed for t in takes])
+            said.update(zip((take.piece for take in takes), chunks, strict=True))
+            takes = [again for t in takes if (again := plan.retake(t, said[t.piece].patches))]
+        plan.anchor([said[first].audio])
+    samples = np.concatenate([chunk.audio.samples for chunk in said.values()])
+    is_cut = any(chunk.finish_reason != "stop" for chunk in said.values())
+    return Speech(samples, engine.rate, plan.seed, "length" if is_cut else "stop")
 
 
-def _load_clips(given: Clip | list[Clip] | None) -> list[Audio]:
+def _load_clips(given: Clip | list[Clip] | None) -> tuple[Audio, ...]:
     clips = [] if given is None else given if isinstance(given, list) else [given]
-    return [_load_clip(clip) for clip in clips]
+    return tuple(map(_load_clip, clips))
 
 
 def _load_clip(clip: Clip) -> Audio:

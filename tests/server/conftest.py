@@ -1,12 +1,9 @@
-import shutil
-
 import pytest
 import safetensors.numpy
-import safetensors.torch
 
 from tests.server.api import FLAGS, VOICES, Api, settings_flag, wav_of
 from tests.support.server import serve
-from tests.support.tiny import TINY
+from tests.support.tiny import never_stopping
 
 
 @pytest.fixture(scope="session")
@@ -17,10 +14,7 @@ def strict(api, low, high, voices_folder, tmp_path_factory):
     load LoRAs. test_strict_server.py ends by killing its engine.
     """
     folder = tmp_path_factory.mktemp("strict")
-    model = shutil.copytree(TINY, folder / "model", copy_function=shutil.copyfile)
-    weights = safetensors.torch.load_file(f"{TINY}/model.safetensors")
-    weights["stop_head.weight"].zero_()
-    safetensors.torch.save_file(weights, model / "model.safetensors")
+    model = never_stopping(folder / "model")
     omni = {"name": "imported", "sample_rate": "48000", "consent": "given"}
     safetensors.numpy.save_file({"audio": high}, folder / "voice.safetensors", omni)
     api.upload("earlier", wav_of(low), ref_text="Red blue.")

@@ -21,6 +21,7 @@ from tests.server.api import (
     wav_of,
 )
 from tests.server.playground.browser import Playground, chromium
+from tests.support.metrics import scrape
 from tests.support.tiny import PATCH, TINY, hear
 
 LONG = "red " * 8  # one piece, which runs on for 58 patches
@@ -64,7 +65,7 @@ def test_voices_are_shared_and_imported(strict, api, low, high):
     assert refusal(strict.speech("Tiger.", voice="earlier"))["param"] == "voice"
 
 
-def test_a_runaway_is_cut_and_only_whole_files_retake_it(strict):
+def test_a_runaway_opening_is_retaken_unless_it_is_streamed(strict):
     def takes(request):
         before = strict.patches_made()
         reply = request()
@@ -77,6 +78,19 @@ def test_a_runaway_is_cut_and_only_whole_files_retake_it(strict):
     assert len(whole.content) == 44 + 2 * 16 * PATCH
     count, _ = takes(lambda: strict.post(f"{SPEECH}/batch", json={"items": [{"input": "red"}]}))
     assert count == 3
+    count, mp3 = takes(lambda: strict.speech("red", response_format="mp3", stream=False))
+    assert (count, mp3.headers["x-finish-reason"]) == (3, "length")
+    count, events = takes(lambda: strict.events("red", response_format="pcm", stream=False))
+    assert (count, events[-1]["usage"]["output_tokens"]) == (3, 16)
+
+
+def test_a_later_piece_is_retaken_in_an_mp3_stream(strict, low):
+    """The second piece is the shorter, so it runs away before its turn on any machine."""
+    before = scrape(strict.server)["retakes_total"]
+    text = "red red red red red red red\n\nred red red"
+    reply = strict.speech(text, response_format="mp3", ref_audio=data_url(wav_of(low)))
+    assert reply.headers["transfer-encoding"] == "chunked"
+    assert scrape(strict.server)["retakes_total"] > before
 
 
 def test_a_lora_comes_and_goes_while_serving_but_only_with_the_key(strict, tmp_path):

@@ -3,13 +3,36 @@ import pytest
 
 from tests.audio.clips import tone
 from vllm_voxtalker import Audio, InvalidRequestError, make_prompt
-from vllm_voxtalker.speech.casting import Casting, as_model_clip, lead_in, seed_of
+from vllm_voxtalker.engine.shared.prompts import as_model_clip, read_cloning
+from vllm_voxtalker.speech.casting import Casting, lead_in
+from vllm_voxtalker.speech.plan import anchor_from, seed_of
 
 
 def test_make_prompt_cleans_its_text():
     assert make_prompt("\ufeffcafe\u0301\u00a0no\u200bir\r\n") == {"prompt": "café noir"}
     with pytest.raises(InvalidRequestError, match="nothing to say"):
         make_prompt("?!")
+
+
+def test_make_prompt_continues_no_clip_that_would_read_a_description_aloud():
+    cloning = {"ref_audio": Audio(tone(1), 48_000), "ref_text": "Red."}
+    assert read_cloning(make_prompt("Blue.", **cloning)).transcript == "Red."
+    described = make_prompt("(calm)Blue.", **cloning)
+    assert (described["prompt"], read_cloning(described).continued) == ("(calm)Blue.", None)
+    with pytest.raises(InvalidRequestError, match="read the description aloud"):
+        make_prompt("(calm)Blue.", clone_mode="both", **cloning)
+
+
+@pytest.mark.parametrize("ref_text", ["...", " ", "\u200b?"])
+def test_make_prompt_ignores_a_transcript_with_no_words(ref_text):
+    assert make_prompt("Blue.", ref_text=ref_text) == {"prompt": "Blue."}
+    prompt = make_prompt("Blue.", ref_audio=Audio(tone(1), 48_000), ref_text=ref_text)
+    assert read_cloning(prompt).continued is None
+
+
+def test_a_transcript_of_the_wrong_type_is_named():
+    with pytest.raises(InvalidRequestError, match="ref_text must be a string"):
+        make_prompt("Blue.", ref_audio=Audio(tone(1), 48_000), ref_text=0)
 
 
 @pytest.mark.parametrize(
@@ -32,9 +55,9 @@ def test_an_aside_that_opens_a_piece_is_not_a_description():
 
 
 def test_an_anchor_is_short_and_never_silent():
-    (clip,) = Casting().anchored([Audio(tone(7), 48_000)] * 2, 16_000).clips
-    assert (clip.sample_rate, clip.seconds) == (16_000, 10)
-    assert Casting().anchored([Audio(np.zeros(48_000, np.float32), 48_000)], 16_000).clips == ()
+    assert anchor_from([Audio(tone(7), 48_000)] * 2).seconds == 10
+    with pytest.raises(InvalidRequestError, match="silent"):
+        anchor_from([Audio(np.zeros(48_000, np.float32), 48_000)])
 
 
 @pytest.mark.parametrize("rate", [11_025, 22_050, 44_100, 88_200])

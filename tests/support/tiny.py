@@ -1,5 +1,6 @@
 """The tiny checkpoint, and the judge that reads its speech back as words."""
 
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,17 @@ spectra = templates.spectra
 @cache
 def _matcher():
     return templates.Matcher(TEMPLATES)
+
+
+def never_stopping(folder):
+    """A copy of the checkpoint whose every take runs away."""
+    import safetensors.torch
+
+    shutil.copytree(TINY, folder, copy_function=shutil.copyfile)
+    weights = safetensors.torch.load_file(f"{TINY}/model.safetensors")
+    weights["stop_head.weight"].zero_()
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    return folder
 
 
 def vocabulary():

@@ -1,19 +1,13 @@
-"""Who speaks and how, and from that each piece's prompt and seed. Every way in shares this."""
+"""Who speaks and in which clone mode, and from that each prompt. Every way in shares this."""
 
-import secrets
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import regex
 
-from vllm_voxtalker.audio.read.clip import check_clip
-from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.shared.prompts import ModelClip, write_prompt
+from vllm_voxtalker.engine.shared.prompts import read_cloning, write_prompt
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.text.cleaning import (
     BRACKET,
@@ -24,13 +18,17 @@ from vllm_voxtalker.text.cleaning import (
     unbracket,
 )
 
-TAKES = 3  # as in the reference
-# The model loses its last words when clip and speech together pass about 30 s.
-ANCHOR_SECONDS = 10
-
 _SPACED = regex.compile(
     r"[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hira}\p{Kana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]", regex.V1
 )
+
+
+class LoadedVoice(NamedTuple):
+    """A request's own clips, or a stored voice's. With none, the model picks the speaker."""
+
+    clips: tuple[Audio, ...] = ()
+    transcript: str | None = None
+    is_builtin: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,24 +50,29 @@ class Casting:
             )
         description = " ".join(BRACKET.sub(" ", clean_text(description)).split())
         joined = ", ".join(filter(None, (self.description, description)))
-        mode = "reference" if self.clips else self.mode
+        mode = self.mode or ("reference" if self.clips else None)
         return replace(self, clips=self.clips[:1], mode=mode, description=joined)
-
-    def anchored(self, opening: Sequence[Audio], clip_rate: int) -> "Casting":
-        """With the start of an opening piece as its clip; as it was if that holds no voice."""
-        rate = opening[0].sample_rate
-        samples = np.concatenate([part.samples for part in opening])[: ANCHOR_SECONDS * rate]
-        try:
-            clip = as_model_clip(Audio(samples, rate), clip_rate)
-        except InvalidRequestError:
-            return self
-        return replace(self, clips=(clip,))
 
     def prompt(self, piece: str) -> dict[str, Any]:
         text = unbracket(piece)
         if self.description:
             text = f"({self.description}){text}"
         return write_prompt(text, self.clips, lead_in(self.transcript, text), self.mode)
+
+
+def cast(
+    voice: LoadedVoice, ref_text: str | None, clone_mode: CloneMode | None, description: str | None
+) -> Casting:
+    """A request's casting. A mistake in it is reported here, before any text is said."""
+    transcript = _if_worded(ref_text)
+    if transcript is None:
+        transcript = _if_worded(voice.transcript)
+    # A built-in voice speaks every language, so it doesn't continue its English clip.
+    if voice.is_builtin and clone_mode is None:
+        clone_mode = "reference"
+    casting = Casting(voice.clips, transcript, clone_mode).described(description)
+    read_cloning(casting.prompt(""))
+    return casting
 
 
 def read_input(text: str) -> tuple[str | None, str]:
@@ -88,20 +91,6 @@ def lead_in(transcript: str | None, text: str) -> str | None:
     return f"{clean} " if would_fuse or transcript[-1:].isspace() else clean
 
 
-def as_model_clip(audio: Audio, clip_rate: int) -> Audio:
-    """A clip at the encoder's rate, checked as the engine will check it."""
-    # Resampling rounds up, which could take a clip of the greatest length past it.
-    samples = resample(audio, clip_rate).samples[: int(MAX_CLIP_SECONDS * clip_rate)]
-    clip = ModelClip(samples, clip_rate)
-    check_clip(clip, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
-    return clip
-
-
-def choose_seed(seed: int | None) -> int:
-    # 53 bits survive JavaScript's JSON numbers.
-    return secrets.randbits(53) if seed is None else seed
-
-
-def seed_of(seed: int, piece: int, take: int) -> int:
-    """The opening piece's first take has the request's own noise."""
-    return (seed + (piece << 32) + take) % 2**63
+def _if_worded(transcript: str | None) -> str | None:
+    """A value of the wrong type passes, for `read_cloning` to name."""
+    return None if isinstance(transcript, str) and not has_speech(transcript) else transcript

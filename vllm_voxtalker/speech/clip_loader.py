@@ -11,9 +11,9 @@ from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.media import MediaFetcher
 from vllm_voxtalker.engine.front.service import SpeechEngine
+from vllm_voxtalker.engine.shared.prompts import as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError, TooLargeError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
-from vllm_voxtalker.speech.casting import as_model_clip
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};\s?base64,", re.IGNORECASE)
 _FETCHED_URL = re.compile(r"(https?|file):.{1,8192}", re.IGNORECASE)

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from vllm_voxtalker.engine.front.service import SpeechEngine
-from vllm_voxtalker.engine.shared.prompts import read_cloning
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import INLINE_CHARACTERS, Narration
+from vllm_voxtalker.speech.sending import Sending
 from vllm_voxtalker.speech.service import SayOptions
 from vllm_voxtalker.text.live_splitting import Granularity, LiveSplitter
 
@@ -69,23 +69,24 @@ class Conversation:
     """With no clip, the first speech sets the voice, until an utterance describes another."""
 
     def __init__(
-        self, engine: SpeechEngine, options: SayOptions, casting: Casting, *, retake: bool
+        self, engine: SpeechEngine, options: SayOptions, casting: Casting, sending: Sending
     ) -> None:
-        read_cloning(casting.prompt(""))  # a mistake is reported before any text is sent
         self._engine = engine.speaking_as(options.model)
         self._options = options
-        self._retake = retake
+        self._sending = sending
         self._last: Narration | None = None
         self._description: str | None = None
         self.casting = casting
 
     async def narrate(self, description: str | None) -> Narration:
-        meter = Meter(is_streamed=not self._retake)
+        meter = Meter(is_streamed=self._sending is Sending.STREAM)
         casting = self.casting.described(description)
         if description not in (None, self._description):
             self._description = description
         elif self._last is not None and not casting.clips:
             casting = replace(casting, clips=(await self._last.anchor()).clips)
-        args, seed = self._options.args, self._options.seed
-        self._last = Narration(self._engine, casting, args, seed, retake=self._retake, meter=meter)
+        args, seed, speed = self._options.args, self._options.seed, self._options.speed
+        self._last = Narration(
+            self._engine, casting, args, seed, self._sending, speed=speed, meter=meter
+        )
         return self._last

@@ -1,24 +1,29 @@
-"""A text of any length as one stream of audio, in one voice."""
+"""A text of any length as one stream of audio, in one voice: a `Plan`, carried out in a server."""
 
 import asyncio
+import math
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
+from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.errors import OverloadedError
-from vllm_voxtalker.speech.casting import TAKES, Casting, choose_seed, seed_of
+from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.metrics import Meter
-from vllm_voxtalker.text.splitting import split_text
+from vllm_voxtalker.speech.plan import Plan, Take
+from vllm_voxtalker.speech.sending import Sending
 
 # Splitting more than this at once could hold up the event loop.
 INLINE_CHARACTERS = 1000
+# Held audio goes out while its listener still has this much, for the encoder and the network.
+MARGIN_SECONDS = 0.5
 _RETRY_SECONDS = 0.1
 
 
@@ -29,8 +34,33 @@ class Usage:
     patches: int = 0
 
 
+class _Piece:
+    """A piece being made: its latest take, and what there is of that so far."""
+
+    task: "asyncio.Task[None]"
+
+    def __init__(self, take: Take) -> None:
+        self.take = take
+        self.chunks: list[Chunk] = []
+        self.is_heard = False  # from then on, its take stands
+        self.changed = asyncio.Event()
+
+    async def follow(self) -> AsyncGenerator[Chunk, None]:
+        self.is_heard, sent = True, 0
+        while sent < len(self.chunks) or not self.task.done():
+            if sent < len(self.chunks):
+                yield self.chunks[sent]
+                sent += 1
+            else:
+                self.changed.clear()
+                await self.changed.wait()
+        self.task.result()
+
+
 class Narration:
     """One request's speech. Closing its stream ends all its work in the engine.
+
+    Audio is held until its take is known to be good, unless its listener would run dry by waiting.
 
     Attributes:
         piece: The text that the latest chunk belongs to.
@@ -44,20 +74,24 @@ class Narration:
         casting: Casting,
         args: SpeechArgs,
         seed: int | None,
+        sending: Sending,
         *,
-        retake: bool,
+        speed: float = 1,
         meter: Meter | None = None,
     ) -> None:
-        """With `retake`, each piece comes as one chunk, and is said again if it ran away."""
         self._engine = engine
-        self._casting = casting
+        self._plan = Plan(engine, casting, seed)
         self._args = args
-        self._retake = retake
+        self._sending = sending
         self._meter = meter
-        self._opening: list[Audio] = []
+        # Slowed speech lasts longer, but the meter would take a wait that long for a dry stream.
+        self._patch_seconds = engine.config.patch_seconds / max(speed, 1)
+        self._played_from = -math.inf  # when a player began, had it never paused
+        self._opening: _Piece | None = None  # until it has been offered as the anchor
         self._open: deque[_Piece] = deque()  # started, and not yet heard to the end
+        self._is_admitted = False
         self._changed = asyncio.Event()
-        self.seed = choose_seed(seed)
+        self.seed = self._plan.seed
         self.usage = Usage()
         self.piece = ""
         self.piece_finish_reason: str | None = None
@@ -65,36 +99,52 @@ class Narration:
 
     def say(self, text: str) -> AsyncGenerator[Chunk, None]:
         """The speech of a clean text that has no description."""
-        pieces = split_text(text, self._engine.settings.piece_words)
+        pieces = self._plan.cut(text)
         if len(text) > INLINE_CHARACTERS:
             return self.read(_split_in_thread(pieces))
         listed = list(pieces)
-        if len(listed) == 1:
-            return self._metered(self._say_alone(listed[0]))
-        return self.read(_each(listed))
+        if len(listed) > 1 or self._sending is not Sending.STREAM:
+            return self.read(_each(listed))
+        take = self._plan.begin(listed[0])  # the commonest request needs no task, queue or thread
+        return self._metered(self._send(take, self._speak(take)))
 
     def read(self, pieces: AsyncIterator[str]) -> AsyncGenerator[Chunk, None]:
         """The speech of pieces that may still be on their way. Later ones are made ahead."""
         return self._metered(self._read(pieces))
 
+    async def anchor(self) -> Casting:
+        """The casting for what follows: with the opening piece as its clip, if it had none."""
+        if self._opening is not None:
+            speech = [chunk.audio for chunk in self._opening.chunks]
+            await asyncio.to_thread(self._plan.anchor, speech)
+            self._opening = None
+        return self._plan.casting
+
     def _metered(self, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
         return self._meter.watch(chunks, lambda: self.finish_reason) if self._meter else chunks
 
-    async def _read(self, pieces: AsyncIterator[str]) -> AsyncGenerator[Chunk, None]:
+    async def _read(self, texts: AsyncIterator[str]) -> AsyncGenerator[Chunk, None]:
         started: asyncio.Queue[_Piece | None] = asyncio.Queue()
-        starter = asyncio.create_task(self._start_pieces(pieces, started))
+        starter = asyncio.create_task(self._start_pieces(texts, started))
         starter.add_done_callback(lambda _: started.put_nowait(None))
+        cap = self._args.max_new_tokens or math.inf
         try:
             while piece := await started.get():
-                self.piece = piece.text
-                while chunk := await piece.chunks.get():
-                    if (room := self._room_if_last(chunk)) is not None:
-                        self.finish_reason = "length"
-                        if room:
-                            yield self._count(_cut(chunk, room))
-                        return
-                    yield self._count(chunk)
-                piece.task.result()
+                if self.usage.patches == cap:
+                    self.finish_reason = "length"
+                    return
+                if self._sending is not Sending.STREAM:
+                    await piece.task
+                    piece.chunks = [_join(piece.chunks)]
+                elif (spare := self._spare_seconds()) > 0:
+                    await asyncio.wait([piece.task], timeout=spare)
+                chunks = _capped(piece.follow(), cap - self.usage.patches)
+                async with aclosing(self._send(piece.take, chunks)) as sent:
+                    async for chunk in sent:
+                        yield chunk
+                if self.usage.patches == cap and self.piece_finish_reason == "length":
+                    return
+                await piece.task
                 self._open.popleft()
                 self._changed.set()
             starter.result()
@@ -104,87 +154,31 @@ class Narration:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def anchor(self) -> Casting:
-        """The casting for what follows: with the opening piece as its clip, if it had none."""
-        if self._opening:
-            rate = self._engine.clip_rate
-            self._casting = await asyncio.to_thread(self._casting.anchored, self._opening, rate)
-            self._opening = []
-        return self._casting
-
-    async def _say_alone(self, text: str) -> AsyncGenerator[Chunk, None]:
-        """The commonest request needs no task, queue or thread."""
-        self.piece = text
-        async with aclosing(self._speak(self._casting.prompt(text), 0)) as chunks:
+    async def _send(
+        self, take: Take, chunks: AsyncGenerator[Chunk, None]
+    ) -> AsyncGenerator[Chunk, None]:
+        """A take that can't be replaced any more. If it never stops, it loses its held tail."""
+        self.piece = take.text
+        plausible, made, held = self._plan.plausible_patches(take), 0, []
+        async with aclosing(chunks):
             async for chunk in chunks:
+                if not made:  # a player that had run out goes on from now
+                    played = self.usage.patches * self._patch_seconds
+                    self._played_from = max(self._played_from, time.monotonic() - played)
+                made += chunk.patches
+                if made >= plausible:
+                    held.append(chunk)
+                    if not chunk.finish_reason and self._spare_seconds() > 0:
+                        continue
+                    chunk, held = _join(held), []
+                    if chunk.finish_reason == "length" and self._plan.retake(take, made):
+                        chunk = _cut(chunk, max(1, chunk.patches - (made - plausible)))
                 yield self._count(chunk)
 
-    async def _start_pieces(
-        self, texts: AsyncIterator[str], started: "asyncio.Queue[_Piece | None]"
-    ) -> None:
-        index = 0
-        async for text in texts:
-            if self._meter and all(piece.task.done() for piece in self._open):
-                self._meter.waited_for_client()
-            while not self._may_start():
-                self._changed.clear()
-                await self._changed.wait()
-            casting = await self.anchor()
-            chunks = self._speak(casting.prompt(text), index)
-            piece = _Piece(text, chunks, None if casting.clips else self._opening)
-            piece.task.add_done_callback(lambda _: self._changed.set())
-            self._open.append(piece)
-            started.put_nowait(piece)
-            index += 1
-            await asyncio.sleep(0)  # lets the engine count this piece before the next is weighed
-
-    def _may_start(self) -> bool:
-        if len(self._open) > self._engine.settings.pieces_ahead:
-            return False
-        if all(piece.task.done() for piece in self._open):
-            return True
-        return bool(self._casting.clips) and self._engine.is_half_idle
-
-    def _speak(self, prompt: Mapping[str, Any], index: int) -> AsyncGenerator[Chunk, None]:
-        return self._best_take(prompt, index) if self._retake else self._take(prompt, index, 0)
-
-    async def _best_take(
-        self, prompt: Mapping[str, Any], index: int
-    ) -> AsyncGenerator[Chunk, None]:
-        for take in range(TAKES):
-            if take and self._meter:
-                self._meter.count_retake()
-            whole = _join([chunk async for chunk in self._take(prompt, index, take)])
-            if not self._engine.ran_away(prompt, whole.patches):
-                break
-        yield whole
-
-    def _take(
-        self, prompt: Mapping[str, Any], index: int, take: int
-    ) -> AsyncGenerator[Chunk, None]:
-        speak = self._speak_when_admitted if index or take else self._engine.speak
-        return speak(prompt, self._args, seed_of(self.seed, index, take))
-
-    async def _speak_when_admitted(
-        self, prompt: Mapping[str, Any], args: SpeechArgs, seed: int
-    ) -> AsyncGenerator[Chunk, None]:
-        """A full queue turns newcomers away, but must not cut speech that has begun."""
-        while True:
-            try:
-                async with aclosing(self._engine.speak(prompt, args, seed)) as chunks:
-                    async for chunk in chunks:
-                        yield chunk
-                return
-            except OverloadedError:
-                await asyncio.sleep(_RETRY_SECONDS)
-
-    def _room_if_last(self, chunk: Chunk) -> int | None:
-        """How many of a chunk's patches fit, if the request's cap cuts its piece short there."""
-        if self._args.max_new_tokens is None:
-            return None
-        room = self._args.max_new_tokens - self.usage.patches
-        fits = chunk.patches <= room if chunk.finish_reason else chunk.patches < room
-        return None if fits else room
+    def _spare_seconds(self) -> float:
+        """How long a listener who plays the stream as it comes can wait for more."""
+        plays_until = self._played_from + self.usage.patches * self._patch_seconds
+        return plays_until - MARGIN_SECONDS - time.monotonic()
 
     def _count(self, chunk: Chunk) -> Chunk:
         self.usage.patches += chunk.patches
@@ -196,25 +190,74 @@ class Narration:
                 self.finish_reason = "length"
         return chunk
 
-
-class _Piece:
-    """A piece being made. `chunks` ends in None, after which `task` says whether all went well."""
-
-    def __init__(
-        self, text: str, chunks: AsyncGenerator[Chunk, None], copy_to: list[Audio] | None
+    async def _start_pieces(
+        self, texts: AsyncIterator[str], started: "asyncio.Queue[_Piece | None]"
     ) -> None:
-        self.text = text
-        self.chunks: asyncio.Queue[Chunk | None] = asyncio.Queue()
-        self.task = asyncio.create_task(self._collect(chunks, copy_to))
-        self.task.add_done_callback(lambda _: self.chunks.put_nowait(None))
+        async for text in texts:
+            if self._meter and all(piece.task.done() for piece in self._open):
+                self._meter.waited_for_client()
+            while not self._may_start():
+                self._changed.clear()
+                await self._changed.wait()
+            await self.anchor()
+            started.put_nowait(self._start(text))
+            await asyncio.sleep(0)  # lets the engine count this piece before the next is weighed
 
-    async def _collect(
-        self, chunks: AsyncGenerator[Chunk, None], copy_to: list[Audio] | None
-    ) -> None:
+    def _may_start(self) -> bool:
+        # Later pieces are never refused, so none may start while the opening still could be.
+        if self._open and not self._is_admitted:
+            return False
+        if len(self._open) > self._engine.settings.pieces_ahead:
+            return False
+        if all(piece.task.done() for piece in self._open):
+            return True
+        return bool(self._plan.casting.clips) and self._engine.is_half_idle
+
+    def _start(self, text: str) -> _Piece:
+        piece = _Piece(self._plan.begin(text))
+        piece.task = asyncio.create_task(self._make(piece))
+        piece.task.add_done_callback(lambda _: piece.changed.set())
+        piece.task.add_done_callback(lambda _: self._changed.set())
+        self._open.append(piece)
+        if not self._plan.casting.clips:
+            self._opening = piece
+        return piece
+
+    async def _make(self, piece: _Piece) -> None:
+        while True:
+            try:
+                async with aclosing(self._speak(piece.take)) as chunks:
+                    async for chunk in chunks:
+                        piece.chunks.append(chunk)
+                        piece.changed.set()
+                        if not self._is_admitted:
+                            self._is_admitted = True
+                            self._changed.set()
+            except OverloadedError:
+                # vLLM's own limits on its queue refuse any take, however urgent or patient.
+                if self._sending.urgency(piece.take) in (Urgency.OPENING, Urgency.WHOLE_OPENING):
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            patches = sum(chunk.patches for chunk in piece.chunks)
+            if piece.is_heard or not (take := self._plan.retake(piece.take, patches)):
+                return
+            piece.take, piece.chunks = take, []
+            if self._meter:
+                self._meter.count_retake()
+
+    def _speak(self, take: Take) -> AsyncGenerator[Chunk, None]:
+        return self._engine.speak(take.prompt, self._args, take.seed, self._sending.urgency(take))
+
+
+async def _capped(chunks: AsyncGenerator[Chunk, None], room: float) -> AsyncGenerator[Chunk, None]:
+    async with aclosing(chunks):
         async for chunk in chunks:
-            self.chunks.put_nowait(chunk)
-            if copy_to is not None:
-                copy_to.append(chunk.audio)
+            if chunk.patches > room or (chunk.patches == room and not chunk.finish_reason):
+                yield _cut(chunk, int(room))
+                return
+            room -= chunk.patches
+            yield chunk
 
 
 def _join(chunks: list[Chunk]) -> Chunk:

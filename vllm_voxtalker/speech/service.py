@@ -9,13 +9,13 @@ from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.speech.casting import Casting, read_input
+from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast, read_input
 from vllm_voxtalker.speech.clip_loader import ClipLoader
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import Narration
+from vllm_voxtalker.speech.sending import Sending
 from vllm_voxtalker.speech.voice_library import VoiceLibrary
-from vllm_voxtalker.text.cleaning import has_speech
-from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
+from vllm_voxtalker.voices.file import names_a_voice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,7 @@ class SayOptions:
     ref_text: str | None = None
     clone_mode: CloneMode | None = None
     seed: int | None = None
+    speed: float = 1
     args: SpeechArgs
 
 
@@ -46,31 +47,25 @@ class SpeechService:
         self.batch_slots = asyncio.Semaphore(max(1, engine.slots // 2))
 
     async def prepare(
-        self, text: str, options: SayOptions, *, retake: bool, is_counted: bool = True
+        self, text: str, options: SayOptions, sending: Sending, *, is_counted: bool = True
     ) -> tuple[Narration, str]:
         """A narration, and the clean text for it to say."""
         engine = self.engine.speaking_as(options.model)
-        meter = Meter(is_streamed=not retake) if is_counted else None
+        meter = Meter(is_streamed=sending is Sending.STREAM) if is_counted else None
         self.check_length(len(text), "input")
         description, text = read_input(text)
         casting = (await self.cast(options)).described(description)
-        args, seed = options.args, options.seed
-        return Narration(engine, casting, args, seed, retake=retake, meter=meter), text
+        args, seed, speed = options.args, options.seed, options.speed
+        return Narration(engine, casting, args, seed, sending, speed=speed, meter=meter), text
 
     async def cast(self, options: SayOptions) -> Casting:
         """An inline clip wins over a named voice, which OpenAI's clients must always send."""
-        mode = options.clone_mode
-        transcript = options.ref_text if has_speech(options.ref_text or "") else None
-        casting = Casting((), transcript, mode)
+        voice = LoadedVoice()
         if options.ref_audio:
-            casting = Casting((await self.clips.load(options.ref_audio),), transcript, mode)
-        elif options.voice and fold_name(options.voice) not in ("", DEFAULT_VOICE):
-            loaded = await self.voices.find(options.voice)
-            # A built-in voice speaks every language, so it doesn't continue its English clip.
-            if loaded.is_builtin and mode is None:
-                mode = "reference"
-            casting = Casting((loaded.clip,), transcript or loaded.transcript, mode)
-        return casting.described(options.instructions)
+            voice = LoadedVoice((await self.clips.load(options.ref_audio),))
+        elif options.voice and names_a_voice(options.voice):
+            voice = await self.voices.find(options.voice)
+        return cast(voice, options.ref_text, options.clone_mode, options.instructions)
 
     def check_length(self, characters: int, param: str) -> None:
         if characters > (most := self.settings.max_text_characters):

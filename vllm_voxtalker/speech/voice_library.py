@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -15,11 +14,13 @@ from cachetools import LRUCache
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
+from vllm_voxtalker.engine.shared.prompts import as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
-from vllm_voxtalker.speech.casting import Casting, as_model_clip
+from vllm_voxtalker.speech.casting import Casting, LoadedVoice
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.text.cleaning import check_has_speech, clean_text, has_speech
+from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 from vllm_voxtalker.voices.file import (
     DEFAULT_VOICE,
@@ -36,12 +37,6 @@ logger = logging.getLogger("vllm.voxtalker")
 _NAMES_IN_AN_ERROR = 100
 
 
-class LoadedVoice(NamedTuple):
-    clip: Audio  # as the engine takes it
-    transcript: str | None
-    is_builtin: bool
-
-
 class VoiceLibrary:
     """Other processes may change the folder at any time, so every use looks at it."""
 
@@ -50,7 +45,7 @@ class VoiceLibrary:
         self._engine = engine
         self._store = VoiceStore(settings.voices_folder.expanduser(), settings.max_voices)
         self._cache: LRUCache[tuple[str, Stamp], LoadedVoice] = LRUCache(
-            settings.clip_cache_bytes, lambda loaded: loaded.clip.samples.nbytes
+            settings.clip_cache_bytes, lambda loaded: loaded.clips[0].samples.nbytes
         )
         self._designing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # A test checkpoint must not leave its built-in voices to the real model.
@@ -119,8 +114,7 @@ class VoiceLibrary:
         if voice is None:
             return None
         clip = await asyncio.to_thread(as_model_clip, voice.audio, self._engine.clip_rate)
-        transcript = voice.info.ref_text if has_speech(voice.info.ref_text or "") else None
-        loaded = LoadedVoice(clip, transcript, is_builtin)
+        loaded = LoadedVoice((clip,), voice.info.ref_text, is_builtin)
         if clip.samples.nbytes <= self._cache.maxsize:
             self._cache[key] = loaded
         return loaded
@@ -133,7 +127,7 @@ class VoiceLibrary:
         longest = int(MAX_CLIP_SECONDS * engine.rate) // engine.config.samples_per_patch
         casting = Casting().described(info.speaker_description)
         narration = Narration(
-            engine, casting, SpeechArgs(max_new_tokens=longest), seed, retake=True
+            engine, casting, SpeechArgs(max_new_tokens=longest), seed, Sending.WHOLE
         )
         samples = np.concatenate([chunk.audio.samples async for chunk in narration.say(text)])
         audio = Audio(samples, engine.rate)

@@ -1,15 +1,13 @@
 """Pays the costs of a first request before the server reports that it is healthy."""
 
-from contextlib import suppress
-
 import numpy as np
 import pybase64
 
 from vllm_voxtalker.audio.write.file import encode_file
 from vllm_voxtalker.engine.shared.params import SpeechArgs
-from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.encoding import Output, encode_stream
 from vllm_voxtalker.speech.metrics import series
+from vllm_voxtalker.speech.sending import Sending
 from vllm_voxtalker.speech.service import SayOptions, SpeechService
 
 
@@ -23,9 +21,9 @@ async def warm_up(service: SpeechService) -> None:
         SayOptions(args=args),
         SayOptions(args=args, ref_audio=clip, ref_text="Hm.", clone_mode="both"),
     ):
-        narration, text = await service.prepare("Hi.", options, retake=False, is_counted=False)
-        # If other API workers have filled the queue, they are warming the engine.
-        with suppress(OverloadedError):
-            output = Output("pcm", rate, 24_000, 1)
-            async for _ in encode_stream(narration.say(text), output, service.encoders):
-                pass
+        narration, text = await service.prepare(
+            "Hi.", options, Sending.BACKGROUND, is_counted=False
+        )
+        output = Output("pcm", rate, 24_000, 1)
+        async for _ in encode_stream(narration.say(text), output, service.encoders):
+            pass

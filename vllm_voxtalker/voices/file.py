@@ -47,6 +47,10 @@ def fold_name(name: str) -> str:
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name.strip()).casefold())
 
 
+def names_a_voice(name: str) -> bool:
+    return fold_name(name) not in ("", DEFAULT_VOICE)
+
+
 def serialize_voice(voice: Voice) -> bytes:
     samples = np.ascontiguousarray(voice.audio.samples, "<f4")
     metadata = {

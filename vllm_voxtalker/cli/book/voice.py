@@ -2,13 +2,11 @@
 
 import io
 from argparse import Namespace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import soundfile
 
-from vllm_voxtalker.audio.read.clip import check_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.file import encode_file
 from vllm_voxtalker.cli.book.manuscript import Text
@@ -19,13 +17,8 @@ from vllm_voxtalker.cli.outcome import CommandError
 from vllm_voxtalker.cli.voice_options import data_url, speech_fields
 from vllm_voxtalker.cli.voices import stored_voices
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
-from vllm_voxtalker.speech.casting import ANCHOR_SECONDS
-from vllm_voxtalker.text.splitting import split_text
-from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
-
-# About as much as is said in ANCHOR_SECONDS.
-_OPENING_WORDS = 25
+from vllm_voxtalker.speech.plan import anchor_from, anchor_text
+from vllm_voxtalker.voices.file import fold_name, names_a_voice
 
 
 class BookVoice:
@@ -35,7 +28,7 @@ class BookVoice:
         self._model = args.model
         self._clip: Path | None = None
         self._stored: list[tuple[int, int]] = []
-        if (name := fold_name(args.voice or "")) not in ("", DEFAULT_VOICE):
+        if names_a_voice(name := fold_name(args.voice or "")):
             # A voice that was stored anew under the same name is another speaker.
             same = (voice for voice in stored_voices(args) if fold_name(voice["name"]) == name)
             self._stored = [(voice["created_at"], voice["file_size"]) for voice in same]
@@ -61,14 +54,11 @@ class BookVoice:
         if self._clip is None or self.is_cast:
             return
         first, flac = self._texts[0], io.BytesIO()
-        # A title or a first line alone is too little to clone from.
-        passages = (passage for text in self._texts for passage in text.passages)
-        words = next(split_text(" ".join(islice(passages, _OPENING_WORDS)), _OPENING_WORDS))
+        words = anchor_text(passage for text in self._texts for passage in text.passages)
         await api.say(first.as_input(words), self._fields | {"max_new_tokens": None}, flac)
         samples, rate = soundfile.read(io.BytesIO(flac.getvalue()), dtype="float32")
-        clip = Audio(samples[: ANCHOR_SECONDS * rate], rate)
         try:
-            check_clip(clip, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
+            clip = anchor_from([Audio(samples, rate)])
         except InvalidRequestError as error:
             raise CommandError(
                 f"The opening words gave no voice for the rest. {error} Give a --voice."

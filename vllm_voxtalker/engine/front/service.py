@@ -27,7 +27,6 @@ from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
 from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, SynthesisError
-from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN
 from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
@@ -56,10 +55,10 @@ class Engine:
             config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size
         )
 
-    def ran_away(self, prompt: Mapping[str, Any], patches: int) -> bool:
-        """The reference's test of a bad take. A transcript doesn't count as text."""
+    def text_tokens(self, prompt: Mapping[str, Any]) -> int:
+        """A transcript doesn't count as text."""
         (rendered,) = self._renderer.render_cmpl([{"prompt": prompt["prompt"]}])
-        return patches >= PATCHES_PER_TOKEN * (len(rendered["prompt_token_ids"]) - 1)
+        return len(rendered["prompt_token_ids"]) - 1
 
 
 class SpeechEngine(Engine):

@@ -9,6 +9,7 @@ import numpy as np
 from blake3 import blake3
 
 from vllm_voxtalker.audio.read.clip import check_clip
+from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
@@ -101,6 +102,15 @@ def as_clip(given: Any) -> Audio:
             f"A clip's samples must be floats from -1 to 1, not {samples.dtype}.", "ref_audio"
         )
     clip = Audio(samples.astype(np.float32, copy=False), int(given[1]))
+    check_clip(clip, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
+    return clip
+
+
+def as_model_clip(audio: Audio, clip_rate: int) -> ModelClip:
+    """A clip at the encoder's rate, checked there too: resampling can leave it silent."""
+    # Resampling rounds up, which could take a clip of the greatest length past it.
+    samples = resample(audio, clip_rate).samples[: int(MAX_CLIP_SECONDS * clip_rate)]
+    clip = ModelClip(samples, clip_rate)
     check_clip(clip, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
     return clip
 

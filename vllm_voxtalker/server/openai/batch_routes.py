@@ -18,6 +18,7 @@ from vllm_voxtalker.server.guarded_route import GuardedRoute
 from vllm_voxtalker.server.openai.replies import Streamed, usage_of
 from vllm_voxtalker.server.openai.schemas import BatchItem, BatchRequest
 from vllm_voxtalker.speech.encoding import AudioFile, encode_whole
+from vllm_voxtalker.speech.sending import Sending
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
 
@@ -64,7 +65,8 @@ async def _say(context: Context, item: BatchItem, files: ExitStack) -> Result:
         output = context.output(item)
         async with service.batch_slots:
             context.check_model(item.model)
-            narration, text = await service.prepare(item.input, item.say_options(), retake=True)
+            options = item.say_options()
+            narration, text = await service.prepare(item.input, options, Sending.BACKGROUND)
             file = await encode_whole(
                 narration.say(text), output, service.encoders, is_newcomer=False
             )

@@ -133,6 +133,7 @@ class SpeechOptions(Strict):
             ref_text=self.ref_text,
             clone_mode=self.clone_mode,
             seed=self.seed,
+            speed=self.speed or 1,
             args=SpeechArgs(guidance, steps, self.max_new_tokens),
         )
 
@@ -147,7 +148,7 @@ class SpeechOptions(Strict):
 class SpeechRequest(SpeechOptions):
     input: str = Field(description="What to say. `(description)text` designs a voice.")
     stream_format: Literal["audio", "sse"] | None = None
-    stream: bool | None = Field(None, description="Alone, true means server-sent events.")
+    stream: bool | None = Field(None, description="Alone, true means events; false, a whole file.")
 
 
 class BatchItem(SpeechOptions):

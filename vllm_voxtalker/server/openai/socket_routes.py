@@ -19,6 +19,7 @@ from vllm_voxtalker.server.openai.schemas import (
 )
 from vllm_voxtalker.server.openai.socket_sender import Sender, Setup, Turn
 from vllm_voxtalker.speech.conversation import Conversation, Utterance
+from vllm_voxtalker.speech.sending import Sending
 
 router = APIRouter()
 
@@ -126,8 +127,8 @@ class Session:
         engine, options = self._service.engine, config.say_options()
         output = config.output(engine.rate, "pcm" if config.stream_audio else "wav", engine.rate)
         casting = await self._service.cast(options)
-        conversation = Conversation(engine, options, casting, retake=not config.stream_audio)
-        return Setup(conversation, output, config.stream_audio)
+        sending = Sending.STREAM if config.stream_audio else Sending.PIECES
+        return Setup(Conversation(engine, options, casting, sending), output, config.stream_audio)
 
     def _open_turn(self) -> Turn:
         if self._writing is None:

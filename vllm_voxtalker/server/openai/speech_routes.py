@@ -9,6 +9,7 @@ from vllm_voxtalker.server.guarded_route import GuardedRoute
 from vllm_voxtalker.server.openai.replies import Streamed, as_events, error_event
 from vllm_voxtalker.server.openai.schemas import SpeechRequest
 from vllm_voxtalker.speech.encoding import encode_stream, encode_whole
+from vllm_voxtalker.speech.sending import Sending
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
 
@@ -27,14 +28,17 @@ async def create_speech(body: SpeechRequest, request: Request) -> Response:
     context.check_model(body.model)
     output = context.output(body)
     stream_format = body.stream_format or ("sse" if body.stream else None)
-    whole = stream_format is None and output.format in WHOLE_FORMATS
-    narration, text = await context.service.prepare(body.input, body.say_options(), retake=whole)
+    if stream_format is None and (body.stream is False or output.format in WHOLE_FORMATS):
+        sending = Sending.WHOLE
+    else:
+        sending = Sending.PIECES if body.stream is False else Sending.STREAM
+    narration, text = await context.service.prepare(body.input, body.say_options(), sending)
     headers = {
         "content-type": MEDIA_TYPES[output.format],
         "x-sample-rate": str(output.rate),
         "x-seed": str(narration.seed),
     }
-    if whole:
+    if sending is Sending.WHOLE:
         file = await encode_whole(narration.say(text), output, context.service.encoders)
         headers |= {"content-length": str(file.size), "x-finish-reason": narration.finish_reason}
         return Streamed(file.read(), headers)
