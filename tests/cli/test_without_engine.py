@@ -108,6 +108,30 @@ def test_voices_are_added_listed_and_deleted_in_the_servers_default_folder(voxta
     assert nova() == ["nova", "built", "in"]
 
 
+@pytest.mark.parametrize(
+    ("clip", "options", "said"),
+    [
+        ("hum", ["--consent", " "], "needs its speaker's consent"),
+        ("hum", ["--consent", "x" * 4097], "consent must have at most 4096"),
+        ("hum", ["--ref-text", "x" * 4097], "ref_text must have at most 4096"),
+        ("hum", ["--description", "x" * 4097], "description must have at most 4096"),
+        ("large", [], "too large"),
+        ("ultrasound", [], "silent"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_voice_added_with_no_server_has_the_servers_limits(voxtalker, clip, options, said):
+    def fading(hertz, seconds):
+        times = np.arange(seconds * 96_000) / 96_000
+        return 0.3 * np.sin(2 * np.pi * hertz * times) * np.hanning(len(times))
+
+    samples = fading(30_000 if clip == "ultrasound" else 200, 45 if clip == "large" else 1)
+    soundfile.write("clip.wav", np.stack([samples] * 2, axis=1), 96_000, "FLOAT")
+    result = voxtalker("voices", "add", "ann", "clip.wav", "--consent", "given", *options)
+    assert said in result.complaint()
+    assert not list(Path().rglob("*.voice"))
+
+
 def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     file, link = tmp_path / "file", tmp_path / "link"
     file.write_bytes(b"old")

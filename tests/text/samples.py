@@ -1,5 +1,7 @@
 """A sentence in each of the model's languages, written by a model."""
 
+from vllm_voxtalker.text.weighing import WORD, weigh_stretch
+
 SENTENCES = {
     "Arabic": "هل ذهبت إلى السوق هذا الصباح؟",
     "Burmese": "ဒီနေ့ ရာသီဥတု အရမ်းကောင်းပါတယ်။",
@@ -37,3 +39,8 @@ SENTENCES = {
 def repeated(language, count):
     space = "" if language in ("Chinese", "Japanese") else " "
     return space.join([SENTENCES[language]] * count)
+
+
+def count_words(text):
+    """The word-equivalents in `text`, as `max_words` counts them."""
+    return weigh_stretch(text, 0, WORD * len(text)).size[-1] / WORD

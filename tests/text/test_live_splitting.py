@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.text.samples import SENTENCES, repeated
+from tests.text.samples import SENTENCES, count_words, repeated
 from vllm_voxtalker.text.live_splitting import LiveSplitter
-from vllm_voxtalker.text.weighing import count_words
 
 TOKENS = [
     *("red ", "Two", " la ", "Dr", "3", "一二三四", "と", "วันนี้ ", "e\u0301", "\u1100\u1161"),

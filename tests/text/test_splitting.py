@@ -7,10 +7,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.text.samples import SENTENCES, repeated
+from tests.text.samples import SENTENCES, count_words, repeated
 from vllm_voxtalker.text import splitting
 from vllm_voxtalker.text.splitting import split_text
-from vllm_voxtalker.text.weighing import count_words, weigh_stretch
+from vllm_voxtalker.text.weighing import weigh_stretch
 
 
 def split(text, max_words=12):

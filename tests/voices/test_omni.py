@@ -2,6 +2,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from tests.audio.clips import tone
+from vllm_voxtalker.engine.shared.prompts import as_clip
 from vllm_voxtalker.voices.omni import import_omni_voices
 from vllm_voxtalker.voices.store import VoiceStore
 
@@ -20,15 +21,14 @@ def test_vllm_omni_folder(tmp_path):
     (tmp_path / "broken.safetensors").write_bytes(b"broken")
     store = VoiceStore(tmp_path / "ours", 10)
 
-    report = import_omni_voices(tmp_path, store, min_seconds=1, max_seconds=30)
+    imported, problems = import_omni_voices(tmp_path, store, as_clip)
 
-    assert report.imported == ["Ann", "stereo"]
-    for problem, reason in zip(report.problems, ["embedding", "silent", "damaged"], strict=True):
+    assert imported == ["Ann", "stereo"]
+    for problem, reason in zip(problems, ["embedding", "silent", "damaged"], strict=True):
         assert reason in problem
-    for name in report.imported:
+    for name in imported:
         voice = store.load(name)
         assert (voice.info.ref_text, voice.info.consent) == ("Hi.", "c")
         assert (voice.info.created_at, voice.audio.sample_rate) == (1700, 16_000)
         np.testing.assert_array_equal(voice.audio.samples, clip)
-    again = import_omni_voices(tmp_path, store, min_seconds=1, max_seconds=30)
-    assert (again.imported, again.skipped) == ([], ["Ann", "stereo"])
+    assert import_omni_voices(tmp_path, store, as_clip) == ([], problems)

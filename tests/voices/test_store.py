@@ -86,19 +86,19 @@ def test_bad_name(store, name):
     assert store.load(name) is None
 
 
-def test_upload_hides_a_builtin_until_deleted(store):
+def test_an_upload_and_a_builtin_of_one_name_are_apart(store):
     store.save_builtin(voice("alloy", 0.25))
-    assert names(store) == []
+    assert (names(store), store.load("alloy"), store.stamp("alloy")) == ([], None, None)
     store.save(voice("Alloy", 0.75))
     assert level_of(store.load("alloy")) == 0.75
+    assert level_of(store.load("alloy", is_builtin=True)) == 0.25
     assert store.delete("alloy")
     assert not store.delete("alloy")
-    assert level_of(store.load("alloy")) == 0.25
+    assert level_of(store.load("alloy", is_builtin=True)) == 0.25
 
 
 def test_stamp_follows_another_writer(store, folder):
     other = VoiceStore(folder, 3)
-    other.save_builtin(voice("a"))
     stamps = [store.stamp("a")]
     for _ in range(10):
         other.save(voice("a"))
@@ -135,7 +135,7 @@ for n in range(5):
         worker.stdout.readline()
     with ThreadPoolExecutor(3) as pool:
         outputs = list(pool.map(lambda worker: worker.communicate("\n")[0].split(), workers))
-    assert outputs == [[store.load(str(n)).info.consent for n in range(5)]] * 3
+    assert outputs == [[store.load(str(n), is_builtin=True).info.consent for n in range(5)]] * 3
     assert len(names(store)) == 3
 
 

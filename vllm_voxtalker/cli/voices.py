@@ -10,10 +10,12 @@ from vllm_voxtalker.cli.client.api import Api
 from vllm_voxtalker.cli.client.connection import connect
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.cli.voice_options import read_clip
+from vllm_voxtalker.model.config import VaeConfig
 from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.speech.recordings import recorded_voice
 from vllm_voxtalker.voices.builtin import RECIPES
-from vllm_voxtalker.voices.file import Voice, VoiceInfo, fold_name
-from vllm_voxtalker.voices.store import VoiceStore, check_name
+from vllm_voxtalker.voices.file import VoiceInfo, fold_name
+from vllm_voxtalker.voices.store import VoiceStore, check_info
 
 Result = TypeVar("Result")
 
@@ -30,34 +32,21 @@ def show(args: Namespace) -> Status:
 
 
 def add(args: Namespace) -> Status:
-    name = check_name(args.name)
-    if not args.consent.strip():
-        raise CommandError("A recorded voice needs its speaker's --consent.")
-    data, audio = read_clip(args.clip)
-    notes: dict[str, Any] = {
-        "name": name,
-        "consent": args.consent,
-        "ref_text": (args.ref_text or "").strip() or None,
-        "speaker_description": (args.description or "").strip() or None,
-    }
+    info = _info(args, args.consent)
+    data, _ = read_clip(args.clip)
     if args.url:
-        _call(args, lambda api: api.store_voice(notes, (f"clip{args.clip.suffix}", data)))
+        _call(args, lambda api: api.store_voice(info, clip=(f"clip{args.clip.suffix}", data)))
     else:
-        mime_type = mimetypes.guess_type(args.clip)[0] or "application/octet-stream"
-        _store(args).save(
-            Voice(VoiceInfo(**notes, file_size=len(data), mime_type=mime_type), audio)
-        )
-    tell(f"Stored the voice {name!r}.")
+        limits = Settings.from_additional_config({}).max_clip_bytes, VaeConfig().sample_rate
+        _store(args).save(recorded_voice(info, data, mimetypes.guess_type(args.clip)[0], *limits))
+    tell(f"Stored the voice {info.name!r}.")
     return Status.DONE
 
 
 def design(args: Namespace) -> Status:
-    name = check_name(args.name)
-    fields = {"name": name, "speaker_description": args.description}
-    _call(
-        args, lambda api: api.store_voice(fields | {"ref_text": args.ref_text, "seed": args.seed})
-    )
-    tell(f"Stored the voice {name!r}.")
+    info = _info(args)
+    _call(args, lambda api: api.store_voice(info, seed=args.seed))
+    tell(f"Stored the voice {info.name!r}.")
     return Status.DONE
 
 
@@ -78,6 +67,11 @@ def stored_voices(args: Namespace) -> list[dict[str, Any]]:
     for problem in listing.problems:
         tell(problem)
     return [vars(info) for info in listing.voices]
+
+
+def _info(args: Namespace, consent: str = "") -> VoiceInfo:
+    notes = {"ref_text": args.ref_text, "speaker_description": args.description}
+    return check_info(VoiceInfo(name=args.name, consent=consent, **notes))
 
 
 def _store(args: Namespace) -> VoiceStore:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import pybase64
 from cachetools import LRUCache
 
-from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.media import MediaFetcher
 from vllm_voxtalker.engine.front.service import SpeechEngine
-from vllm_voxtalker.engine.shared.prompts import as_model_clip
-from vllm_voxtalker.errors import InvalidRequestError, TooLargeError
-from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
+from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.speech.recordings import decode_recording, recorded_voice
+from vllm_voxtalker.voices.file import Voice, VoiceInfo
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};\s?base64,", re.IGNORECASE)
 _FETCHED_URL = re.compile(r"(https?|file):.{1,8192}", re.IGNORECASE)
@@ -54,15 +53,10 @@ class ClipLoader:
             error.param = "ref_audio"
             raise
 
-    async def decode_upload(self, data: bytes) -> Audio:
-        """An uploaded clip at its own rate, once it is sure that the engine will take it."""
-        try:
-            async with self._decoders:
-                audio, _ = await asyncio.to_thread(self._decode, data)
-        except InvalidRequestError as error:
-            error.param = "audio_sample"
-            raise
-        return audio
+    async def decode_upload(self, info: VoiceInfo, data: bytes, mime_type: str | None) -> Voice:
+        async with self._decoders:
+            limits = self._max_bytes, self._rate
+            return await asyncio.to_thread(recorded_voice, info, data, mime_type, *limits)
 
     async def _decode_once(self, content: str | bytes) -> Audio:
         # Comparing a megabyte is far quicker than hashing it, so a sample finds the entry.
@@ -72,7 +66,7 @@ class ClipLoader:
         async with self._decoders:
             if clip := self._cached(key, content):  # decoded while this request waited
                 return clip
-            _, clip = await asyncio.to_thread(self._decode, content)
+            clip = await asyncio.to_thread(self._decode, content)
         entry = _Entry(content, clip)
         if entry.size() <= self._cache.maxsize:
             self._cache[key] = entry
@@ -82,12 +76,9 @@ class ClipLoader:
         entry = self._cache.get(key)
         return entry.clip if entry is not None and entry.content == content else None
 
-    def _decode(self, content: str | bytes) -> tuple[Audio, Audio]:
+    def _decode(self, content: str | bytes) -> Audio:
         data = _read_base64(content.partition(",")[2]) if isinstance(content, str) else content
-        if len(data) > self._max_bytes:
-            raise TooLargeError(f"The clip is too large: the maximum is {self._max_bytes} bytes.")
-        audio = decode_clip(data, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
-        return audio, as_model_clip(audio, self._rate)
+        return decode_recording(data, self._max_bytes, self._rate)[1]
 
 
 def _read_base64(text: str) -> bytes:

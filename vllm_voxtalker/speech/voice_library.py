@@ -14,9 +14,9 @@ from cachetools import LRUCache
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
-from vllm_voxtalker.engine.shared.prompts import as_model_clip
+from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
-from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
+from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice
 from vllm_voxtalker.speech.narration import Narration
 from vllm_voxtalker.speech.sending import Sending
@@ -30,7 +30,7 @@ from vllm_voxtalker.voices.file import (
     fold_name,
 )
 from vllm_voxtalker.voices.omni import import_omni_voices
-from vllm_voxtalker.voices.store import Stamp, VoiceStore, check_name
+from vllm_voxtalker.voices.store import Stamp, VoiceStore, check_info
 
 logger = logging.getLogger("vllm.voxtalker")
 
@@ -44,7 +44,7 @@ class VoiceLibrary:
         settings = engine.settings
         self._engine = engine
         self._store = VoiceStore(settings.voices_folder.expanduser(), settings.max_voices)
-        self._cache: LRUCache[tuple[str, Stamp], LoadedVoice] = LRUCache(
+        self._cache: LRUCache[tuple[str, bool, Stamp], LoadedVoice] = LRUCache(
             settings.clip_cache_bytes, lambda loaded: loaded.clips[0].samples.nbytes
         )
         self._designing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -69,15 +69,13 @@ class VoiceLibrary:
             logger.warning("%s", problem)
         return listing.voices
 
-    async def save(self, info: VoiceInfo, audio: Audio) -> VoiceInfo:
+    async def save(self, voice: Voice) -> VoiceInfo:
         with _folder_errors():
-            return (await asyncio.to_thread(self._store.save, Voice(info, audio))).info
+            return (await asyncio.to_thread(self._store.save, voice)).info
 
     async def design(self, info: VoiceInfo, seed: int | None) -> VoiceInfo:
         """Store a voice that fits `info.speaker_description`, saying `info.ref_text` if given."""
-        check_name(info.name)
-        voice = await self._design(info, seed)
-        return await self.save(voice.info, voice.audio)
+        return await self.save(await self._design(check_info(info), seed))
 
     async def delete(self, name: str) -> None:
         with _folder_errors():
@@ -85,18 +83,18 @@ class VoiceLibrary:
                 raise NotFoundError(f"There is no uploaded voice named {name!r}.", "name")
 
     def import_from(self, folder: Path) -> None:
-        report = import_omni_voices(
-            folder, self._store, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS
+        imported, problems = import_omni_voices(
+            folder, self._store, lambda audio: as_model_clip(as_clip(audio), self._engine.clip_rate)
         )
-        logger.info("Imported %d voices from %s.", len(report.imported), folder)
-        for problem in report.problems:
+        logger.info("Imported %d voices from %s.", len(imported), folder)
+        for problem in problems:
             logger.warning("Not imported: %s", problem)
 
     async def _builtin(self, name: str) -> LoadedVoice:
         stored_as = name + self._builtin_suffix
         while not (loaded := await self._load(stored_as, is_builtin=True)):
             async with self._designing[name]:
-                if self._store.stamp(stored_as) is None:
+                if self._store.stamp(stored_as, is_builtin=True) is None:
                     description, seed = RECIPES[name]
                     info = VoiceInfo(name=stored_as, speaker_description=description)
                     voice = await self._design(info, seed)
@@ -104,13 +102,13 @@ class VoiceLibrary:
         return loaded
 
     async def _load(self, name: str, is_builtin: bool) -> LoadedVoice | None:
-        stamp = self._store.stamp(name)
+        stamp = self._store.stamp(name, is_builtin=is_builtin)
         if stamp is None:
             return None
-        key = fold_name(name), stamp
+        key = fold_name(name), is_builtin, stamp
         if loaded := self._cache.get(key):
             return loaded
-        voice = await asyncio.to_thread(self._store.load, name)
+        voice = await asyncio.to_thread(self._store.load, name, is_builtin=is_builtin)
         if voice is None:
             return None
         clip = await asyncio.to_thread(as_model_clip, voice.audio, self._engine.clip_rate)

@@ -53,11 +53,6 @@ def weigh_stretch(text: str, start: int, limit: int) -> Stretch:
     return Stretch(text[start : start + len(size) - 1], size, spoken)
 
 
-def count_words(text: str) -> float:
-    """The word-equivalents in `text`, as `max_words` counts them."""
-    return weigh_stretch(text, 0, WORD * len(text)).size[-1] / WORD
-
-
 @lru_cache(maxsize=1 << 14)
 def _weigh_character(character: str) -> tuple[int, bool]:
     weight = next((weight for script, weight in _WEIGHTS if script.match(character)), 1)

@@ -1,9 +1,9 @@
 """Bringing in the voices of a vllm-omni server."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from vllm_voxtalker.audio.read.clip import check_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.voices.file import (
@@ -20,35 +20,24 @@ from vllm_voxtalker.voices.store import VoiceStore
 _MAX_CHANNELS = 8
 
 
-@dataclass(frozen=True)
-class ImportReport:
-    """Names stored, names left alone as the store has them, and a message per unusable file."""
-
-    imported: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-
-
 def import_omni_voices(
-    folder: Path, store: VoiceStore, *, min_seconds: float, max_seconds: float
-) -> ImportReport:
-    """Copy every usable voice in `folder` that `store` has no upload for."""
+    folder: Path, store: VoiceStore, check_audio: Callable[[Audio], object]
+) -> tuple[list[str], list[str]]:
+    """Copy the voices that `store` has no upload for. Returns their names, and the problems."""
     if not folder.is_dir():
         raise InvalidRequestError(f"{folder} is not a folder.")
-    report = ImportReport()
+    imported, problems = [], []
     taken = {fold_name(info.name) for info in store.list().voices}
     for path in sorted(folder.glob("*.safetensors")):
         try:
             voice = read_omni_voice(path)
-            if fold_name(voice.info.name) in taken:
-                report.skipped.append(voice.info.name)
-                continue
-            check_clip(voice.audio, min_seconds=min_seconds, max_seconds=max_seconds)
-            report.imported.append(store.save(voice).info.name)
-            taken.add(fold_name(voice.info.name))
+            if fold_name(voice.info.name) not in taken:
+                check_audio(voice.audio)
+                imported.append(store.save(voice).info.name)
+                taken.add(fold_name(voice.info.name))
         except (VoiceFileError, InvalidRequestError, OSError) as error:
-            report.problems.append(f"{path.name}: {error}")
-    return report
+            problems.append(f"{path.name}: {error}")
+    return imported, problems
 
 
 def read_omni_voice(path: Path) -> Voice:
@@ -64,8 +53,8 @@ def read_omni_voice(path: Path) -> Voice:
         consent=metadata.get("consent", ""),
         file_size=path.stat().st_size,
         mime_type=metadata.get("mime_type", "audio/wav"),
-        ref_text=metadata.get("ref_text") or None,
-        speaker_description=metadata.get("speaker_description") or None,
+        ref_text=metadata.get("ref_text"),
+        speaker_description=metadata.get("speaker_description"),
     )
     if "created_at" in metadata:
         try:

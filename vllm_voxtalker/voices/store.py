@@ -22,20 +22,11 @@ from vllm_voxtalker.voices.file import (
     serialize_voice,
 )
 
-__all__ = [
-    "Stamp",
-    "Voice",
-    "VoiceFileError",
-    "VoiceInfo",
-    "VoiceListing",
-    "VoiceStore",
-    "check_name",
-]
-
 MAX_NAME_LENGTH = 256
+MAX_NOTE_LENGTH = 4096  # OpenAI's limit on instructions
 _SUFFIX = ".voice"
 
-Stamp = tuple[str, int, int, int]
+Stamp = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ class VoiceListing:
 
 
 class VoiceStore:
-    """Uploaded and built-in voices, one file each. An upload hides a built-in of the same name.
+    """Uploaded and built-in voices, one file each. A name in one kind says nothing of the other.
 
     Writers take turns under a lock on the folder, and a file appears only by a rename, so readers
     need no lock and never see part of one. Nothing is created until the first write.
@@ -59,27 +50,23 @@ class VoiceStore:
         self._builtin = folder / "builtin"
         self._max_voices = max_voices
 
-    def load(self, name: str) -> Voice | None:
-        for path in self._paths(name):
-            try:
-                return read_voice(path)
-            except FileNotFoundError:
-                continue
-        return None
+    def load(self, name: str, *, is_builtin: bool = False) -> Voice | None:
+        try:
+            return read_voice(self._path(name, is_builtin))
+        except FileNotFoundError:
+            return None
 
-    def stamp(self, name: str) -> Stamp | None:
-        """A value that changes whenever `load(name)` would, or None if there is no such voice.
+    def stamp(self, name: str, *, is_builtin: bool = False) -> Stamp | None:
+        """A value that changes whenever `load` would, or None if there is no such voice.
 
         A cache must take the stamp before it loads: the other order can pair an old voice with a
         new stamp for good.
         """
-        for path in self._paths(name):
-            try:
-                status = path.stat()
-            except FileNotFoundError:
-                continue
-            return path.parent.name, status.st_ino, status.st_mtime_ns, status.st_size
-        return None
+        try:
+            status = self._path(name, is_builtin).stat()
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
 
     def list(self) -> VoiceListing:
         voices, problems = [], []
@@ -101,8 +88,8 @@ class VoiceStore:
 
     def save(self, voice: Voice) -> Voice:
         """Store an upload in place of any of the same name, and return it as stored."""
-        voice = _with_checked_name(voice)
-        path, _ = self._paths(voice.info.name)
+        voice = replace(voice, info=check_info(voice.info))
+        path = self._path(voice.info.name)
         data = serialize_voice(voice)
         with self._lock():
             count = sum(1 for _ in self._uploaded.glob(f"*{_SUFFIX}"))
@@ -119,8 +106,7 @@ class VoiceStore:
 
         Built-ins don't count towards the limit.
         """
-        voice = _with_checked_name(voice)
-        _, path = self._paths(voice.info.name)
+        path = self._path(voice.info.name, is_builtin=True)
         with self._lock():
             if path.exists():
                 return read_voice(path)
@@ -129,7 +115,7 @@ class VoiceStore:
 
     def delete(self, name: str) -> bool:
         """Delete an upload, even a damaged one, and say whether there was one."""
-        path, _ = self._paths(name)
+        path = self._path(name)
         try:
             path.unlink()
         except FileNotFoundError:
@@ -137,9 +123,8 @@ class VoiceStore:
         _sync_folder(path.parent)
         return True
 
-    def _paths(self, name: str) -> tuple[Path, Path]:
-        file_name = _file_name(name)
-        return self._uploaded / file_name, self._builtin / file_name
+    def _path(self, name: str, is_builtin: bool = False) -> Path:
+        return (self._builtin if is_builtin else self._uploaded) / _file_name(name)
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -170,9 +155,9 @@ class VoiceStore:
         _sync_folder(path.parent)
 
 
-def check_name(name: str) -> str:
-    """Return a new voice's name, trimmed, or raise `InvalidRequestError`."""
-    name = name.strip()
+def check_info(info: VoiceInfo) -> VoiceInfo:
+    """Return a new voice's name and notes, trimmed, or raise `InvalidRequestError`."""
+    name = info.name.strip()
     if not 1 <= len(name) <= MAX_NAME_LENGTH:
         raise InvalidRequestError(
             f"A voice's name must have 1 to {MAX_NAME_LENGTH} characters.", "name"
@@ -183,11 +168,14 @@ def check_name(name: str) -> str:
         )
     if fold_name(name) == DEFAULT_VOICE:
         raise InvalidRequestError("The name 'default' is reserved: it means no voice.", "name")
-    return name
-
-
-def _with_checked_name(voice: Voice) -> Voice:
-    return Voice(replace(voice.info, name=check_name(voice.info.name)), voice.audio)
+    for note in ("consent", "ref_text", "speaker_description"):
+        if len(getattr(info, note) or "") > MAX_NOTE_LENGTH:
+            raise InvalidRequestError(
+                f"{note} must have at most {MAX_NOTE_LENGTH} characters.", note
+            )
+    ref_text = (info.ref_text or "").strip() or None
+    description = (info.speaker_description or "").strip() or None
+    return replace(info, name=name, ref_text=ref_text, speaker_description=description)
 
 
 def _file_name(name: str) -> str:

@@ -53,3 +53,16 @@ def test_an_items_voice_is_free_of_the_default_clips_mode(api, low):
     cloning = {"ref_audio": data_url(wav_of(low)), "ref_text": "Red blue.", "clone_mode": "both"}
     items = [{"input": "Red.", "voice": "default", "max_new_tokens": 1}]
     assert api.post(BATCH, json=cloning | {"items": items}).json()["succeeded"] == 1
+
+
+def test_a_default_transcript_is_not_lent_to_an_items_own_voice(api, low):
+    api.upload("untranscribed", wav_of(low))
+    items = [{"voice": "untranscribed"}, {"ref_audio": data_url(wav_of(low))}, {"voice": "default"}]
+    body = {"items": [{"input": "Red.", **item} for item in items], "max_new_tokens": 1}
+
+    def usages(**defaults):
+        results = api.post(BATCH, json=body | defaults).json()["results"]
+        return [result.get("usage", result.get("error")) for result in results]
+
+    assert usages(ref_text="Tiger lemon ocean.") == usages()
+    assert usages(voice="untranscribed", ref_text="Red blue.", clone_mode="both") == usages()

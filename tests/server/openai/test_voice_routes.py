@@ -97,6 +97,21 @@ def test_a_builtin_voice_is_designed_once_and_an_upload_takes_its_place(api, voi
     refusal(api.delete(f"{VOICES}/onyx"), 404)
 
 
+def test_a_builtins_stored_name_is_not_a_way_to_it(api, voices_folder, low):
+    def say(voice):
+        return api.samples("Tiger.", voice=voice, seed=1)
+
+    first = say("onyx")
+    names = (read_voice_info(path).name for path in voices_folder.glob("builtin/*.voice"))
+    (stored_as,) = (name for name in names if name.startswith("onyx@"))
+    assert "Unknown voice" in refusal(api.speech("Tiger.", voice=stored_as))["message"]
+    api.upload(stored_as, wav_of(low), ref_text="Red blue.")
+    assert_same(say("onyx"), first)
+    inline = api.samples("Tiger.", ref_audio=data_url(wav_of(low)), ref_text="Red blue.", seed=1)
+    assert_same(say(stored_as), inline)
+    api.delete(f"{VOICES}/{stored_as}")
+
+
 def test_openais_names_are_13_different_recipes(api):
     assert set(OPENAI.split()) <= {voice["id"] for voice in api.get(VOICES).json()["voices"]}
     assert len({recipe.description for recipe in RECIPES.values()}) == 13
@@ -109,6 +124,7 @@ def test_openais_names_are_13_different_recipes(api):
         ({"name": " "}, "name"),
         ({"name": "x" * 257}, "name"),
         ({"consent": ""}, "consent"),
+        ({"ref_text": "x" * 4097}, "ref_text"),
         ({"seed": "1"}, "seed"),
     ],
 )

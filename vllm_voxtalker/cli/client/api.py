@@ -1,6 +1,7 @@
 """The speech API as the commands use it, whether a socket lies in between or not."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
@@ -9,21 +10,25 @@ from urllib.parse import quote
 import httpx
 
 from vllm_voxtalker.cli.outcome import CommandError
+from vllm_voxtalker.voices.file import VoiceInfo
 
 _SPEECH, _VOICES = "/v1/audio/speech", "/v1/audio/voices"
-# A full server is asked again each second, this many times.
-_RETRIES = 60
+_VOICE_FIELDS = "name", "consent", "ref_text", "speaker_description", "seed"
 
 
 class Api:
-    def __init__(self, http: httpx.AsyncClient, model: str | None = None) -> None:
+    """A full server is asked again each second, until it has taken nothing for `patience` s."""
+
+    def __init__(self, http: httpx.AsyncClient, model: str | None, patience: float) -> None:
         self._http = http
         self._model = model
+        self._patience = patience
+        self._last_answer = 0.0
 
     async def say(self, text: str, fields: Mapping[str, Any], file: IO[bytes]) -> bool:
         """Write the speech to `file` as flac, and return whether it is complete.
 
-        Only in a whole file is a runaway piece said again, so other formats are made from this.
+        Only in a whole file is every runaway said again, so other formats are made from this.
         """
         body = {"input": text, "model": self._model, "response_format": "flac", **fields}
         async with self._ask("POST", _SPEECH, json=body) as response:
@@ -42,10 +47,11 @@ class Api:
             raise self._no_speech_api() from None
 
     async def store_voice(
-        self, fields: Mapping[str, Any], clip: tuple[str, bytes] | None = None
+        self, info: VoiceInfo, *, clip: tuple[str, bytes] | None = None, seed: int | None = None
     ) -> None:
         """`clip` is a file's name and bytes. With none, the voice is designed."""
-        data = {name: value for name, value in fields.items() if value is not None}
+        fields = vars(info) | {"seed": seed}
+        data = {name: fields[name] for name in _VOICE_FIELDS if fields[name] is not None}
         files = {"audio_sample": clip} if clip else None
         async with self._ask("POST", _VOICES, data=data, files=files):
             pass
@@ -57,13 +63,16 @@ class Api:
 
     @asynccontextmanager
     async def _ask(self, method: str, path: str, **content: Any) -> AsyncIterator[httpx.Response]:
+        began = time.monotonic()
         try:
-            for retries_left in range(_RETRIES, -1, -1):
+            while True:
                 async with self._http.stream(method, path, **content) as response:
                     if response.status_code == httpx.codes.OK:
+                        self._last_answer = time.monotonic()
                         yield response
                         return
-                    if response.status_code != httpx.codes.SERVICE_UNAVAILABLE or not retries_left:
+                    is_late = time.monotonic() > max(began, self._last_answer) + self._patience
+                    if response.status_code != httpx.codes.SERVICE_UNAVAILABLE or is_late:
                         await response.aread()
                         raise self._refusal(response)
                 await asyncio.sleep(1)

@@ -1,5 +1,6 @@
 """Chooses between a server and an engine in this process."""
 
+import math
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +14,7 @@ from vllm_voxtalker.cli.client.own_engine import own_engine
 _TIMEOUT = httpx.Timeout(None, connect=10)
 # The server closes a connection that idles for 5 s, which could race with its reuse.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=2)
+_PATIENCE_SECONDS = 60
 
 
 @asynccontextmanager
@@ -22,9 +24,9 @@ async def connect(args: Namespace) -> AsyncIterator[Api]:
         async with httpx.AsyncClient(
             base_url=args.url, headers=headers, timeout=_TIMEOUT, limits=_LIMITS
         ) as http:
-            yield Api(http, args.model)
+            yield Api(http, args.model, _PATIENCE_SECONDS)
     else:
         async with own_engine(args) as app:
             transport = httpx.ASGITransport(app)
             async with httpx.AsyncClient(base_url="http://engine", transport=transport) as http:
-                yield Api(http)
+                yield Api(http, None, math.inf)  # only our own requests fill this engine

@@ -14,8 +14,8 @@ from vllm_voxtalker.settings import MOST_BATCH_ITEMS
 from vllm_voxtalker.speech.encoding import Output
 from vllm_voxtalker.speech.service import SayOptions
 from vllm_voxtalker.text.live_splitting import Granularity
+from vllm_voxtalker.voices.store import MAX_NOTE_LENGTH
 
-MAX_NOTE_LENGTH = 4096  # OpenAI's limit on instructions
 MIN_SEED, MAX_SEED = -(2**63), 2**63 - 1
 # Parsing and validating happen on the event loop, and take time for each value.
 MAX_JSON_MARKS = 500_000
@@ -162,8 +162,8 @@ class BatchRequest(SpeechOptions):
 
     def with_defaults(self, item: BatchItem) -> BatchItem:
         defaults = {name: getattr(self, name) for name in SpeechOptions.model_fields}
-        if self.ref_audio and (item.voice is not None or item.ref_audio):
-            # The default clip would win over the item's voice, or lend its clip a wrong transcript.
+        if (item.voice is not None or item.ref_audio) and (self.ref_audio or self.ref_text):
+            # The default clip would win over the item's voice; the transcript is another clip's.
             defaults |= dict.fromkeys(("ref_audio", "ref_text", "clone_mode"))
         return item.model_copy(
             update={name: value for name, value in defaults.items() if getattr(item, name) is None}

@@ -9,13 +9,13 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.failures import DOCUMENTED
 from vllm_voxtalker.server.guarded_route import GuardedRoute
-from vllm_voxtalker.server.openai.schemas import MAX_NOTE_LENGTH, MAX_SEED, MIN_SEED
+from vllm_voxtalker.server.openai.schemas import MAX_SEED, MIN_SEED
 from vllm_voxtalker.speech.voice_library import names_of
 from vllm_voxtalker.voices.file import VoiceInfo
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["voices"])
 
-Note = Annotated[str, Form(max_length=MAX_NOTE_LENGTH)]
+Note = Annotated[str, Form()]
 
 
 class _AnyName(PathConvertor):
@@ -49,24 +49,17 @@ async def create_voice(
 ) -> dict[str, Any]:
     """Store a clip under a name. With no clip, design a voice from `speaker_description`."""
     service = Context.of(request.scope).service
-    notes: dict[str, Any] = {
-        "name": name,
-        "consent": consent,
-        "ref_text": ref_text.strip() or None,
-        "speaker_description": speaker_description.strip() or None,
-    }
+    info = VoiceInfo(
+        name=name, consent=consent, ref_text=ref_text, speaker_description=speaker_description
+    )
     # A browser sends an empty part with no file name when no file was chosen.
     if audio_sample is not None and (audio_sample.size or audio_sample.filename):
-        if not consent.strip():
-            raise InvalidRequestError("A recorded voice needs its speaker's consent.", "consent")
         if seed is not None:
             raise InvalidRequestError("seed is only for designing a voice.", "seed")
-        data = await audio_sample.read()
-        mime_type = (audio_sample.content_type or "application/octet-stream")[:255]
-        info = VoiceInfo(**notes, file_size=len(data), mime_type=mime_type)
-        stored = await service.voices.save(info, await service.clips.decode_upload(data))
-    elif notes["speaker_description"]:
-        stored = await service.voices.design(VoiceInfo(**notes), seed)
+        data, mime_type = await audio_sample.read(), audio_sample.content_type
+        stored = await service.voices.save(await service.clips.decode_upload(info, data, mime_type))
+    elif speaker_description.strip():
+        stored = await service.voices.design(info, seed)
     else:
         raise InvalidRequestError(
             "Give audio_sample to clone a voice, or speaker_description to design one.",
