@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 
 from benchmarks.random_checkpoint import random_tensors, release_config
-from benchmarks.timing import graph_ms
+from vllm_voxtalker.kernels.tuning.timing import graph_ms
 from vllm_voxtalker.model import flow
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import StackShape, VoxConfig

@@ -6,14 +6,17 @@ import torch
 from tests.support.device import HAS_GPU, relative_error
 from vllm_voxtalker.kernels import rowwise
 from vllm_voxtalker.kernels.linear import Matrix, linear_torch, linear_triton, run_plan
-from vllm_voxtalker.kernels.plans import HOPPER_PLANS, LIBRARY, ROW_CLASSES, Plan
+from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, Plan
+from vllm_voxtalker.kernels.tables import SHIPPED
 
 HALF = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16 arithmetic
 TOLERANCE = 6e-3 if HAS_GPU else 1e-3
 ROLES = {"qkv": (1e-5, False), "gate": (1e-5, True), "add": (None, False)}
 PLANS = [
     LIBRARY,
+    Plan("sliced", 8, 16, 128, 4, 3, fuses_norm=True),
     Plan("sliced", 16, 16, 64, 4, 3, prefetch=1, fuses_norm=True),
+    Plan("sliced", 32, 8, 64, 4, 3),
     Plan("streaming", 64, 32, 64, 4, 3, fuses_norm=True),
     Plan("streaming", 128, 32, 64, 4, 3),
     Plan("persistent", 64, 64, 64, 4, 3),
@@ -53,7 +56,7 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False):
 def test_each_plan_matches_the_definition(draw, plan, role, rows):
     if plan.kernel == "persistent" and HAS_GPU and torch.cuda.get_device_capability()[0] < 9:
         pytest.skip("needs Hopper's copy engine")
-    check(lambda *args: run_plan(plan, *args), draw, role, rows, 128, 192)
+    check(lambda *args: run_plan(plan, *args), draw, role, rows, 128, 256)
 
 
 @pytest.mark.gpu
@@ -80,10 +83,9 @@ def test_rounding_to_fp8_keeps_each_rows_scale(draw, eps):
     assert relative_error(got.float(), wanted.float()) < (0.01 if HAS_GPU else 0.15)
 
 
-def test_every_tuned_tile_divides_its_weights():
-    products = {
-        k: v for k, v in json.loads(HOPPER_PLANS.read_text()).items() if " float16" not in k
-    }
+@pytest.mark.parametrize("table", sorted(SHIPPED.iterdir()), ids=lambda path: path.stem)
+def test_every_tuned_tile_divides_its_weights(table):
+    products = {k: v for k, v in json.loads(table.read_text()).items() if " float16" not in k}
     assert len(products) == 2 * len(REAL_SHAPES)
     for key, choices in products.items():
         outputs, inputs = map(int, key.split()[0].split("x"))

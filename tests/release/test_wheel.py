@@ -16,7 +16,7 @@ def files_of(site):
 def test_the_wheel_holds_the_package_its_licence_and_no_test_data(dist):
     (wheel,) = dist.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
-    assert "vllm_voxtalker/kernels/hopper_plans.json" in names
+    assert "vllm_voxtalker/kernels/tuned/sm90-triton3.8.json" in names
     assert any(name.endswith("/LICENSE") for name in names)
     assert all(name.startswith("vllm_voxtalker") for name in names)
     assert wheel.stat().st_size < 2**20

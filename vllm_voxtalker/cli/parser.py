@@ -36,7 +36,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = Parser(prog="voxtalker", description="Speech from VoxCPM2, with or without a server.")
     parser.add_argument("--version", action="version", version=version("vllm-voxtalker"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for add in (_add_say, _add_book, _add_voices, _add_checks):
+    for add in (_add_say, _add_book, _add_voices, _add_tune, _add_checks):
         add(commands.add_parser)
     parser.set_defaults(url=None, voices_folder=None, vllm_flags=[])
     args = parser.parse_args(argv)
@@ -130,6 +130,13 @@ def _add_voices(add_parser: AddParser) -> None:
     parser = command("delete", "cli.voices:delete", "delete a stored voice")
     parser.add_argument("name")
     _add_place(parser, has_engine=False)
+
+
+def _add_tune(add_parser: AddParser) -> None:
+    summary = "find the fastest kernel plans for this GPU, and keep them"
+    notes = "The card should be idle. CUDA_VISIBLE_DEVICES picks it."
+    parser = _command(add_parser, "tune", "cli.tune:run", summary, notes)
+    parser.add_argument("--fp8", action="store_true", help="also tune for --quantization fp8")
 
 
 def _add_checks(add_parser: AddParser) -> None:

@@ -6,8 +6,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_voxtalker.kernels.history import History, extend_torch, locate, look_back, remember
-from vllm_voxtalker.kernels.launch import architecture, await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.history import (
+    History,
+    aligned,
+    extend_torch,
+    locate,
+    look_back,
+    remember,
+)
+from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
 from vllm_voxtalker.kernels.plans import Tile, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch
 
@@ -87,11 +94,11 @@ def _conv_kernel(
 def conv_triton(x: Tensor, conv: Conv, history: History, tile: Tile | None = None) -> Tensor:
     batch, frames, channels = x.shape
     rows, outputs = batch * frames, len(conv.bias)
-    tile = tile or tile_for(rows, conv.weight, architecture(x.device))
+    tile = tile or tile_for(rows, conv.weight)
     out = x.new_empty(batch, frames, outputs)
     sizes = rows, frames, conv.reach, history.ring.shape[1], channels, outputs
     _conv_kernel[tile.grid(rows, outputs)](
-        *(x, out, *history, *sizes, conv.weight, conv.bias, conv.activation),
+        *(aligned(x), out, *history, *sizes, conv.weight, conv.bias, conv.activation),
         **tile.options(),
         **overlap(x.device),
     )

@@ -24,6 +24,11 @@ def ring_length(reach: int, frames: int) -> int:
     return reach + min(reach, frames)
 
 
+def aligned(x: Tensor) -> Tensor:
+    """`x` as `look_back` needs it: starting on a multiple of 16 bytes."""
+    return x.clone() if x.data_ptr() % 16 else x
+
+
 def extend_torch(x: Tensor, history: History, reach: int) -> Tensor:
     """Put the past before `x` [batch, frames, channels], and remember the end of `x`."""
     ring, slots, ages = history
@@ -65,8 +70,10 @@ def look_back(
     frame, ring_row, place, clock = where
     source = frame - back
     place += source
-    in_ring = ring_ptr + (ring_row + tl.where(place < 0, place + length, place)) * channels
-    return tl.where(source < 0, in_ring, x_ptr + (row - back) * channels), clock + source >= 0
+    ring_row += tl.where(place < 0, place + length, place)
+    # Triton 3.8 forgets that both are aligned, and would load one value at a time.
+    start = tl.multiple_of(tl.where(source < 0, ring_ptr, x_ptr), (16, 16))
+    return start + tl.where(source < 0, ring_row, row - back) * channels, clock + source >= 0
 
 
 @triton.jit

@@ -35,6 +35,11 @@ def architecture(device: torch.device) -> int:
     return 10 * major + minor
 
 
+def shared_memory(device: torch.device) -> int:
+    """The most that one program may have."""
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+
+
 @cache
 def core_count(device: torch.device) -> int:
     if device.type == "cpu":

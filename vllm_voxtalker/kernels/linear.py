@@ -8,7 +8,7 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from vllm_voxtalker.kernels import matmul
-from vllm_voxtalker.kernels.launch import architecture, by_device, core_count, overlap
+from vllm_voxtalker.kernels.launch import by_device, core_count, overlap
 from vllm_voxtalker.kernels.plans import Plan, plan_for
 from vllm_voxtalker.kernels.rowwise import (
     quantize_torch,
@@ -52,7 +52,7 @@ def linear_torch(x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Ten
 
 
 def linear_triton(x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
-    return run_plan(plan_for(len(x), matrix.weight, architecture(x.device)), x, matrix, add_to)
+    return run_plan(plan_for(len(x), matrix.weight), x, matrix, add_to)
 
 
 def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
@@ -73,7 +73,7 @@ def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None
     options = {"num_warps": plan.warps, "num_stages": plan.stages, **overlap(x.device)}
     grid = triton.cdiv(rows, plan.block_m), outputs // plan.block_n
     if plan.kernel != "persistent":
-        slices = plan.warps if plan.kernel == "sliced" else 1
+        slices = matmul.PRODUCT_ROWS // plan.block_m if plan.kernel == "sliced" else 1
         matmul.streaming_kernel[grid](
             *(x, matrix.weight, out, x_scale, matrix.scale, eps, plan.prefetch, *shape, slices),
             **options,

@@ -7,6 +7,7 @@ from vllm_voxtalker.kernels.launch import await_inputs
 from vllm_voxtalker.kernels.rowwise import gate_pairs
 
 CACHE_LINE_BYTES = tl.constexpr(128)
+PRODUCT_ROWS = 64  # that four warps multiply at once
 
 
 @triton.jit
@@ -71,38 +72,37 @@ def streaming_kernel(
 ) -> None:
     """One tile a program. For few rows, where the time goes into reading the weights.
 
-    Weights don't depend on the kernel before, so they can be fetched while it still runs. A tile
-    that is too small to share among the warps is cut along K instead, into a slice for each.
+    Weights don't depend on the kernel before, so they can be fetched while it still runs.
+
+    A tile of fewer rows than the tensor cores take is cut along K into slices, which are stacked
+    on both sides of one product. Only its diagonal blocks count, but the tensor cores have time
+    to spare. A batch of products would waste nothing, but Triton 3.8 swizzles a 3-D operand
+    along the wrong axis, and its reads from shared memory then collide.
     """
     first_row, first_column = tl.program_id(0) * BLOCK_M, tl.program_id(1) * BLOCK_N
     if OVERLAP:
         _prefetch(w_ptr + first_column * K, tl.where(first_row == 0, prefetch * BLOCK_N * K, 0))
-    row = first_row + tl.arange(0, BLOCK_M)[:, None]
-    depth = tl.arange(0, BLOCK_K // SLICES)
-    x_ptrs = x_ptr + row * K + depth[None, :]
-    w_ptrs = w_ptr + (first_column + tl.arange(0, BLOCK_N))[None, :] * K + depth[:, None]
-    if SLICES > 1:
-        start = tl.arange(0, SLICES)[:, None, None] * (BLOCK_K // SLICES)
-        x_ptrs, w_ptrs = x_ptrs[None, :, :] + start, w_ptrs[None, :, :] + start
-        tile = tl.zeros((SLICES, BLOCK_M, BLOCK_N), tl.float32)
-        gram = tl.zeros((SLICES, BLOCK_M, BLOCK_M), tl.float32)
-    else:
-        tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-        gram = tl.zeros((BLOCK_M, BLOCK_M), tl.float32)
+    DEPTH: tl.constexpr = BLOCK_K // SLICES
+    down, across = tl.arange(0, SLICES * BLOCK_M)[:, None], tl.arange(0, SLICES * BLOCK_N)[None, :]
+    row, column = first_row + down % BLOCK_M, first_column + across % BLOCK_N
+    depth = tl.arange(0, DEPTH)
+    x_ptrs = x_ptr + row * K + down // BLOCK_M * DEPTH + depth[None, :]
+    w_ptrs = w_ptr + column * K + across // BLOCK_N * DEPTH + depth[:, None]
+    tile = tl.zeros((SLICES * BLOCK_M, SLICES * BLOCK_N), tl.float32)
+    gram = tl.zeros((SLICES * BLOCK_M, SLICES * BLOCK_M), tl.float32)
     await_inputs(OVERLAP)
     for k in range(0, K, BLOCK_K):
         x = tl.load(x_ptrs + k, row < M, 0.0)
         tile = tl.dot(x, tl.load(w_ptrs + k), tile)
         if eps is not None:
-            # The tensor cores have time to spare; the diagonal holds each row's sum of squares.
-            gram = tl.dot(x, tl.trans(x, 0, 2, 1) if SLICES > 1 else x.T, gram)
+            gram = tl.dot(x, x.T, gram)  # the diagonal holds each row's sum of squares
     if SLICES > 1:
-        tile = tl.sum(tile, 0)
+        tile = tl.where(down // BLOCK_M == across // BLOCK_N, tile, 0.0)
+        tile = tl.sum(tl.sum(tile.reshape(SLICES, BLOCK_M, SLICES, BLOCK_N), 2), 0)
     if eps is not None:
-        diagonal = tl.arange(0, BLOCK_M)[:, None] == tl.arange(0, BLOCK_M)[None, :]
-        squares = tl.sum(tl.where(diagonal, gram, 0.0), -1)
+        squares = tl.sum(tl.where(down == tl.arange(0, SLICES * BLOCK_M)[None, :], gram, 0.0), 1)
         if SLICES > 1:
-            squares = tl.sum(squares, 0)
+            squares = tl.sum(squares.reshape(SLICES, BLOCK_M), 0)
         tile *= tl.rsqrt(squares / K + eps)[:, None]
     _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, first_row, first_column, M, N, GATED, ADD)
 

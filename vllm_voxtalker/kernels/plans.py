@@ -1,16 +1,14 @@
 """Which kernel and tile a layer runs with, by its weights, its row count and the card."""
 
-import json
-from functools import cache
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import triton
 from torch import Tensor
 
+from vllm_voxtalker.kernels.tables import table_for
+
 # A matrix product's plan changes only past one of these row counts.
-ROW_CLASSES = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 704, 1024, 1408, 2048, 2816, 5632)
-HOPPER_PLANS = Path(__file__).with_name("hopper_plans.json")
+ROW_CLASSES = (8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 704, 1024, 1408, 2048, 2816, 5632)
 
 
 class Plan(NamedTuple):
@@ -47,14 +45,14 @@ class Tile(NamedTuple):
 LIBRARY = Plan("library")
 
 
-def plan_for(rows: int, weight: Tensor, architecture: int) -> Plan:
+def plan_for(rows: int, weight: Tensor) -> Plan:
     """Where nothing has been measured, cuBLAS is the safer choice."""
-    tuned = _tuned(shape_key(weight), rows, architecture)
+    tuned = _tuned(weight, rows)
     return Plan(*tuned) if tuned else LIBRARY
 
 
-def tile_for(rows: int, weight: Tensor, architecture: int) -> Tile:
-    if tuned := _tuned(shape_key(weight), rows, architecture):
+def tile_for(rows: int, weight: Tensor) -> Tile:
+    if tuned := _tuned(weight, rows):
         return Tile(*tuned)
     return Tile(64, min(128, max(16, triton.next_power_of_2(weight.shape[-2]))), 32, 4, 3)
 
@@ -63,14 +61,7 @@ def shape_key(weight: Tensor) -> str:
     return f"{'x'.join(map(str, weight.shape))} {str(weight.dtype).removeprefix('torch.')}"
 
 
-def _tuned(key: str, rows: int, architecture: int) -> list[Any] | None:
-    choices = _hopper_plans().get(key) if architecture == 90 else None
-    if not choices:
+def _tuned(weight: Tensor, rows: int) -> list[Any] | None:
+    if not (choices := table_for(weight.device).get(shape_key(weight))):
         return None
     return next((plan for most_rows, plan in choices if rows <= most_rows), choices[-1][1])
-
-
-@cache
-def _hopper_plans() -> dict[str, list[tuple[int, list[Any]]]]:
-    """By `shape_key`, plans with the most rows that each is for. `benchmarks.tune` writes it."""
-    return json.loads(HOPPER_PLANS.read_text())

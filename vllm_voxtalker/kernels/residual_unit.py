@@ -6,8 +6,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_voxtalker.kernels.history import History, extend_torch, locate, look_back, remember
-from vllm_voxtalker.kernels.launch import architecture, await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.history import (
+    History,
+    aligned,
+    extend_torch,
+    locate,
+    look_back,
+    remember,
+)
+from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
 from vllm_voxtalker.kernels.plans import Tile, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch, load_row, snake, snake_torch
 
@@ -130,7 +137,7 @@ def _pointwise_kernel(
         w_mask = (depth[:, None] < channels) & (output < channels)
         w = tl.load(weight_ptr + output * channels + depth[:, None], w_mask, 0.0)
         tile = tl.dot(branch, w, tile, input_precision="ieee")
-    tile += x + tl.load(bias_ptr + output, output < channels)
+    tile = tile + tl.load(bias_ptr + output, output < channels) + x
     tile = activate(tile, activation_ptr, output, channels)
     tl.store(out_ptr + row * channels + output, tile, output < channels)
     where = locate(slots_ptr, ages_ptr, row, frames, reach, length)
@@ -149,11 +156,11 @@ def residual_unit_triton(
     width = min(128, max(16, triton.next_power_of_2(channels)))
     height = CHAIN_TILE // width
     _depthwise_kernel[triton.cdiv(batch * chains, height), triton.cdiv(channels, width)](
-        *(x, branch, *history, batch, *sizes, chains, unit.snakes, unit.depthwise),
+        *(aligned(x), branch, *history, batch, *sizes, chains, unit.snakes, unit.depthwise),
         *(CHAIN, height, width),
         **overlap(x.device),
     )
-    tile = tile or tile_for(batch * frames, unit.weight, architecture(x.device))
+    tile = tile or tile_for(batch * frames, unit.weight)
     _pointwise_kernel[tile.grid(batch * frames, channels)](
         *(x, branch, out, *history, batch * frames, *sizes, unit.weight, unit.bias),
         unit.activation,

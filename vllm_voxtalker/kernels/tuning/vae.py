@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from benchmarks.timing import graph_ms
 from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.history import History, ring_length
 from vllm_voxtalker.kernels.plans import Tile, shape_key
+from vllm_voxtalker.kernels.tables import Table
+from vllm_voxtalker.kernels.tuning.timing import graph_ms
 
 BATCHES = (2, 16, 128)
 # Each new tile is one more kernel to compile at start, so it has to earn its place.
@@ -78,7 +79,7 @@ def layers() -> Iterator[VaeLayer]:
     yield VaeLayer(frames, channels, 1, 7)
 
 
-def tune(case: VaeLayer, usable: set[Any]) -> dict[str, list[Any]]:
+def tune(case: VaeLayer, usable: set[Any]) -> Table:
     chosen: list[Any] = []
     for batch in BATCHES:
         weight, _, kernel = _build(case, batch)
@@ -91,7 +92,6 @@ def tune(case: VaeLayer, usable: set[Any]) -> dict[str, list[Any]]:
         if chosen and times[best] > WORTHWHILE_GAIN * times.get(chosen[-1][1], float("inf")):
             best = chosen.pop()[1]
         chosen.append([batch * case.frames, best])
-    print(f"{case}: {1000 * times[best] / 4:.1f} µs for {batch} streams", flush=True)
     return {shape_key(weight): chosen}
 
 

@@ -4,7 +4,7 @@ Each product's candidates are timed alone first. The best few are then timed wit
 where kernels overlap and weights are fetched ahead, and that decides.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
@@ -12,11 +12,15 @@ from typing import Any
 
 import torch
 
-from benchmarks.timing import graph_ms
 from vllm_voxtalker.kernels.attention import attend
+from vllm_voxtalker.kernels.launch import architecture, overlap, shared_memory
 from vllm_voxtalker.kernels.linear import Matrix, linear_torch, run_plan
+from vllm_voxtalker.kernels.matmul import PRODUCT_ROWS
 from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, Plan, shape_key
+from vllm_voxtalker.kernels.tables import Table
+from vllm_voxtalker.kernels.tuning.timing import graph_ms
 
+CARD = torch.device("cuda", 0)
 LAYERS = 8  # their weights together are more than the L2 cache holds
 FINALISTS = 8
 # Each new plan is one more kernel to compile at start, so it has to earn its place.
@@ -45,21 +49,24 @@ class Product:
     def candidates(self, rows: int) -> Iterator[Plan]:
         yield LIBRARY
         deep = 2 if self.fp8 else 1  # the same bytes in a tile
-        for m, n, k in product((16, 32, 64, 128), (8, 16, 32, 64, 128), (64, 128, 256, 512)):
-            stage_bytes, sliced = 2 * (m + n) * k, m <= 32
+        for m, n, k in product((8, 16, 32, 64, 128), (8, 16, 32, 64, 128), (64, 128, 256, 512)):
+            stage_bytes, slices = 2 * (m + n) * k, max(1, PRODUCT_ROWS // m)
+            sliced = slices > 1
             programs = -(-rows // m) * (self.outputs // n)
-            fits = 12_000 <= stage_bytes <= 41_000 and (k >= 256 if sliced else n >= 16)
-            suits = (m <= 64 or rows > 64) and rows <= (4 if sliced else 12) * m
-            if not (fits and suits and 60 <= programs <= (300 if sliced else 800)):
+            fits = 12_000 <= stage_bytes <= 41_000 and k >= 64 * slices and 16 <= n * slices <= 128
+            suits = (m <= 64 or rows > 64) and rows <= (3 if sliced else 12) * m
+            if not (fits and suits and 60 <= programs <= (400 if sliced else 800)):
                 continue
             # At half the shared memory, the next kernel can start beside this one.
-            depths = {min(8, budget // stage_bytes + sliced) for budget in (110_000, 200_000)}
+            budgets = (int(share * shared_memory(CARD)) for share in (0.48, 0.87))
+            depths = {min(8, budget // stage_bytes) for budget in budgets} - {1, 2}
             can_fuse = self.role != "add" and not self.fp8 and m <= 64
             norms = (False, True) if can_fuse else (False,)
-            for stages, prefetch, norm in product(depths - {2}, range(1 + (rows <= 256)), norms):
+            can_prefetch = rows <= 256 and overlap(CARD)["OVERLAP"]
+            for stages, prefetch, norm in product(depths, range(1 + can_prefetch), norms):
                 kernel: Any = "sliced" if sliced else "streaming"
-                yield Plan(kernel, m, n, k * deep, 8 if k == 512 else 4, stages, prefetch, 1, norm)
-        if rows >= 256:
+                yield Plan(kernel, m, n, k * deep, 4, stages, prefetch, 1, norm)
+        if rows >= 256 and architecture(CARD) >= 90:
             for m, n, warps, stages, per_core in PERSISTENT_TILES:
                 yield Plan("persistent", m, n, 64 * deep, warps, stages, 0, per_core)
 
@@ -68,7 +75,7 @@ class Product:
         return self.role, self.fp8, plan._replace(prefetch=0)
 
     def error(self, plan: Plan, rows: int = 100) -> float:
-        x, matrix = _activations(rows, self.inputs), _matrices(self)[0]
+        x, matrix = _activations(rows, self.inputs), _matrices(self, 1)[0]
         stream = x.new_zeros(rows, self.outputs) if self.role == "add" else None
         wanted = linear_torch(x, matrix).float()
         return float((run_plan(plan, x, matrix, stream) - wanted).norm() / wanted.norm())
@@ -85,11 +92,11 @@ def _activations(rows: int, width: int, use: str = "input") -> torch.Tensor:
 
 
 @lru_cache(4)
-def _matrices(case: Product) -> list[Matrix]:
+def _matrices(case: Product, count: int = LAYERS) -> list[Matrix]:
     weight = (torch.randn(case.outputs, case.inputs, device="cuda") / 64).bfloat16()
     matrix = Matrix(weight, None if case.role == "add" else 1e-5, case.role == "gate")
     matrix = matrix.quantized() if case.fp8 else matrix
-    return [replace(matrix, weight=matrix.weight.clone()) for _ in range(LAYERS)]
+    return [replace(matrix, weight=matrix.weight.clone()) for _ in range(count)]
 
 
 def layers(fp8: bool) -> Iterator[tuple[list[Product], list[int]]]:
@@ -102,11 +109,12 @@ def layers(fp8: bool) -> Iterator[tuple[list[Product], list[int]]]:
 
 
 def _run_layers(products: Sequence[Product], plans: Sequence[Plan], rows: int) -> None:
-    sequences = rows // 11
-    stream = _activations(11 * sequences, products[0].inputs).clone()
+    length = min(rows, 11)  # as the DiT has, whose attention stands in for the LMs' too
+    sequences = rows // length
+    stream = _activations(length * sequences, products[0].inputs).clone()
     for qkv, out, gate, down in zip(*map(_matrices, products), strict=True):
-        heads = run_plan(plans[0], stream, qkv).view(sequences, 11, -1)
-        run_plan(plans[1], attend(heads, _rope(), 16, range(11)), out, stream)
+        heads = run_plan(plans[0], stream, qkv).view(sequences, length, -1)
+        run_plan(plans[1], attend(heads, _rope(), 16, range(length)), out, stream)
         run_plan(plans[3], run_plan(plans[2], stream, gate), down, stream)
 
 
@@ -115,7 +123,9 @@ def _rope() -> torch.Tensor:
     return torch.rand(16, 128, device="cuda")
 
 
-def tune(products: list[Product], sizes: list[int], usable: set[Any]) -> dict[str, list[Any]]:
+def tune(
+    products: list[Product], sizes: list[int], usable: set[Any], tick: Callable[[], object]
+) -> Table:
     chosen: list[list[Any]] = [[] for _ in products]
     for rows in sizes:
         finalists = []
@@ -140,7 +150,6 @@ def tune(products: list[Product], sizes: list[int], usable: set[Any]) -> dict[st
             if earlier and times[plans[i]] > WORTHWHILE_GAIN * times[earlier[0]]:
                 plans[i] = chosen[i].pop()[1]
             chosen[i].append([rows, plans[i]])
-        layer_us = 1000 * times[plans[-1]] / LAYERS
-        print(f"{products[0]}, {rows} rows: {layer_us:.1f} µs a layer", flush=True)
+        tick()
     keys = [shape_key(_matrices(case)[0].weight) for case in products]
     return dict(zip(keys, chosen, strict=True))

@@ -1,1 +1,0 @@
-"""Times candidate plans on this Hopper GPU, and rewrites the kernels' table of plans."""

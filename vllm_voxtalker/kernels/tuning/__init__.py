@@ -1,0 +1,1 @@
+"""Times candidate plans on the card at hand, and keeps the fastest."""
