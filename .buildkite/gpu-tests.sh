@@ -3,4 +3,4 @@
 source "$(dirname "$0")/common.sh"
 
 require_gpu
-exec python3 -m pytest tests/kernels tests/gpu "$@"
+exec python3 -m pytest tests/kernels tests/model/test_time_grid.py tests/gpu "$@"

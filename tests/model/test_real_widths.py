@@ -8,7 +8,7 @@ from voxcpm.modules.audiovae import AudioVAEV2
 
 from benchmarks.random_checkpoint import random_tensors, release_config
 from tests.support.device import relative_error
-from vllm_voxtalker.model import flow
+from vllm_voxtalker.model import flow, vae
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
 from vllm_voxtalker.model.networks import Networks
@@ -44,13 +44,13 @@ def pair(request, tensors):
         scaling["original_max_position_embeddings"] = 4096
         scaling["long_factor"] = [2 * factor for factor in scaling["long_factor"]]
         raw["residual_lm_no_rope"] = False
-    main, vae = tensors
+    main, audio_vae = tensors
     config = VoxCPMConfig.model_validate(raw)
     no_tokenizer = type("Tokenizer", (), {"vocab": {}})
     theirs = VoxCPM2Model(config, no_tokenizer, AudioVAEV2(config.audio_vae_config), device="cpu")
-    theirs.load_state_dict(main | {f"audio_vae.{name}": t for name, t in vae.items()})
+    theirs.load_state_dict(main | {f"audio_vae.{name}": t for name, t in audio_vae.items()})
     ours = Networks(
-        Checkpoint((main | vae).items(), torch.device("cpu")),
+        Checkpoint((main | audio_vae).items(), torch.device("cpu")),
         VoxConfig.model_validate(raw),
         [causal_attention] * 4,
         64,
@@ -105,10 +105,22 @@ def test_dit_and_solver(pair, steps, guidance, monkeypatch):
     assert relative_error(x, wanted) < TOLERANCE
 
 
-def test_vae_encoder(pair):
+@pytest.mark.parametrize("run", [1, 2, 64])
+def test_vae_encoder_gives_the_same_in_runs_of_any_length(pair, run, monkeypatch):
     ours, theirs = pair
+    monkeypatch.setattr(vae, "ENCODER_RUN", run)
     clip = 0.3 * torch.randn(3 * 2560)
     wanted = theirs.audio_vae.encode(clip[None], 16_000)[0].T.reshape(3, 256)
+    assert relative_error(ours.vae_encoder(clip), wanted) < TOLERANCE
+
+
+def test_clips_are_encoded_in_fp32_whatever_the_other_networks_use(pair, tensors):
+    exact, theirs = pair
+    checkpoint = Checkpoint((tensors[0] | tensors[1]).items(), torch.device("cpu"))
+    halves = Precision(torch.bfloat16), torch.float16
+    ours = Networks(checkpoint, exact.config, [causal_attention] * 4, 64, *halves)
+    clip = 0.3 * torch.randn(2560)
+    wanted = theirs.audio_vae.encode(clip[None], 16_000)[0].T.reshape(1, 256)
     assert relative_error(ours.vae_encoder(clip), wanted) < TOLERANCE
 
 

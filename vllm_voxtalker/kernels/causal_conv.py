@@ -14,7 +14,7 @@ from vllm_voxtalker.kernels.history import (
     look_back,
     remember,
 )
-from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import FP32_PRODUCTS, await_inputs, by_device, overlap
 from vllm_voxtalker.kernels.plans import Tile, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch
 
@@ -79,7 +79,7 @@ def _conv_kernel(
         x = tl.load(source + channel, real & (channel < channels), 0.0)
         weights = weight_ptr + (tap * outputs + output) * channels + w_channel
         w = tl.load(weights, (w_channel < channels) & (output < outputs), 0.0)
-        tile = tl.dot(x, w, tile, input_precision="ieee")
+        tile = tl.dot(x, w, tile, input_precision=FP32_PRODUCTS)
     tile += tl.load(bias_ptr + output, output < outputs)
     tile = activate(tile, activation_ptr, output, outputs)
     tl.store(out_ptr + row * outputs + output, tile, output < outputs)

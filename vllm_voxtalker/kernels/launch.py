@@ -15,6 +15,8 @@ R = TypeVar("R")
 
 # The interpreter has none of the hardware's approximate functions.
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+# As exact as fp32, from three products on the tensor cores.
+FP32_PRODUCTS = tl.constexpr("tf32x3")
 
 
 def by_device(definition: Callable[P, R], kernel: Callable[P, R]) -> Callable[P, R]:

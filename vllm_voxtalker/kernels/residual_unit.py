@@ -14,7 +14,7 @@ from vllm_voxtalker.kernels.history import (
     look_back,
     remember,
 )
-from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import FP32_PRODUCTS, await_inputs, by_device, overlap
 from vllm_voxtalker.kernels.plans import Tile, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch, load_row, snake, snake_torch
 
@@ -136,7 +136,7 @@ def _pointwise_kernel(
         )
         w_mask = (depth[:, None] < channels) & (output < channels)
         w = tl.load(weight_ptr + output * channels + depth[:, None], w_mask, 0.0)
-        tile = tl.dot(branch, w, tile, input_precision="ieee")
+        tile = tl.dot(branch, w, tile, input_precision=FP32_PRODUCTS)
     tile = tile + tl.load(bias_ptr + output, output < channels) + x
     tile = activate(tile, activation_ptr, output, channels)
     tl.store(out_ptr + row * channels + output, tile, output < channels)

@@ -40,7 +40,7 @@ class Dit:
         self._out = out.after_gain(gain, dtype)
         self._eps = shape.eps
 
-        times, sizes = (table.to(checkpoint.device) for table in schedules())
+        times, sizes = schedules(dtype, checkpoint.device)
         embedded = _embed_times(checkpoint, "time_mlp", times, hidden)
         embedded += _embed_times(checkpoint, "delta_time_mlp", times.new_zeros(1), hidden)
         self._time_tokens, self._step_sizes = embedded.to(dtype), sizes
@@ -75,14 +75,20 @@ class Dit:
         euler_step(x.view(rows, -1), velocities, guidance, step, self._step_sizes)
 
 
-def _embed_times(checkpoint: Checkpoint, name: str, times: Tensor, hidden: int) -> Tensor:
+def time_features(times: Tensor, hidden: int) -> Tensor:
+    """Sinusoids in the times' own type. In bfloat16 the fast ones are far from the exact ones,
+    and they are what the reference gives the weights."""
     half = hidden // 2
-    exponents = torch.arange(half, device=times.device).double() / (half - 1)
-    angles = 1000 * times[:, None] * torch.exp(-math.log(10_000) * exponents)
+    index = torch.arange(half, dtype=times.dtype, device=times.device)
+    angles = 1000 * times[:, None] * torch.exp(index * (-math.log(10_000) / (half - 1)))
+    return torch.cat((angles.sin(), angles.cos()), 1)
+
+
+def _embed_times(checkpoint: Checkpoint, name: str, times: Tensor, hidden: int) -> Tensor:
     first, second = (
         checkpoint.dense(f"{NAME}.{name}.linear_{i}", hidden, hidden, torch.float32) for i in (1, 2)
     )
-    return second(F.silu(first(torch.cat((angles.sin(), angles.cos()), 1).float())))
+    return second(F.silu(first(time_features(times, hidden).float())))
 
 
 class StopHead:

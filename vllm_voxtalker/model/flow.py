@@ -5,11 +5,13 @@ import math
 from itertools import accumulate
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vllm_voxtalker.model.limits import MAX_FLOW_STEPS, MIN_FLOW_STEPS
 
 _STEP_COUNTS = range(MIN_FLOW_STEPS, MAX_FLOW_STEPS + 1)
+_NEGLIGIBLE = 1e-30  # for a step that rounds to 0, which would end its solve
 
 
 def dit_calls(steps: int) -> int:
@@ -27,15 +29,27 @@ def first_step(steps: int) -> int:
     return _STARTS[steps]
 
 
-def schedules() -> tuple[Tensor, Tensor]:
-    """The times and step sizes of every allowed solve, end to end. Each ends in a size of 0."""
-    times, sizes = [], []
-    for steps in _STEP_COUNTS:
-        even = torch.linspace(1, 0, steps + 1, dtype=torch.float64)
-        swayed = (2 * even + torch.cos(math.pi / 2 * even) - 1)[-dit_calls(steps) - 1 :]
-        times.append(swayed)
-        sizes.append(-swayed.diff(append=swayed[-1:]))
-    return torch.cat(times), torch.cat(sizes).float()
+def schedules(dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The times and step sizes of every allowed solve, end to end. Each ends in a size of 0.
+
+    Each operation rounds to `dtype`, in the reference's order and on its device. In bfloat16
+    that moves the times, and the speech that users know was made with those.
+    """
+    grids = torch.zeros(len(_STEP_COUNTS), MAX_FLOW_STEPS + 1, dtype=dtype, device=device)
+    for grid, steps in zip(grids, _STEP_COUNTS, strict=True):
+        grid[: steps + 1] = torch.linspace(1, 0, steps + 1, dtype=dtype, device=device)
+    grids += torch.cos(math.pi / 2 * grids) - 1 + grids
+    times, sizes = grids.clone(), torch.zeros_like(grids, dtype=torch.float32)
+    for step in range(MAX_FLOW_STEPS):
+        size = times[:, step] - grids[:, step + 1]
+        times[:, step + 1] = times[:, step] - size
+        sizes[:, step] = size
+    sizes = sizes.where(sizes != 0, _NEGLIGIBLE)
+    spans = [(row, steps - dit_calls(steps), steps) for row, steps in enumerate(_STEP_COUNTS)]
+    return (
+        torch.cat([times[row, first : last + 1] for row, first, last in spans]),
+        torch.cat([F.pad(sizes[row, first:last], (0, 1)) for row, first, last in spans]),
+    )
 
 
 def _signed(value: int) -> int:

@@ -36,6 +36,6 @@ class Networks:
         self.local_encoder = LocalEncoder(checkpoint, config, precision.dtype, bank)
         self.dit = Dit(checkpoint, config, precision, bank)
         self.stop_head = StopHead(checkpoint, config, precision.dtype)
-        self.vae_encoder = VaeEncoder(checkpoint, config, vae_dtype)
+        self.vae_encoder = VaeEncoder(checkpoint, config)
         self.vae_decoder = VaeDecoder(checkpoint, config, vae_dtype)
         checkpoint.check_all_used()

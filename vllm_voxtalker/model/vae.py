@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vllm_voxtalker.kernels.causal_conv import Conv, conv
@@ -20,6 +21,7 @@ from vllm_voxtalker.model.config import VoxConfig
 
 DILATIONS = (1, 3, 9)
 TAPS = 7
+ENCODER_RUN = 64  # patches encoded at once: a whole minute would take 1.4 GiB
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,10 @@ def _new_ring(layer: Conv | ResidualUnit, values: int, slots: int) -> Tensor:
 
 
 class VaeEncoder:
-    def __init__(self, checkpoint: Checkpoint, config: VoxConfig, dtype: torch.dtype) -> None:
-        read, vae = _Reader(checkpoint, dtype), config.audio_vae_config
+    """Always in fp32, as in the reference."""
+
+    def __init__(self, checkpoint: Checkpoint, config: VoxConfig) -> None:
+        read, vae = _Reader(checkpoint, torch.float32), config.audio_vae_config
         channels = vae.encoder_dim
         self._layers: list[Conv | ResidualUnit] = [
             read.conv(*read.weights("encoder.block.0", channels, 1, TAPS))
@@ -93,15 +97,24 @@ class VaeEncoder:
         self._layers.append(read.conv(*read.weights("encoder.fc_mu", vae.latent_dim, channels, 3)))
         checkpoint.skip("encoder.fc_logvar.")  # a clip's latents are the mean, never a sample
         self._patch_values = config.patch_values
-        self._dtype = dtype
+        self._patch_samples = config.clip_samples_per_patch
 
     def __call__(self, clip: Tensor) -> Tensor:
         """[samples], a whole number of patches -> [patches, patch values]."""
-        x = clip.to(self._dtype)[None]
-        zero = clip.new_zeros(1, dtype=torch.int64)
-        for layer in self._layers:
-            x = _run(layer, x, History(_new_ring(layer, x.numel(), 1), zero, zero))
-        return x.view(-1, self._patch_values)
+        patches = len(clip) // self._patch_samples
+        count = math.ceil(patches / ENCODER_RUN)
+        runs = F.pad(clip.float(), (0, -patches % count * self._patch_samples)).view(count, 1, -1)
+        slot = clip.new_zeros(1, dtype=torch.int64)
+        rings: list[Tensor] = []
+        latents = []
+        for run, x in enumerate(runs):
+            age = slot + run
+            for index, layer in enumerate(self._layers):
+                if run == 0:
+                    rings.append(_new_ring(layer, x.numel(), 1))
+                x = _run(layer, x, History(rings[index], slot, age))
+            latents.append(x.view(-1, self._patch_values))
+        return torch.cat(latents)[:patches]
 
 
 class VaeDecoder:
