@@ -8,6 +8,7 @@ from vllm import EngineArgs, platforms
 
 from tests.support.tiny import TINY
 from vllm_voxtalker.engine import plugin
+from vllm_voxtalker.engine.shared.params import seed_source
 
 
 def configure(**options):
@@ -26,6 +27,20 @@ def test_defaults_keep_the_patch_table_small():
         ({"enable_lora": True, "fully_sharded_loras": True}, "fully_sharded_loras"),
         ({"enable_lora": True, "lora_target_modules": ["lm_head"]}, "not lm_head"),
         ({"load_format": "dummy"}, "--load-format dummy"),
+        ({"load_format": "sharded_state"}, "--load-format sharded_state"),
+        ({"load_format": "runai_streamer"}, "--load-format runai_streamer"),
+        ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype fp8"),
+        ({"kv_offloading_size": 1}, "--kv-offloading-size"),
+        ({"kv_sharing_fast_prefill": True}, "--kv-sharing-fast-prefill"),
+        ({"offload_group_size": 2}, "--offload-group-size"),
+        ({"runner": "pooling"}, "--runner pooling"),
+        ({"mm_encoder_only": True}, "--mm-encoder-only"),
+        ({"enable_mm_embeds": True}, "--enable-mm-embeds"),
+        ({"enable_trace_replay": True}, "--enable-trace-replay"),
+        ({"enable_batch_sharded_sampling": True}, "(?i)batch.sharded.sampling"),
+        ({"model_weights": "s3://bucket/model"}, "object storage"),
+        ({"override_generation_config": {"temperature": 0.5}}, "--override-generation-config"),
+        ({"generation_config": "some/folder"}, "--generation-config"),
         ({"scheduler_cls": "my.Scheduler"}, "--scheduler-cls"),
         ({"worker_cls": "my.Worker"}, "--worker-cls"),
         ({"logits_processors": ["my:Processor"]}, "--logits-processors"),
@@ -44,10 +59,22 @@ def test_what_cannot_work_is_refused_by_name(options, cause):
         configure(**options)
 
 
-def test_request_ids_must_stay_unique(monkeypatch):
-    monkeypatch.setattr(vllm.envs, "VLLM_DISABLE_REQUEST_ID_RANDOMIZATION", True, raising=False)
-    with pytest.raises(ValueError, match="VLLM_DISABLE_REQUEST_ID_RANDOMIZATION"):
+@pytest.mark.parametrize("name", ["VLLM_DISABLE_REQUEST_ID_RANDOMIZATION", "VLLM_BATCH_INVARIANT"])
+def test_variables_that_cannot_work_are_refused(monkeypatch, name):
+    monkeypatch.setattr(vllm.envs, name, True, raising=False)
+    with pytest.raises(ValueError, match=name):
         configure()
+
+
+def test_vllms_seed_repeats_the_seeds_of_requests_that_have_none():
+    def draws(config, rank=0):
+        source = seed_source(config, rank)
+        return [source.getrandbits(63) for _ in range(2)]
+
+    seeded, plain = configure(seed=7), configure()
+    assert draws(seeded) == draws(seeded) != draws(configure(seed=8))
+    assert len({*draws(seeded), *draws(seeded, rank=1)}) == 4
+    assert draws(plain) != draws(plain)
 
 
 @pytest.mark.parametrize(("plugins", "hints"), [(None, 1), (["voxtalker"], 0)])

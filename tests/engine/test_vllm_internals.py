@@ -28,6 +28,8 @@ OVERRIDES = {
     "shared.clips:ProfilingProcessor": {"apply": "inputs timing_ctx"},
     "core.scheduler:SpeechScheduler": {
         "add_request": "request",
+        "schedule": "",
+        "_free_request": "request",
         "has_requests": "",
         "get_grammar_bitmask": "scheduler_output",
         "update_from_output": "scheduler_output model_runner_output",

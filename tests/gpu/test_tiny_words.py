@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from benchmarks import other_cards
 from tests.support import tiny
 from tests.support.device import relative_error
 from tests.support.engines import latents_of, record_clip, start_engine
@@ -14,6 +15,8 @@ pytestmark = pytest.mark.gpu
 MODES = {
     "graphs": {},  # whole steps on Hopper, which garble unless attention is planned as captured
     "piecewise": {"compilation_config": {"cudagraph_mode": "FULL_AND_PIECEWISE"}},
+    "triton-attention": {"attention_backend": "TRITON_ATTN"},
+    "other-cards": other_cards.OPTIONS,
     "eager": {"enforce_eager": True},
 }
 # Few slots, a small step and a small cache: arrivals, chunked prefills and preemptions all mix.

@@ -39,7 +39,8 @@ def architecture(device: torch.device) -> int:
 
 def shared_memory(device: torch.device) -> int:
     """The most that one program may have."""
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    properties: Any = torch.cuda.get_device_properties(device)
+    return properties.shared_memory_per_block_optin
 
 
 @cache

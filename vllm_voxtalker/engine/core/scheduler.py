@@ -1,7 +1,7 @@
 """vLLM's scheduler, with this model's rules for how a request starts, is delivered and ends."""
 
-import secrets
 import time
+from operator import attrgetter
 from typing import Any
 
 from vllm.config import VllmConfig
@@ -9,18 +9,24 @@ from vllm.logger import init_logger
 from vllm.platforms import current_platform
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.engine import EngineCoreOutputs
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import Request, RequestStatus
 
 from vllm_voxtalker.allocator import tune_allocator
+from vllm_voxtalker.engine.core.admission import Admission, Ticket
 from vllm_voxtalker.engine.core.delivery import Delivery
 from vllm_voxtalker.engine.core.pacing import Pacer
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.shared.clips import count_text_tokens
-from vllm_voxtalker.engine.shared.params import length_limit
+from vllm_voxtalker.engine.shared.params import SpeechArgs, length_limit, seed_source
 from vllm_voxtalker.engine.shared.tokens import BAD_ADAPTER, BROKEN_PATCH, LAST_PATCH
+from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget
+from vllm_voxtalker.model.flow import dit_calls
+from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
+
+ID = attrgetter("request_id")
 
 
 class SpeechScheduler(Scheduler):
@@ -37,6 +43,32 @@ class SpeechScheduler(Scheduler):
         # The pacer must see how long a launch takes, so the worker has to be in this process.
         is_local = self.parallel_config.distributed_executor_backend == "uni"
         self._is_paced = is_local and not current_platform.is_cpu()
+        self._seeds = seed_source(self.vllm_config, self.parallel_config.data_parallel_index)
+        budget = step_budget(self.vllm_config)
+        settings = Settings.from_additional_config(self.vllm_config.additional_config)
+        self._admission = Admission(budget, settings.max_wait_seconds) if budget else None
+        self._most_active: int = self.max_num_active_reqs
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        if (admission := self._admission) is None:
+            return super().schedule(*args, **kwargs)
+        now = time.monotonic()
+        if not self.running:
+            admission.begin_step(now)
+        self.max_num_active_reqs = self._most_active
+        if self.waiting:
+            running, waiting = (map(ID, each) for each in (self.running, self.waiting))
+            if (room := admission.room(running, waiting, now)) is not None:
+                active = len(self.running) + self.num_waiting_for_streaming_input
+                room += len(self.kv_holding_waiting)
+                self.max_num_active_reqs = min(self._most_active, active + room)
+        output = super().schedule(*args, **kwargs)
+        for started in output.scheduled_new_reqs:
+            ticket = admission.tickets[started.req_id]
+            ticket.has_started = True
+            if ticket.urgency == Urgency.OPENING:  # if it is preempted, it goes before newcomers
+                self.requests[started.req_id].priority = Urgency.CONTINUING.priority
+        return output
 
     def has_requests(self) -> bool:
         # The engine asks this after it has sent a step's outputs, and before it admits arrivals.
@@ -47,16 +79,35 @@ class SpeechScheduler(Scheduler):
         self._pacer.launched(time.monotonic())  # the engine asks this once the LMs are launched
         return super().get_grammar_bitmask(*args, **kwargs)
 
-    def update_from_output(self, *args: Any, **kwargs: Any) -> dict[int, EngineCoreOutputs]:
+    def update_from_output(self, step: Any, *args: Any) -> dict[int, EngineCoreOutputs]:
         now = time.monotonic()
-        batches = super().update_from_output(*args, **kwargs)
+        if self._admission:
+            self._admission.end_step(step.num_scheduled_tokens, now)
+        batches = super().update_from_output(step, *args)
         for client, batch in batches.items():
             batch.outputs = self._delivery.hold(client, batch.outputs, now)
-        for client, output in self._delivery.due(now, self._pacer.step_seconds):
+        due = self._delivery.due(now, self._pacer.step_seconds)
+        for client, output in due + self._settle_overdue(now):
             batches.setdefault(client, EngineCoreOutputs()).outputs.append(output)
         gpu_is_busy = any(request.num_in_flight_tokens for request in self.running)
         self._pacer.output_handled(now, time.monotonic(), self._is_paced and gpu_is_busy)
         return batches
+
+    def _settle_overdue(self, now: float) -> list[tuple[int, EngineCoreOutput]]:
+        """Returns the refusals, each with its front end."""
+        if self._admission is None or not self.waiting or not self._admission.is_awaited(now):
+            return []
+        refused, late = self._admission.overdue(now)
+        for request in (self.requests[id_] for id_ in late):
+            if request.priority > Urgency.OPENING.priority and request in self.waiting:
+                self.waiting.remove_request(request)
+                request.priority = Urgency.OPENING.priority
+                self.waiting.add_request(request)
+        ending = {"finish_reason": FinishReason.ABORT, "stop_reason": NO_ROOM}
+        return [
+            (request.client_index, EngineCoreOutput(request.request_id, [], **ending))
+            for request in self.finish_requests(refused, RequestStatus.FINISHED_ABORTED)
+        ]
 
     def finish_requests(self, *args: Any, **kwargs: Any) -> list[Request]:
         aborted = super().finish_requests(*args, **kwargs)
@@ -70,8 +121,20 @@ class SpeechScheduler(Scheduler):
         request.max_tokens = params.max_tokens = length_limit(params, text_tokens)
         params.min_tokens = min(params.min_tokens, params.max_tokens)  # a worker checks this again
         if params.seed is None:  # drawn here, so that it holds across shards and preemptions
-            params.seed = secrets.randbits(63)
+            params.seed = self._seeds.getrandbits(63)
+        if self._admission and request.request_id not in self.requests:
+            urgency = Urgency.of(request.priority)
+            calls = dit_calls(SpeechArgs.of(params).inference_timesteps)
+            ticket = Ticket(urgency, calls, request.num_prompt_tokens, time.monotonic())
+            self._admission.tickets[request.request_id] = ticket
+            if urgency == Urgency.WHOLE_OPENING:  # newcomers of both kinds form one queue
+                request.priority = Urgency.OPENING.priority
         super().add_request(request)
+
+    def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
+        if self._admission:
+            del self._admission.tickets[request.request_id]
+        return super()._free_request(request, *args, **kwargs)
 
     def _update_request_with_output(
         self, request: Request, new_token_ids: list[int], is_stale: bool = False

@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import math
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, NamedTuple, Self
@@ -24,12 +26,14 @@ from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
-from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
-from vllm_voxtalker.engine.shared.urgency import Urgency
+from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params, seed_source
+from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, SynthesisError
 from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
+
+_NO_ROOM = "The GPU has no room for another stream. Try again soon, or on another replica."
 
 
 class Chunk(NamedTuple):
@@ -51,6 +55,7 @@ class Engine:
         self.settings = Settings.from_additional_config(config.additional_config)
         self.clip_rate = self.config.audio_vae_config.sample_rate
         self.rate = self.config.audio_vae_config.out_sample_rate
+        self.seeds = seed_source(config, config.parallel_config._api_process_rank)
         self.slots: int = (
             config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size
         )
@@ -71,6 +76,8 @@ class SpeechEngine(Engine):
             lambda _: client.output_processor.propagate_error(client.dead_error)
         )
         self._turns = asyncio.Lock()
+        self._step_budget = step_budget(client.vllm_config) or math.inf
+        self._latest_wait = deque([0.0], maxlen=1)  # for a first chunk; LoRAs' copies share it
         self._adapter: LoRARequest | None = None
         self.adapters: Mapping[str, LoRARequest] = {}
         self.model_config = client.model_config
@@ -106,8 +113,13 @@ class SpeechEngine(Engine):
 
     @property
     def is_half_idle(self) -> bool:
-        """Whether work that nobody waits for yet may start. The other half is for newcomers."""
-        return 2 * self._client.get_num_unfinished_requests() < self.slots
+        """Whether work that nobody waits for yet may start. The other half is for newcomers.
+
+        A first chunk takes over two steps, so one that came within the time allowed for a single
+        step shows that steps are under half of that.
+        """
+        has_slots = 2 * self._client.get_num_unfinished_requests() < self.slots
+        return has_slots and self._latest_wait[0] < self._step_budget
 
     async def speak(
         self,
@@ -128,17 +140,23 @@ class SpeechEngine(Engine):
         places = rendered.get("mm_placeholders", {}).get("audio", ())
         sizes = len(rendered["prompt_token_ids"]), sum(place.length for place in places)
         request_id = f"speech-{uuid4().hex}"
-        outputs = self._client.generate(rendered, params, request_id, lora_request=self._adapter)
+        outputs = self._client.generate(
+            rendered, params, request_id, lora_request=self._adapter, priority=urgency.priority
+        )
         has_begun, started = False, time.monotonic()
         try:
             async with aclosing(outputs):
                 async for output in outputs:
                     (completion,) = output.outputs
                     reason = completion.finish_reason
+                    if completion.stop_reason == NO_ROOM:
+                        raise OverloadedError(_NO_ROOM)
                     if reason == "abort":
                         raise SynthesisError("The engine ended the request before its speech.")
                     if has_begun:
                         await self._take_turn()
+                    else:
+                        self._latest_wait.append(time.monotonic() - started)
                     has_begun = True
                     audio, patches = read_audio(completion), len(completion.token_ids)
                     yield Chunk(audio, patches, reason, *sizes, time.monotonic() - started)

@@ -116,6 +116,7 @@ class SpeechState(DefaultModelState):
         if cudagraph_mode == mode.mixed_mode() == CUDAGraphMode.FULL:
             # FlashAttention 3's schedule must be made for the lengths that the graph was captured
             # with. vLLM would make it for this batch's, and the speech would be garbled.
+            # No other back end gets this mode: Triton's would cut each sequence to one token.
             batch.max_query_len = batch.num_tokens_after_padding
             kwargs["for_capture"] = True
         return super().prepare_attn(batch, cudagraph_mode, *args, **kwargs)

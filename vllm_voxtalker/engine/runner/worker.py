@@ -2,13 +2,17 @@
 
 from typing import Any
 
+from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.gpu_worker import Worker
 
 from vllm_voxtalker.engine.runner.state import SpeechState
 from vllm_voxtalker.kernels.plans import ROW_CLASSES
+from vllm_voxtalker.kernels.tables import find_table
 from vllm_voxtalker.model.lora import AdapterError
+
+logger = init_logger("vllm.voxtalker")
 
 
 class SpeechWorker(Worker):
@@ -20,6 +24,15 @@ class SpeechWorker(Worker):
         runner = self.model_runner
         runner.lora_config, runner.lora_capture_cases = None, [0]  # see `adapters`
         super().load_model(*args, **kwargs)
+        if self.device.type != "cuda":
+            return
+        if table := find_table(self.device):
+            logger.info("The kernels' plans are from %s.", table)
+        else:
+            logger.warning(
+                "No kernel plans are tuned for this GPU and Triton, so matrix products run on "
+                "cuBLAS, which is slower at few streams. Run `voxtalker tune` once to make some."
+            )
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         super().initialize_from_config(kv_cache_config)

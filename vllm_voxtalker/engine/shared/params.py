@@ -3,6 +3,7 @@
 An exception in the worker would kill the engine, so nothing there checks them again.
 """
 
+import random
 from dataclasses import asdict, dataclass, fields
 from types import NoneType
 from typing import Any
@@ -67,6 +68,12 @@ def build_params(args: SpeechArgs, seed: int | None) -> SamplingParams:
         _check_seed(seed)
         seed %= 2**63  # the same noise; vLLM would read -1 as no seed
     return SamplingParams(seed=seed, max_tokens=None, detokenize=False, extra_args=asdict(args))
+
+
+def seed_source(config: Any, rank: int) -> random.Random:
+    """For requests with no seed. vLLM's `--seed` repeats them, unless it is its default of 0."""
+    seed = config.model_config.seed
+    return random.Random(f"{seed} {rank}") if seed else random.SystemRandom()
 
 
 def length_limit(params: SamplingParams, text_tokens: int) -> int:

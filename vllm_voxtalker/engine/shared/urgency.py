@@ -1,6 +1,16 @@
 """Who waits for a prompt's audio, which decides when the engine starts it."""
 
 from enum import IntEnum
+from typing import Any
+
+from vllm_voxtalker.settings import Settings
+
+# Far below any priority that a caller of `LLM.generate` would choose.
+_FIRST_PRIORITY = -(2**40)
+# Four fifths of a patch. The rest is for bursts, and builds each listener a reserve.
+DEFAULT_STEP_SECONDS = 0.128
+
+NO_ROOM = "no room"  # the stop reason of a request that the engine turns away
 
 
 class Urgency(IntEnum):
@@ -10,3 +20,20 @@ class Urgency(IntEnum):
     OPENING = 1  # the first piece of a stream
     WHOLE_OPENING = 2  # the first piece of a reply that is sent only when it is whole
     BACKGROUND = 3  # that reply's other pieces, batches and offline work
+
+    @property
+    def priority(self) -> int:
+        """As which it travels to the engine core."""
+        return 0 if self is Urgency.BACKGROUND else _FIRST_PRIORITY + self
+
+    @classmethod
+    def of(cls, priority: int) -> "Urgency":
+        return next((each for each in cls if each.priority == priority), cls.BACKGROUND)
+
+
+def step_budget(config: Any) -> float | None:
+    """How long a step may take, or None if anything is admitted: a CPU, or a GPU with no graphs,
+    is slower than playback under any load."""
+    keeps_up = config.device_config.device_type == "cuda" and not config.model_config.enforce_eager
+    asked = Settings.from_additional_config(config.additional_config).max_step_seconds
+    return asked or (DEFAULT_STEP_SECONDS if keeps_up else None)

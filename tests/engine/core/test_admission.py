@@ -1,0 +1,141 @@
+"""The policy on cards whose step times are a formula, and then in the real engine."""
+
+import itertools
+import random
+
+import pytest
+
+from tests.engine.driver import Driver, alone, assert_same
+from vllm_voxtalker import make_params
+from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticket
+from vllm_voxtalker.engine.shared.urgency import DEFAULT_STEP_SECONDS, NO_ROOM, Urgency
+from vllm_voxtalker.model.flow import dit_calls
+
+PATCH_SECONDS, PROMPT = 0.16, 64
+# Milliseconds for a step, a call of the DiT, a row of it, a patch and a prompt token.
+CARDS = {"fast": (2.5, 0.3, 0.016, 0.05, 0.005), "slow": (14, 1.6, 0.3, 0.8, 0.11)}
+
+
+def step_seconds(card, calls, tokens):
+    counts = 1, max(calls), sum(calls), len(calls), tokens
+    return sum(cost * count for cost, count in zip(CARDS[card], counts, strict=True)) / 1000
+
+
+def overload(card, flow_steps, rate, seconds=60):
+    """Returns the counts of dry streams, refusals and patches."""
+    rng, admission, ids = random.Random(0), Admission(DEFAULT_STEP_SECONDS, 2), itertools.count()
+    tickets, waiting, left, heard_until, dry = admission.tickets, [], {}, {}, set()
+    now = arrival = refusals = patches = 0
+    while now < seconds:
+        while arrival <= now:
+            waiting.append(next(ids))
+            calls = dit_calls(rng.choice(flow_steps))
+            tickets[waiting[-1]] = Ticket(Urgency.OPENING, calls, PROMPT, arrival)
+            arrival += rng.expovariate(rate)
+        if not left:
+            admission.begin_step(now)
+        tokens = dict.fromkeys(left, 1)
+        for _ in range(admission.room(left, waiting, now)):
+            new = waiting.pop(0)
+            left[new], tokens[new], tickets[new].has_started = rng.randint(30, 70), PROMPT, True
+        if not left:
+            now = arrival
+            continue
+        calls = [tickets[each].dit_calls for each in left]
+        now += step_seconds(card, calls, sum(tokens.values()) - len(tokens))
+        admission.end_step(tokens, now)
+        patches += len(left)
+        for each in list(left):
+            if heard_until.setdefault(each, now) < now:
+                dry.add(each)
+            heard_until[each] += PATCH_SECONDS
+            left[each] -= 1
+            if not left[each]:
+                del left[each], tickets[each]
+        for each in admission.overdue(now)[0]:
+            waiting.remove(each)
+            del tickets[each]
+            refusals += 1
+    return len(dry), refusals, patches
+
+
+@pytest.mark.parametrize(
+    ("card", "flow_steps", "rate"),
+    [
+        ("fast", [10], 170),
+        ("fast", [50], 40),
+        ("fast", [10, 10, 50], 90),
+        ("slow", [10], 10),
+        ("slow", [20], 5),
+    ],
+)
+def test_overload_refuses_newcomers_and_starves_nobody(card, flow_steps, rate):
+    dry, refusals, patches = overload(card, flow_steps, rate)
+    assert dry == 0 and refusals > 0
+    # Beside the most streams that any rule could keep at exactly the speed of playback.
+    calls = [dit_calls(steps) for steps in flow_steps]
+    most = next(
+        n for n in itertools.count(1) if step_seconds(card, n * calls, n * len(calls)) > 0.16
+    )
+    assert patches * PATCH_SECONDS / 60 > 0.8 * most * len(calls)
+
+
+def test_a_light_load_is_never_refused():
+    assert overload("fast", [10], 60)[:2] == (0, 0)
+
+
+def test_background_work_is_bounded_only_while_others_come():
+    admission = Admission(DEFAULT_STEP_SECONDS, 2)
+    for name, urgency in (("a", Urgency.BACKGROUND), ("b", Urgency.BACKGROUND)):
+        admission.tickets[name] = Ticket(urgency, 9, PROMPT, 0)
+    admission.tickets["live"] = Ticket(Urgency.OPENING, 9, PROMPT, 0)
+    assert admission.room(["a"], ["b"], 0) is None
+    assert admission.room(["a"], ["live", "b"], 1) == 0
+    assert admission.room(["a"], ["b"], 2) == 0
+    assert admission.room(["a"], ["b"], 2 + QUIET_SECONDS) is None
+
+
+@pytest.fixture
+def one_at_a_time(llm, core, monkeypatch):
+    """No step is ever quick enough, so a request starts only when none is running."""
+    scheduler = core.scheduler
+    monkeypatch.setattr(scheduler, "max_num_active_reqs", scheduler.max_num_active_reqs)
+    monkeypatch.setattr(scheduler, "_admission", admission := Admission(1e-9, 3600))
+    yield Driver(llm), admission
+    assert not admission.tickets
+
+
+def test_the_engine_starts_the_most_urgent_first(one_at_a_time):
+    driver, _ = one_at_a_time
+    arrivals = [Urgency.BACKGROUND, Urgency.WHOLE_OPENING, Urgency.OPENING, Urgency.CONTINUING]
+    for urgency in arrivals:
+        driver.add(
+            urgency.name, {"prompt": "red"}, make_params(seed=1, max_new_tokens=2), urgency.priority
+        )
+    order = []
+    while len(driver.finished) < len(arrivals):
+        driver.step()
+        order += [name for name, _ in driver.chunks if name not in order]
+        assert len(order) <= len(driver.finished) + 1
+    driver.drain()
+    assert order == ["CONTINUING", "WHOLE_OPENING", "OPENING", "BACKGROUND"]
+
+
+def test_the_engine_refuses_only_newcomers_who_have_waited(llm, one_at_a_time):
+    driver, admission = one_at_a_time
+    params = make_params(seed=1, max_new_tokens=6)
+    driver.add("heard", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
+    driver.step(2)
+    for urgency in Urgency:
+        driver.add(urgency.name, {"prompt": "red blue"}, params, urgency.priority)
+    for ticket in admission.tickets.values():
+        ticket.arrived -= 3600
+    driver.add("newest", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
+    driver.drain()
+
+    ended = [(name, chunks[-1].stop_reason) for (name, _), chunks in driver.chunks.items()]
+    assert {name for name, reason in ended if reason == NO_ROOM} == {"OPENING", "WHOLE_OPENING"}
+    served = [name for name, reason in ended if reason != NO_ROOM]
+    assert served == ["heard", "CONTINUING", "BACKGROUND", "newest"]  # it was overdue
+    for name in served:
+        assert_same(driver.take(name), alone(llm, "red blue", params))
