@@ -1,8 +1,8 @@
 """Measures this engine, over HTTP, beside nano-vllm-voxcpm, and writes the figures as JSON.
 
-The peer and the variants start together, to save time, and are measured one at a time while the
-rest stand idle. The default server then runs alone, with no flags but the address and the log's:
-once with empty caches, to time that start, and again for its scenarios.
+The peer and the variants start together, to save time. The default server starts after them, with
+no flags but the address, and takes the memory that is left. They are then measured one at a time,
+while the rest stand idle.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,20 +21,19 @@ from typing import Any, NamedTuple
 import torch
 import uvloop
 
-from benchmarks import peer
+from benchmarks import other_cards, peer
 from benchmarks.random_adapter import write_adapter
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.checks.bench import command as speed
-from vllm_voxtalker.checks.bench.workload import Workload
+from vllm_voxtalker.checks.bench.workload import STANDARD, Workload
 from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.checks.local_server import Server, launch
 
 RESULTS = Path(__file__).with_name("results.json")
 CONFIGS = Path(__file__).resolve().parents[1] / "stage_configs"
 
-QUIET = ["--disable-uvicorn-access-log"]
 # vLLM would otherwise give the whole card to one server's cache.
-SHARING = ["--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05", *QUIET]
+SHARING = ["--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05"]
 SLOTS = ["--max-num-seqs", "128"]
 
 
@@ -49,29 +49,32 @@ def config(name: str) -> list[str]:
 
 
 VARIANTS = {
-    "graphs": Variant(SLOTS, (1, 2, 4, 32, 128)),
-    "eager": Variant(["--enforce-eager", *SLOTS], (1, 2, 4), seconds=15),
-    "lora": Variant(["--enable-lora", "--max-loras", "2", *SLOTS], (1, 128), model="first"),
+    "other_cards": Variant([*other_cards.FLAGS, *SLOTS], (1, 32, 128)),
     "fp8": Variant(["--quantization", "fp8", *SLOTS], (128,)),
+    "lora": Variant(["--enable-lora", "--max-loras", "2", *SLOTS], (1, 128), model="first"),
     "small_gpu": Variant(config("small_gpu"), (32,)),
     "low_latency": Variant(config("low_latency"), (32,)),
     "high_throughput": Variant([*config("high_throughput"), *SLOTS], (128,)),
+    "eager": Variant(["--enforce-eager", *SLOTS], (1,), seconds=15),
 }
 PEER_CLIENTS = (1, 32, 128)
 DEFAULT_SCENARIOS = [
-    *(f"clients:{clients}" for clients in (1, 32, 128, 512)),
-    *("clip:1", "new-clips:64", "poisson:60", "clip:32", "voice:1"),
+    *(f"clients:{clients}{kind}" for clients in (1, 32, 128) for kind in ("", ":mp3")),
+    *(f"clients:128:{kind}" for kind in ("pcm", "sse", "opus", "aac", "flac", "wav", "speed")),
+    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64"),
 ]
-CACHES = ("TRITON_CACHE_DIR", "VLLM_CACHE_ROOT", "CUDA_CACHE_PATH")
+# By flow steps, as many clients as bring a step near its longest.
+PEAK_CLIENTS = {10: 512, 50: 128}
+OVERLOAD = 1.5
+MEAN_SECONDS = 8  # of a request's audio
 
 Figures = dict[str, Any]
 
 
 def measure(
-    server: Server, scenario: str, model: str | None = None, seconds: float | None = None
+    server: Server, scenario: str, workload: Workload = STANDARD, model: str | None = None
 ) -> Figures:
     """A scenario that fails is recorded as such, so that it doesn't cost the rest of the run."""
-    workload = Workload(seconds=seconds)
     try:
         return uvloop.run(speed.run(server.url, [scenario], workload=workload, model=model))
     except CheckError as error:
@@ -79,16 +82,15 @@ def measure(
         return {scenario: {"failed": str(error)}}
 
 
-def measure_default(checkpoint: str, log: Path) -> Iterator[Figures]:
-    with tempfile.TemporaryDirectory() as folder:
-        caches = {name: f"{folder}/{name}" for name in CACHES}
-        for start, scenarios in (("cold", []), ("cached", DEFAULT_SCENARIOS)):
-            started = time.monotonic()
-            with launch(checkpoint, QUIET, log, caches) as server:
-                server.wait_until_healthy()
-                yield {f"{start}_start_s": round(time.monotonic() - started)}
-                for scenario in scenarios:
-                    yield measure(server, scenario)
+def measure_overload(server: Server, flow_steps: int) -> Figures:
+    """The server's peak, and then half as many arrivals again as that can serve."""
+    workload, scenario = Workload(flow_steps=flow_steps), f"clients:{PEAK_CLIENTS[flow_steps]}"
+    figures = measure(server, scenario, replace(workload, seconds=12))
+    if peak := figures[scenario].get("audio_s_per_s"):
+        figures |= measure(
+            server, f"overload:{round(OVERLOAD * peak / MEAN_SECONDS)}:mp3", workload
+        )
+    return figures
 
 
 @contextmanager
@@ -118,44 +120,36 @@ def flags_of(variant: Variant, checkpoint: str, folder: Path) -> list[str]:
     return flags
 
 
-def measure_variants(
-    checkpoint: str, names: Sequence[str], logs: Path
-) -> Iterator[tuple[str, Figures]]:
+def run_all(checkpoint: str, names: Sequence[str], logs: Path) -> Iterator[tuple[str, Figures]]:
     with ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         rival = running.enter_context(start_peer(checkpoint))
-        stacks = {name: running.enter_context(ExitStack()) for name in names}
+
+        def start(name: str, flags: list[str]) -> Server:
+            return running.enter_context(launch(checkpoint, flags, logs / f"{name}.log"))
+
         servers = {
-            name: stack.enter_context(
-                launch(
-                    checkpoint, flags_of(VARIANTS[name], checkpoint, folder), logs / f"{name}.log"
-                )
-            )
-            for name, stack in stacks.items()
+            name: start(name, flags_of(VARIANTS[name], checkpoint, folder)) for name in names
         }
         ask_peer(rival)
         for server in servers.values():
             server.wait_until_healthy()
+        started, default = time.monotonic(), start("default", [])
+        default.wait_until_healthy()
+        yield "default", {"start_s": round(time.monotonic() - started)}
+
+        for scenario in DEFAULT_SCENARIOS:
+            yield "default", measure(default, scenario)
         for clients in PEER_CLIENTS:
             yield "peer", {f"clients:{clients}": json.loads(ask_peer(rival, clients))}
+        for flow_steps in PEAK_CLIENTS:
+            yield f"{flow_steps}_steps", measure_overload(default, flow_steps)
         for name, server in servers.items():
             _, counts, model, seconds = VARIANTS[name]
             for clients in counts:
-                yield name, measure(server, f"clients:{clients}", model, seconds)
-        if "small_gpu" in stacks:
-            used = torch.cuda.device_memory_used()
-            stacks.pop("small_gpu").close()
-            time.sleep(2)  # the driver frees a process's memory just after it ends
-            freed = used - torch.cuda.device_memory_used()
-            yield "small_gpu", {"gpu_memory_gib": round(freed / 2**30, 1)}
-        for server in servers.values():
+                yield name, measure(server, f"clients:{clients}", Workload(seconds=seconds), model)
+        for server in (default, *servers.values()):
             server.process.terminate()  # all at once, rather than as each is waited for
-
-
-def run_all(checkpoint: str, names: Sequence[str], logs: Path) -> Iterator[tuple[str, Figures]]:
-    yield from measure_variants(checkpoint, names, logs)
-    for figures in measure_default(checkpoint, logs / "default.log"):
-        yield "default", figures
 
 
 def main() -> None:

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 import uvloop
 
-from benchmarks.compare import RESULTS, SHARING, VARIANTS
+from benchmarks.compare import RESULTS
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.checks.bench import command as speed
 from vllm_voxtalker.checks.local_server import serve
 
-SCENARIOS = ["clients:1", "clients:32", "clients:128"]
+SCENARIOS = ["clients:1", "clients:32", "clients:128", "clients:128:mp3"]
 # First audio is mostly the host's time, which differs more between machines than the card's.
 LEAST_THROUGHPUT = 0.9
 MOST_FIRST_AUDIO = 1.5
@@ -47,9 +47,9 @@ def main() -> None:
             "Record this card's with benchmarks.compare."
         )
     tune_allocator()
-    with serve(checkpoint, [*VARIANTS["graphs"].flags, *SHARING]) as server:
+    with serve(checkpoint, []) as server:
         measured = uvloop.run(speed.run(server.url, SCENARIOS))
-    if found := list(regressions(recorded["graphs"], measured)):
+    if found := list(regressions(recorded["default"], measured)):
         sys.exit("\n".join(found))
     print("No regression.")
 

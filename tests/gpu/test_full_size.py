@@ -12,7 +12,6 @@ import torch
 from vllm.lora.request import LoRARequest
 
 from benchmarks.random_adapter import write_adapter
-from benchmarks.random_checkpoint import write_checkpoint
 from tests.support.device import relative_error
 from tests.support.engines import latents_of, start_engine
 from tests.support.lora import adapt
@@ -31,14 +30,6 @@ CASES = [
         {"reference": CLIP, "continued": CLIP, "transcript": "so "},
     ),
 ]
-
-
-@pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("full-size")
-    write_checkpoint(folder)
-    torch.cuda.empty_cache()
-    return folder
 
 
 # The bound is on this engine's error over that of the reference's own bfloat16.

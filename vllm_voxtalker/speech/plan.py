@@ -4,7 +4,6 @@ Nothing here waits or imports vLLM. `Narration` carries a plan out in a server, 
 so offline.
 """
 
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -47,7 +46,7 @@ class Plan:
         self._pieces = count()
         self.casting = casting
         # 53 bits survive JavaScript's JSON numbers.
-        self.seed = secrets.randbits(53) if seed is None else seed
+        self.seed = engine.seeds.getrandbits(53) if seed is None else seed
 
     def cut(self, text: str) -> Iterator[str]:
         return split_text(text, self._engine.settings.piece_words)

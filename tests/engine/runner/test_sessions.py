@@ -75,7 +75,7 @@ async def crowd():
             enforce_eager=True,
             kv_cache_memory_bytes=2**26,
             gpu_memory_utilization=0.05,
-            worker_extension_cls="tests.engine.test_sessions.InputWatcher",
+            worker_extension_cls="tests.engine.runner.test_sessions.InputWatcher",
         )
     )
 

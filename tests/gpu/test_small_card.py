@@ -1,0 +1,42 @@
+"""The full-size model with no flags, in the memory that a card of 8 GB has free."""
+
+import base64
+import io
+
+import httpx
+import numpy as np
+import pytest
+import soundfile
+import uvloop
+
+from benchmarks.ballast import leaving_free
+from vllm_voxtalker.checks.bench import command as speed
+from vllm_voxtalker.checks.findings import CheckError
+from vllm_voxtalker.checks.local_server import serve
+
+pytestmark = pytest.mark.gpu
+
+
+def test_it_serves_a_crowd_and_the_longest_clip_in_7_5_gib(checkpoint):
+    clip = io.BytesIO()
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, 60 * 16_000)
+    soundfile.write(clip, noise, 16_000, format="WAV")
+    body = {
+        "input": "A minute to clone.",
+        "ref_audio": f"data:audio/wav;base64,{base64.b64encode(clip.getvalue()).decode()}",
+        "max_new_tokens": 8,
+    }
+    with leaving_free(7.5), serve(str(checkpoint), []) as server:
+        cloned = httpx.post(f"{server.url}/v1/audio/speech", json=body, timeout=60)
+        figures = uvloop.run(speed.run(server.url, ["new-clips:32:mp3"]))
+        log = server.log.read_text()
+    print(*(line for line in log.splitlines() if "GPU memory is free" in line), figures)
+    assert cloned.status_code == 200
+    assert figures["new-clips:32:mp3"]["requests"] > 32
+    assert "GiB of GPU memory is free: running" in log
+
+
+def test_too_little_memory_says_how_much_is_needed(checkpoint):
+    needs = pytest.raises(CheckError, match=r"VoxCPM2 needs \d\.\d\d GiB of GPU memory")
+    with leaving_free(5), needs, serve(str(checkpoint), []):
+        pass
