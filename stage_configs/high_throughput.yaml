@@ -1,3 +1,3 @@
-# A second front-end process, for hundreds of streams or for compressed formats.
+# A second front-end process, for hundreds of streams.
 api-server-count: 2
 disable-uvicorn-access-log: true

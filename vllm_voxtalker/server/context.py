@@ -8,11 +8,11 @@ from starlette.types import Scope
 
 from vllm_voxtalker.allocator import RefusalCollector
 from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.errors import NotFoundError
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.openai.schemas import SpeechOptions
 from vllm_voxtalker.settings import Dialect
-from vllm_voxtalker.speech.encoding import Output
 from vllm_voxtalker.speech.service import SpeechService
 
 # Their headers hold the length, so they are sent whole unless a stream is asked for.

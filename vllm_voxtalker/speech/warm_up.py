@@ -4,8 +4,9 @@ import numpy as np
 import pybase64
 
 from vllm_voxtalker.audio.write.file import encode_file
+from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.params import SpeechArgs
-from vllm_voxtalker.speech.encoding import Output, encode_stream
+from vllm_voxtalker.speech.encoding import encode_stream
 from vllm_voxtalker.speech.metrics import series
 from vllm_voxtalker.speech.sending import Sending
 from vllm_voxtalker.speech.service import SayOptions, SpeechService

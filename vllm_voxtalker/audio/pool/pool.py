@@ -3,10 +3,10 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.audio.pool.costs import Costs, Kind, kind_of
 from vllm_voxtalker.audio.pool.process import EncoderProcess, RemoteEncoder
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.errors import OverloadedError
@@ -16,25 +16,19 @@ logger = logging.getLogger("vllm.voxtalker")
 # The share of a process's time that keeping pace with playback may take. The rest is for getting
 # ahead, and for errors in the measure.
 _MOST_LOAD = 0.6
-_MEMORY_SECONDS = 200  # of audio, over which a cost is averaged
+# Until a kind of stream has been measured, it counts as this many of the warm-up's costliest.
+_CAUTION = 2
 _RETRY_SECONDS = 1
-
-Kind = tuple[Format, bool]
-
-
-def _kind_of(output: Output) -> Kind:
-    return output.format, output.speed != 1
 
 
 class EncoderPool:
+    _costs: Costs
+
     def __init__(self, size: int, max_wait_seconds: float) -> None:
         self._size = size
         self._max_wait_seconds = max_wait_seconds
         self.processes: list[EncoderProcess] = []
         self._keepers: list[asyncio.Task[None]] = []
-        # Seconds of work for a second of playing: the load of one stream.
-        self._costs: dict[Kind, float] = {}
-        self._untried_cost = 0.0
         self._admitted: Counter[Kind] = Counter()
         self._queue = asyncio.Lock()
         self._changed = asyncio.Event()
@@ -44,10 +38,12 @@ class EncoderPool:
         self.processes = [EncoderProcess() for _ in range(self._size)]
         for process in self.processes:
             await process.start()
+        costs = []
         for process in self.processes:
             if (cost := await process.ready) is None:
                 raise RuntimeError("An encoder process did not start; the log above says why.")
-            self._untried_cost += cost / self._size
+            costs.append(cost)
+        self._costs = Costs(_CAUTION * min(costs))
         self._keepers = [asyncio.create_task(self._keep(index)) for index in range(self._size)]
         logger.info("Encoder processes: %d.", self._size)
 
@@ -64,7 +60,7 @@ class EncoderPool:
         if output.is_cheap:
             yield
             return
-        kind = _kind_of(output)
+        kind = kind_of(output)
         try:
             async with asyncio.timeout(self._max_wait_seconds), self._queue:
                 while not self._has_room(kind):
@@ -86,24 +82,19 @@ class EncoderPool:
         """Call it before the first audio is made, and the codec starts in the meantime."""
 
         def rank(process: EncoderProcess) -> tuple[bool, bool, float]:
-            kinds = ((_kind_of(stream.output), 1) for stream in process.streams.values())
-            return process.ended.is_set(), not process.is_ready, self._load(kinds)
+            kinds = ((kind_of(stream.output), 1) for stream in process.streams.values())
+            return process.ended.is_set(), not process.is_ready, self._costs.load(kinds)
 
         return RemoteEncoder(min(self.processes, key=rank), output, is_whole, self._count_work)
-
-    def _load(self, streams: Iterable[tuple[Kind, int]]) -> float:
-        return sum(count * self._costs.get(kind, self._untried_cost) for kind, count in streams)
 
     def _has_room(self, kind: Kind) -> bool:
         ready = sum(process.is_ready for process in self.processes)
         if not self._admitted.total():  # or a cost that a pause had raised could never fall
             return ready > 0
-        return self._load([*self._admitted.items(), (kind, 1)]) <= _MOST_LOAD * ready
+        return self._costs.load([*self._admitted.items(), (kind, 1)]) <= _MOST_LOAD * ready
 
     def _count_work(self, output: Output, work: float, seconds: float) -> None:
-        kind = _kind_of(output)
-        cost = self._costs.get(kind, self._untried_cost)
-        self._costs[kind] = (cost * _MEMORY_SECONDS + work) / (_MEMORY_SECONDS + seconds)
+        self._costs.count(kind_of(output), work, seconds)
         self._changed.set()
 
     async def _keep(self, index: int) -> None:

@@ -140,13 +140,12 @@ def warm_up() -> float:
     noise = np.random.default_rng(0).normal(0, 0.1, 24_000).astype(np.float32)
     costs = []
     for format in MEDIA_TYPES:
-        with suppress(ImportError):  # a request that needs what is missing is told so
-            encoder = StreamEncoder(format, 48_000, 48_000, 1.1 if format == "pcm" else 1)
-            encoder.write(noise)
-            began = time.process_time()
-            encoder.write(noise)
-            costs.append(2 * (time.process_time() - began))
-            encoder.close()
+        encoder = StreamEncoder(format, 48_000, 48_000, 1.1 if format == "pcm" else 1)
+        encoder.write(noise)
+        began = time.process_time()
+        encoder.write(noise)
+        costs.append(2 * (time.process_time() - began))
+        encoder.close()
     return max(costs)
 
 

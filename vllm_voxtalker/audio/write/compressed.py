@@ -5,7 +5,7 @@ from typing import cast
 
 import av
 
-from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.audio.formats import MAX_RATE, Format
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.pcm import to_int16
 
@@ -18,6 +18,7 @@ class _Recipe:
     bits_per_sample: float = 0
     muxer_options: dict[str, str] = field(default_factory=dict)
     codec_options: dict[str, str] = field(default_factory=dict)
+    full_rate_options: dict[str, str] = field(default_factory=dict)  # the codec's, at 48 kHz only
 
 
 _RECIPES: dict[Format, _Recipe] = {
@@ -31,9 +32,15 @@ _RECIPES: dict[Format, _Recipe] = {
         {"id3v2_version": "0"},
         {"reservoir": "0", "compression_level": "7"},
     ),
-    # An Ogg page is sent when it is full, which by default takes a second.
+    # An Ogg page is sent when it is full, which by default takes a second. At lower rates
+    # Opus needs its full complexity to notice speech, and sounds worse without.
     "opus": _Recipe(
-        "ogg", "libopus", "s16", 2, {"page_duration": "40000"}, {"compression_level": "5"}
+        "ogg",
+        "libopus",
+        "s16",
+        2,
+        {"page_duration": "40000"},
+        full_rate_options={"compression_level": "5"},
     ),
     "aac": _Recipe("adts", "aac", "fltp", 8 / 3, codec_options={"aac_coder": "fast"}),
     "flac": _Recipe("flac", "flac", "s16", muxer_options={"metadata_header_padding": "0"}),
@@ -68,7 +75,8 @@ class CompressedWriter:
         self._container = av.open(
             self._sink, "w", recipe.muxer, container_options=_MUXER_OPTIONS | recipe.muxer_options
         )
-        stream = self._container.add_stream(recipe.codec, rate, dict(recipe.codec_options))
+        options = recipe.codec_options | (recipe.full_rate_options if rate == MAX_RATE else {})
+        stream = self._container.add_stream(recipe.codec, rate, options)
         self._stream = cast(av.AudioStream, stream)
         self._stream.layout = "mono"
         self._stream.format = recipe.sample_format

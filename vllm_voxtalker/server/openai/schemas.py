@@ -5,13 +5,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from vllm_voxtalker.audio.formats import MAX_RATE, MIN_RATE, TELEPHONE_RATES, Format, check_format
-from vllm_voxtalker.audio.write.stream import MAX_SPEED, MIN_SPEED
+from vllm_voxtalker.audio.write.stream import MAX_SPEED, MIN_SPEED, Output
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.settings import MOST_BATCH_ITEMS
-from vllm_voxtalker.speech.encoding import Output
 from vllm_voxtalker.speech.service import SayOptions
 from vllm_voxtalker.text.live_splitting import Granularity
 from vllm_voxtalker.voices.store import MAX_NOTE_LENGTH

@@ -11,12 +11,13 @@ from fastapi import WebSocket, WebSocketDisconnect
 from starlette.websockets import WebSocketState
 
 from vllm_voxtalker.audio.pool.pool import EncoderPool
+from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.server.failures import FAILURES, report
 from vllm_voxtalker.server.openai.replies import usage_of
 from vllm_voxtalker.speech.conversation import Conversation, Utterance
-from vllm_voxtalker.speech.encoding import Output, encode_stream, encode_whole
+from vllm_voxtalker.speech.encoding import encode_stream, encode_whole
 from vllm_voxtalker.speech.narration import Narration
 
 
