@@ -1,4 +1,4 @@
-"""The output formats, and the sample rates that each can carry."""
+"""The output formats, the sample rates that each can carry, and the range of speeds."""
 
 from typing import Literal
 
@@ -17,6 +17,8 @@ MEDIA_TYPES: dict[Format, str] = {
     "alaw": "audio/PCMA",
 }
 
+MIN_SPEED = 0.25
+MAX_SPEED = 4.0
 MIN_RATE = 8_000
 MAX_RATE = 48_000
 TELEPHONE_RATES: dict[Format, int] = {"mulaw": 8_000, "alaw": 8_000}

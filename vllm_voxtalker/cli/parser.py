@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import NoReturn, get_args
 from urllib.parse import urlsplit
 
-from vllm_voxtalker.audio.formats import Format
-from vllm_voxtalker.audio.write.stream import MAX_SPEED, MIN_SPEED
+from vllm_voxtalker.audio.formats import MAX_SPEED, MIN_SPEED, Format
 from vllm_voxtalker.checks import options as checks
 from vllm_voxtalker.checks.options import add_encoding_option, at_least
 from vllm_voxtalker.model import limits

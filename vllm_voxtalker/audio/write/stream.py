@@ -5,15 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import soxr
 
-from vllm_voxtalker.audio.formats import Format, check_format
+from vllm_voxtalker.audio.formats import MAX_SPEED, MIN_SPEED, Format, check_format
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.compressed import CompressedWriter
 from vllm_voxtalker.audio.write.pcm import PcmWriter
 from vllm_voxtalker.audio.write.tempo import TempoChanger
 from vllm_voxtalker.errors import InvalidRequestError
 
-MIN_SPEED = 0.25
-MAX_SPEED = 4.0
 _UNCOMPRESSED = ("wav", "pcm", "mulaw", "alaw")
 
 

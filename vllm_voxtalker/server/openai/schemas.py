@@ -4,8 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from vllm_voxtalker.audio.formats import MAX_RATE, MIN_RATE, TELEPHONE_RATES, Format, check_format
-from vllm_voxtalker.audio.write.stream import MAX_SPEED, MIN_SPEED, Output
+from vllm_voxtalker.audio.formats import (
+    MAX_RATE,
+    MAX_SPEED,
+    MIN_RATE,
+    MIN_SPEED,
+    TELEPHONE_RATES,
+    Format,
+    check_format,
+)
+from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
