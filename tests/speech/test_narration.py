@@ -21,8 +21,8 @@ from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.speech import narration as module
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.narration import Narration
+from vllm_voxtalker.speech.options import Sending
 from vllm_voxtalker.speech.plan import seed_of
-from vllm_voxtalker.speech.sending import Sending
 
 CAP, PLAUSIBLE = 22, 16  # patches, for a piece of two tokens
 ONE, TWO = "red red", "red red\n\ntwo two"

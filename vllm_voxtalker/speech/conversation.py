@@ -8,7 +8,7 @@ from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import INLINE_CHARACTERS, Narration
-from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.speech.options import Sending
 from vllm_voxtalker.speech.service import SayOptions
 from vllm_voxtalker.text.live_splitting import Granularity, LiveSplitter
 

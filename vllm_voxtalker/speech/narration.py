@@ -17,8 +17,8 @@ from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.metrics import Meter
+from vllm_voxtalker.speech.options import Sending
 from vllm_voxtalker.speech.plan import Plan, Take
-from vllm_voxtalker.speech.sending import Sending
 
 # Splitting more than this at once could hold up the event loop.
 INLINE_CHARACTERS = 1000

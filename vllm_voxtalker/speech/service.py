@@ -13,7 +13,7 @@ from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast, read_input
 from vllm_voxtalker.speech.clip_loader import ClipLoader
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.speech.options import Sending
 from vllm_voxtalker.speech.voice_library import VoiceLibrary
 from vllm_voxtalker.voices.file import names_a_voice
 

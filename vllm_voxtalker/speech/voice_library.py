@@ -19,7 +19,7 @@ from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.speech.options import Sending
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 from vllm_voxtalker.voices.file import (

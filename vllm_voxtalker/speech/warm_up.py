@@ -8,7 +8,7 @@ from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.speech.encoding import encode_stream
 from vllm_voxtalker.speech.metrics import series
-from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.speech.options import Sending
 from vllm_voxtalker.speech.service import SayOptions, SpeechService
 
 

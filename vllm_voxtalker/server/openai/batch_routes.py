@@ -18,7 +18,7 @@ from vllm_voxtalker.server.guarded_route import GuardedRoute
 from vllm_voxtalker.server.openai.replies import Streamed, usage_of
 from vllm_voxtalker.server.openai.schemas import BatchItem, BatchRequest
 from vllm_voxtalker.speech.encoding import AudioFile, encode_whole
-from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.speech.options import Sending
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
 

@@ -19,7 +19,7 @@ from vllm_voxtalker.server.openai.schemas import (
 )
 from vllm_voxtalker.server.openai.socket_sender import Sender, Setup, Turn
 from vllm_voxtalker.speech.conversation import Conversation, Utterance
-from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.speech.options import Sending
 
 router = APIRouter()
 

@@ -9,7 +9,7 @@ from vllm_voxtalker.server.guarded_route import GuardedRoute
 from vllm_voxtalker.server.openai.replies import Streamed, as_events, error_event
 from vllm_voxtalker.server.openai.schemas import SpeechRequest
 from vllm_voxtalker.speech.encoding import encode_stream, encode_whole
-from vllm_voxtalker.speech.sending import Sending
+from vllm_voxtalker.speech.options import Sending
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
 
