@@ -21,7 +21,7 @@ from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.speech import narration as module
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.options import Sending
+from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.speech.plan import seed_of
 
 CAP, PLAUSIBLE = 22, 16  # patches, for a piece of two tokens
@@ -77,7 +77,8 @@ def say(loop, engine, monkeypatch):
     def say(text, sending=Sending.STREAM, *, can_wait=True, clips=()):
         monkeypatch.setattr(module, "MARGIN_SECONDS", -1e6 if can_wait else math.inf)
         engine.asked, engine.made = {}, {}
-        narration = Narration(engine, Casting(clips), SpeechArgs(inference_timesteps=2), 0, sending)
+        options = SayOptions(seed=0, args=SpeechArgs(inference_timesteps=2))
+        narration = Narration(engine, Casting(clips), options, sending)
 
         async def listen():
             return [chunk async for chunk in narration.say(text)]

@@ -125,7 +125,8 @@ for n in range(5):
         store.save(Voice(VoiceInfo(name=f"{me}{n}"), audio))
     except InvalidRequestError:
         pass
-    print(store.save_builtin(Voice(VoiceInfo(name=str(n), consent=me), audio)).info.consent)
+    store.save_builtin(Voice(VoiceInfo(name=str(n), consent=me), audio))
+    print(store.load(str(n), is_builtin=True).info.consent)
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     workers = [

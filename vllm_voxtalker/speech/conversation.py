@@ -8,8 +8,7 @@ from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import INLINE_CHARACTERS, Narration
-from vllm_voxtalker.speech.options import Sending
-from vllm_voxtalker.speech.service import SayOptions
+from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.text.live_splitting import Granularity, LiveSplitter
 
 
@@ -85,8 +84,5 @@ class Conversation:
             self._description = description
         elif self._last is not None and not casting.clips:
             casting = replace(casting, clips=(await self._last.anchor()).clips)
-        args, seed, speed = self._options.args, self._options.seed, self._options.speed
-        self._last = Narration(
-            self._engine, casting, args, seed, self._sending, speed=speed, meter=meter
-        )
+        self._last = Narration(self._engine, casting, self._options, self._sending, meter)
         return self._last

@@ -12,12 +12,11 @@ import numpy as np
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
-from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.metrics import Meter
-from vllm_voxtalker.speech.options import Sending
+from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.speech.plan import Plan, Take
 
 # Splitting more than this at once could hold up the event loop.
@@ -72,20 +71,17 @@ class Narration:
         self,
         engine: SpeechEngine,
         casting: Casting,
-        args: SpeechArgs,
-        seed: int | None,
+        options: SayOptions,
         sending: Sending,
-        *,
-        speed: float = 1,
         meter: Meter | None = None,
     ) -> None:
         self._engine = engine
-        self._plan = Plan(engine, casting, seed)
-        self._args = args
+        self._plan = Plan(engine, casting, options.seed)
+        self._args = options.args
         self._sending = sending
         self._meter = meter
         # Slowed speech lasts longer, but the meter would take a wait that long for a dry stream.
-        self._patch_seconds = engine.config.patch_seconds / max(speed, 1)
+        self._patch_seconds = engine.config.patch_seconds / max(options.speed, 1)
         self._played_from = -math.inf  # when a player began, had it never paused
         self._opening: _Piece | None = None  # until it has been offered as the anchor
         self._open: deque[_Piece] = deque()  # started, and not yet heard to the end

@@ -1,9 +1,27 @@
-"""The ways in which speech reaches a client, and how urgent that makes each take."""
+"""How a client wants text said and sent, in terms that every protocol maps onto."""
 
+from dataclasses import dataclass
 from enum import Enum, auto
 
+from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.urgency import Urgency
+from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.speech.plan import Take
+
+
+@dataclass(frozen=True, kw_only=True)
+class SayOptions:
+    """The names are the API's."""
+
+    model: str | None = None
+    voice: str | None = None
+    instructions: str | None = None
+    ref_audio: str | None = None
+    ref_text: str | None = None
+    clone_mode: CloneMode | None = None
+    seed: int | None = None
+    speed: float = 1
+    args: SpeechArgs
 
 
 class Sending(Enum):

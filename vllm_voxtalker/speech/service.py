@@ -1,36 +1,18 @@
 """From what a client asks for to a narration. HTTP, batches and the WebSocket all start here."""
 
 import asyncio
-from dataclasses import dataclass
 
 from vllm_voxtalker.audio.pool.pool import EncoderPool
 from vllm_voxtalker.audio.pool.sizing import pool_size, usable_cores
 from vllm_voxtalker.engine.front.service import SpeechEngine
-from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast, read_input
 from vllm_voxtalker.speech.clip_loader import ClipLoader
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.options import Sending
+from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.speech.voice_library import VoiceLibrary
 from vllm_voxtalker.voices.file import names_a_voice
-
-
-@dataclass(frozen=True, kw_only=True)
-class SayOptions:
-    """How a client wants text said. The names are the API's."""
-
-    model: str | None = None
-    voice: str | None = None
-    instructions: str | None = None
-    ref_audio: str | None = None
-    ref_text: str | None = None
-    clone_mode: CloneMode | None = None
-    seed: int | None = None
-    speed: float = 1
-    args: SpeechArgs
 
 
 class SpeechService:
@@ -55,8 +37,7 @@ class SpeechService:
         self.check_length(len(text), "input")
         description, text = read_input(text)
         casting = (await self.cast(options)).described(description)
-        args, seed, speed = options.args, options.seed, options.speed
-        return Narration(engine, casting, args, seed, sending, speed=speed, meter=meter), text
+        return Narration(engine, casting, options, sending, meter), text
 
     async def cast(self, options: SayOptions) -> Casting:
         """An inline clip wins over a named voice, which OpenAI's clients must always send."""

@@ -19,7 +19,7 @@ from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice
 from vllm_voxtalker.speech.narration import Narration
-from vllm_voxtalker.speech.options import Sending
+from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 from vllm_voxtalker.voices.file import (
@@ -124,9 +124,8 @@ class VoiceLibrary:
         check_has_speech(info.speaker_description or "", "speaker_description")
         longest = int(MAX_CLIP_SECONDS * engine.rate) // engine.config.samples_per_patch
         casting = Casting().described(info.speaker_description)
-        narration = Narration(
-            engine, casting, SpeechArgs(max_new_tokens=longest), seed, Sending.WHOLE
-        )
+        options = SayOptions(seed=seed, args=SpeechArgs(max_new_tokens=longest))
+        narration = Narration(engine, casting, options, Sending.WHOLE)
         samples = np.concatenate([chunk.audio.samples async for chunk in narration.say(text)])
         audio = Audio(samples, engine.rate)
         try:

@@ -8,8 +8,8 @@ from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.speech.encoding import encode_stream
 from vllm_voxtalker.speech.metrics import series
-from vllm_voxtalker.speech.options import Sending
-from vllm_voxtalker.speech.service import SayOptions, SpeechService
+from vllm_voxtalker.speech.options import SayOptions, Sending
+from vllm_voxtalker.speech.service import SpeechService
 
 
 async def warm_up(service: SpeechService) -> None:

@@ -101,17 +101,12 @@ class VoiceStore:
             self._write(path, data)
         return voice
 
-    def save_builtin(self, voice: Voice) -> Voice:
-        """Store a built-in unless it is there, and return the one that every process will use.
-
-        Built-ins don't count towards the limit.
-        """
+    def save_builtin(self, voice: Voice) -> None:
+        """The first one stored stays, so every process has the same. It counts towards no limit."""
         path = self._path(voice.info.name, is_builtin=True)
         with self._lock():
-            if path.exists():
-                return read_voice(path)
-            self._write(path, serialize_voice(voice))
-        return voice
+            if not path.exists():
+                self._write(path, serialize_voice(voice))
 
     def delete(self, name: str) -> bool:
         """Delete an upload, even a damaged one, and say whether there was one."""

@@ -10,13 +10,11 @@ from vllm.exceptions import VLLMValidationError
 from vllm.inputs import EngineInput, tokens_input
 from vllm.renderers.hf import HfRenderer
 
-from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared import clips
-from vllm_voxtalker.engine.shared.prompts import ModelClip, read_cloning
+from vllm_voxtalker.engine.shared.prompts import ModelClip, as_model_clip, read_cloning
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.model.prompt import AUDIO_START, lay_out
 from vllm_voxtalker.model.tokenizer import TextTokenizer
 
@@ -111,8 +109,7 @@ class SpeechRenderer(HfRenderer):
     def _at_encoder_rate(self, clip: Audio | None) -> ModelClip | None:
         if clip is None or isinstance(clip, ModelClip):
             return clip
-        rate = self._vox.audio_vae_config.sample_rate
-        return ModelClip(resample(clip, rate).samples[: int(MAX_CLIP_SECONDS * rate)], rate)
+        return as_model_clip(clip, self._vox.audio_vae_config.sample_rate)
 
     def _text_ids(self, prompt: Mapping[str, Any], transcript: str) -> tuple[list[int], int]:
         """The ids of transcript and text together, and how many the text has alone."""

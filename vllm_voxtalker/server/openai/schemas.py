@@ -19,7 +19,7 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.settings import MOST_BATCH_ITEMS
-from vllm_voxtalker.speech.service import SayOptions
+from vllm_voxtalker.speech.options import SayOptions
 from vllm_voxtalker.text.live_splitting import Granularity
 from vllm_voxtalker.voices.store import MAX_NOTE_LENGTH
 
