@@ -11,6 +11,7 @@ import pytest
 from tests.support import tiny
 from tests.support.device import HAS_GPU
 from tests.support.engines import record_clip, start_engine
+from tests.support.hooks import noting_calls
 from tests.support.oracle import Oracle
 
 SLOTS = 6
@@ -50,7 +51,11 @@ def llm():
         "num_gpu_blocks_override": 13,
     }
     in_process = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    with warmed_up_like_a_gpu(), start_engine(tiny.TINY, in_process, **options) as engine:
+    with (
+        warmed_up_like_a_gpu(),
+        noting_calls(),
+        start_engine(tiny.TINY, in_process, **options) as engine,
+    ):
         yield engine
 
 

@@ -95,10 +95,6 @@ class TorchAttentionBackend(CPUAttentionBackend):
     def get_builder_cls() -> type[PagedBatchBuilder]:
         return PagedBatchBuilder
 
-    @classmethod
-    def get_supported_head_sizes(cls) -> list[int]:
-        return []  # any
-
     @staticmethod
     def get_supported_kernel_block_sizes(*args: Any, **kwargs: Any) -> list[MultipleOf]:
         return [MultipleOf(1)]
