@@ -52,8 +52,8 @@ def server(installed_wheel, tmp_path_factory):
 def test_the_front_end_and_the_engine_run_from_the_wheel(server, installed_wheel):
     """Python leaves bytecode beside each module that it imports."""
     package = installed_wheel / "vllm_voxtalker"
-    assert list(package.glob("server/__pycache__/speech_routes.*.pyc"))
-    assert list(package.glob("engine/__pycache__/worker.*.pyc"))
+    assert list(package.glob("server/__pycache__/plugin.*.pyc"))
+    assert list(package.glob("engine/runner/__pycache__/worker.*.pyc"))
 
 
 def test_whisper_hears_each_of_eight_concurrent_requests_say_its_own_words(server):
