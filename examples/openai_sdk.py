@@ -9,6 +9,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text")
 parser.add_argument("output")
 parser.add_argument("--voice", default="default")
+parser.add_argument("--seed", type=int)
 parser.add_argument("--url", default="http://localhost:8000/v1")
 parser.add_argument("--api-key", default="none")
 args = parser.parse_args()
@@ -20,7 +21,7 @@ with (
         voice=args.voice,
         input=args.text,
         response_format="pcm",
-        extra_body={"sample_rate": 48_000},  # fields that OpenAI lacks go here
+        extra_body={"sample_rate": 48_000, "seed": args.seed},  # fields that OpenAI lacks go here
     ) as response,
     wave.open(args.output, "wb") as file,
 ):

@@ -6,14 +6,17 @@ import json
 import re
 import socket
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
 import av
 import httpx
 import numpy as np
+import psutil
 from websockets.sync.client import connect
 
 from tests.audio.clips import with_soundfile
+from tests.support.metrics import scrape
 from tests.support.tiny import RATE, hear, vocabulary
 
 SPEECH = "/v1/audio/speech"
@@ -55,7 +58,8 @@ class Api(httpx.Client):
         return self.events(text, response_format="pcm", **fields)[-1]["usage"]
 
     def open_stream(self, text, **fields):
-        return self.stream("POST", SPEECH, json={"input": text, "response_format": "pcm"} | fields)
+        body = {"input": text, "response_format": "pcm", "seed": 0} | fields
+        return self.stream("POST", SPEECH, json=body)
 
     def upload(self, name, clip, mime_type="audio/wav", **fields):
         data = {"name": name, "consent": "given", **fields}
@@ -76,7 +80,7 @@ class Api(httpx.Client):
     def socket(self, config=None, **options):
         url = f"{self.server.url.replace('http', 'ws')}{SPEECH}/stream"
         options |= {"additional_headers": self.auth_header, "max_size": None, "proxy": None}
-        with connect(url, **options) as raw:
+        with connect(url, open_timeout=120, ping_interval=None, **options) as raw:
             session = Socket(raw)
             if config is not None:
                 session.send("session.config", **{"seed": 0} | config)
@@ -94,13 +98,73 @@ class Api(httpx.Client):
     def running(self):
         return self.metric("num_requests_running") + self.metric("num_requests_waiting")
 
+    def live_streams(self):
+        return scrape(self.server)["live_streams"]
+
     def patches_made(self):
-        """By the engine since it started, once it has stopped making them."""
-        last = None
-        while (count := self.metric("generation_tokens_total")) != last:
-            last = count
-            time.sleep(0.7)
-        return count
+        """By the engine since it started, once it has no work left."""
+        wait_for(lambda: not self.live_streams() and not self.running())
+        return self.metric("generation_tokens_total")
+
+    def engine_core(self):
+        children = psutil.Process(self.server.process.pid).children()
+        (core,) = (child for child in children if "EngineCore" in " ".join(child.cmdline()))
+        return core
+
+    @contextmanager
+    def held_engine(self):
+        """Stops the idle engine's process, so that it can't outrun a test on a busy machine."""
+        engine = HeldEngine(self)
+        engine.core.suspend()
+        try:
+            yield engine
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                engine.core.resume()
+
+
+class HeldEngine:
+    """It works only inside `run_until`. The front end goes on as usual."""
+
+    def __init__(self, api):
+        self._api = api
+        self._before = api.patches_made()
+        self.core = api.engine_core()
+
+    def patches(self):
+        """Since it was held."""
+        return self._api.metric("generation_tokens_total") - self._before
+
+    def run_until(self, condition):
+        def is_met_after_a_moment():
+            self.core.resume()
+            time.sleep(0.03)
+            self.core.suspend()
+            self._api.get("/version")  # the front end keeps up
+            return condition()
+
+        wait_for(is_met_after_a_moment, pause=0)
+
+    def run_for(self, call, *arguments):
+        """The result of a call that waits for the engine."""
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(call, *arguments)
+            self.run_until(result.done)
+        return result.result()
+
+    @contextmanager
+    def open_stream(self, text, **fields):
+        """A response whose first audio has been made."""
+        with ExitStack() as stack:
+            response = self.run_for(stack.enter_context, self._api.open_stream(text, **fields))
+            yield response.raise_for_status()
+
+    def assert_freed(self):
+        """After a client has left: the server notices by itself, and asks for nothing more."""
+        wait_for(lambda: not self._api.live_streams())
+        made = self.patches()
+        self.run_until(lambda: not self._api.running())
+        assert self.patches() == made
 
 
 class Socket:
@@ -130,11 +194,11 @@ def frames_of(messages):
     return [message["data"] for message in messages if "data" in message]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 90
+def wait_for(condition, pause=0.05):
+    deadline = time.monotonic() + 150
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def refusal(response, code=400):

@@ -56,11 +56,13 @@ def test_the_cap_is_on_the_whole_request(api, cap, reason):
 def test_a_book_starts_at_once_and_ends_when_its_reader_leaves(api):
     text, _ = prose(17_000)
     assert len(text) > 100_000
-    before = api.patches_made(), api.metric("prompt_tokens_total")
-    with api.open_stream(text) as response:
-        next(response.iter_bytes())
-    assert api.patches_made() - before[0] < 15
-    assert api.metric("prompt_tokens_total") - before[1] < 20
+    with api.held_engine() as engine:
+        before = api.metric("prompt_tokens_total")
+        with engine.open_stream(text) as response:
+            assert engine.run_for(next, response.iter_bytes())
+        engine.assert_freed()
+        assert engine.patches() < 15
+    assert api.metric("prompt_tokens_total") - before < 20
 
 
 def test_books_leave_room_for_a_live_call(api, low):

@@ -12,10 +12,10 @@ from tests.support.tiny import RATE
 
 @contextmanager
 def changes(client):
-    wait_for(lambda: scrape(client.server)["live_streams"] == 0)
+    wait_for(lambda: client.live_streams() == 0)
     before, changed = scrape(client.server), Counter()
     yield changed
-    wait_for(lambda: scrape(client.server)["live_streams"] == 0)
+    wait_for(lambda: client.live_streams() == 0)
     changed.update(scrape(client.server) - before)
 
 
@@ -39,10 +39,10 @@ def test_an_utterance_on_a_socket_is_a_request(api):
 
 
 def test_a_listener_who_leaves_is_live_until_then(api):
-    with changes(api) as changed, api.open_stream("Red blue green yellow purple.") as response:
-        parts = response.iter_raw()
-        next(parts)
-        assert scrape(api.server)["live_streams"] == 1
+    with changes(api) as changed, api.held_engine() as engine:
+        with engine.open_stream("Red blue green yellow purple."):
+            assert api.live_streams() == 1
+        engine.assert_freed()
     assert changed["finished_total abort"] == 1
     assert not changed["finished_total stop"]
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import httpx
-import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
 
@@ -139,30 +138,33 @@ def test_too_many_open_requests(strict):
 def test_vllms_queue_limit_turns_newcomers_away_but_cuts_no_speech(strict, low):
     fields = {"ref_audio": data_url(wav_of(low)), "max_new_tokens": 36}
     with ExitStack() as streams:
-        for _ in range(2):
-            streams.enter_context(strict.open_stream(LONG))
-        # Its second piece is made ahead, and meets a full queue.
-        with strict.socket({"stream_audio": True, **fields}) as session:
+        with strict.held_engine() as engine:
+            for _ in range(2):
+                streams.enter_context(engine.open_stream(LONG))
+            # Its second piece is made ahead, and meets a full queue.
+            session = streams.enter_context(strict.socket({"stream_audio": True, **fields}))
             session.send("input.text", text="red red red! red red red! ")
-            session.until("audio.start")
+            engine.run_for(session.until, "audio.start")
             refusal(strict.speech("Red"), 503)
-            end = session.say("")[-1]
+        end = session.say("")[-1]
     assert (end["finish_reason"], end["total_sentences"]) == ("length", 2)
     wait_for(lambda: strict.load() == 0)
 
 
 def test_leaving_before_any_answer_frees_the_engine(strict):
-    before = strict.patches_made()
     body = json.dumps({"input": LONG}).encode()
-    with raw_request(strict, body, len(body)):
-        wait_for(lambda: strict.metric("generation_tokens_total") > before)
-    assert strict.patches_made() - before < 20
+    with strict.held_engine() as engine:
+        with raw_request(strict, body, len(body)):
+            engine.run_until(engine.patches)
+        engine.assert_freed()
+        assert engine.patches() < 20
 
 
 def test_a_stalled_reader_is_dropped(strict):
     body = json.dumps({"input": LONG * 1000, "response_format": "pcm"}).encode()
+    before = strict.patches_made()
     with raw_request(strict, body, len(body)) as connection:
-        wait_for(lambda: strict.load() == 1)
+        wait_for(lambda: strict.metric("generation_tokens_total") > before)
         wait_for(lambda: strict.load() == 0)
         sent = b"".join(iter(lambda: connection.recv(1 << 20), b""))
     assert sent.startswith(b"HTTP/1.1 200")
@@ -195,17 +197,16 @@ def last_words(strict):
         return data
 
     with (
-        strict.open_stream(LONG) as raw,
-        strict.open_stream(LONG, stream_format="sse") as events,
+        strict.held_engine() as engine,
+        engine.open_stream(LONG) as raw,
+        engine.open_stream(LONG, stream_format="sse") as events,
         strict.socket({"stream_audio": True}) as session,
         ThreadPoolExecutor(2) as pool,
     ):
         session.send("input.text", text=LONG)
         session.send("input.done")
-        session.until("audio.start")
-        children = psutil.Process(strict.server.process.pid).children()
-        (core,) = (child for child in children if "EngineCore" in " ".join(child.cmdline()))
-        core.kill()
+        engine.run_for(session.until, "audio.start")
+        engine.core.kill()
         _, text = pool.map(read, (raw, events))
         return text.decode(), session.until("session.done")
 

@@ -8,6 +8,8 @@ from vllm_voxtalker.checks.local_server import launch
 
 @contextmanager
 def serve(*flags, model=TINY, env=None):
+    # Or a client could reuse an idle connection just as the server closes it.
+    env = {"VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "3600", **(env or {})}
     with launch(str(model), list(flags), env=env) as server:
         server.wait_until_healthy()
         yield server

@@ -36,7 +36,7 @@ def test_items_override_defaults_and_fail_alone(api, low, high):
 
 def test_audio_longer_than_one_block(api):
     item = {"input": "Computer computer computer.", "response_format": "wav", "speed": 0.25}
-    (result,) = api.post(BATCH, json={"items": [item]}).json()["results"]
+    (result,) = api.post(BATCH, json={"items": [item], "seed": 0}).json()["results"]
     data = base64.b64decode(result["audio_data"], validate=True)
     assert len(data) == 44 + int.from_bytes(data[40:44], "little") > 768 << 10
 

@@ -36,7 +36,7 @@ def test_each_format_whole_and_streamed(speech, format):
 
 
 def test_extensions_and_errors(speech, high):
-    clip = {"ref_audio": data_url(wav_of(high))}
+    clip = {"ref_audio": data_url(wav_of(high)), "seed": 0}
     reply = speech.create(model="tts-1", voice="coral", input="Tiger.", extra_body=clip)
     assert hear(*decode(reply.content, "mp3")) == (["tiger"], ["high"])
     with pytest.raises(openai.BadRequestError, match="nothing to say"):
@@ -47,5 +47,5 @@ def test_extensions_and_errors(speech, high):
 def test_examples(api, tmp_path, example):
     out = tmp_path / "out.wav"
     arguments = ["(high voice)Red tiger.", out, "--url", f"{api.server.url}/v1", "--api-key", KEY]
-    subprocess.run([sys.executable, EXAMPLES / example, *arguments], check=True)
+    subprocess.run([sys.executable, EXAMPLES / example, *arguments, "--seed=0"], check=True)
     assert hear(*soundfile.read(out)) == (["red", "tiger"], ["high", "high"])

@@ -56,10 +56,11 @@ def test_the_voice_lasts_until_the_config_or_description_changes(api):
 
 def test_the_next_sentence_is_begun_while_one_is_sent(api, low):
     with api.socket(PCM | {"ref_audio": data_url(wav_of(low))}) as socket:
-        socket.send("input.text", text="Red black six two. Two white red six.")
-        socket.send("input.done")
-        messages = [socket.receive() for _ in range(5)]
-        assert api.running() == 2
+        with api.held_engine() as engine:
+            socket.send("input.text", text="Red black six two. Two white red six.")
+            socket.send("input.done")
+            messages = engine.run_for(lambda: [socket.receive() for _ in range(5)])
+            assert api.running() == 2
         messages += socket.until("session.done")
     assert heard(messages).text == "red black six two two white red six"
 
@@ -74,14 +75,13 @@ def test_granularity(api, granularity, mark, count):
 
 def test_cancel_frees_the_engine_and_keeps_the_voice(api):
     with api.socket(PCM) as socket:
-        socket.send("input.text", text=f"(low voice){prose(100)[0]}")
-        socket.until("audio.start")
-        for _ in range(7):
-            socket.receive()
-        before = api.metric("generation_tokens_total")
-        socket.send("input.cancel")
-        assert socket.until("audio.cancelled")[-1]["utterance_index"] == 0
-        assert api.patches_made() - before <= 6
+        with api.held_engine() as engine:
+            socket.send("input.text", text=f"(low voice){prose(100)[0]}")
+            engine.run_for(socket.until, "audio.start")
+            engine.run_for(lambda: [socket.receive() for _ in range(7)])
+            socket.send("input.cancel")
+            assert socket.until("audio.cancelled")[-1]["utterance_index"] == 0
+            engine.assert_freed()
         after = socket.say("Tiger.")
         socket.send("input.cancel")
         assert socket.receive() == {"type": "audio.cancelled", "utterance_index": None}
@@ -90,12 +90,12 @@ def test_cancel_frees_the_engine_and_keeps_the_voice(api):
 
 
 def test_leaving_frees_the_engine_even_while_nothing_is_sent(api):
-    before = api.patches_made()
-    with api.socket({}) as socket:
-        socket.send("input.text", text="Computer computer computer computer computer. Red")
-        while api.metric("generation_tokens_total") == before:
-            pass
-    assert api.patches_made() - before < 15
+    with api.held_engine() as engine:
+        with api.socket({}) as socket:
+            socket.send("input.text", text="Computer computer computer computer computer. Red")
+            engine.run_until(engine.patches)
+        engine.assert_freed()
+        assert engine.patches() < 15
 
 
 def test_the_cap_is_on_each_utterance(api):
@@ -159,7 +159,7 @@ def test_an_error_before_a_valid_config_ends_the_session(api, message, reason):
 
 
 def test_waiting_utterances_are_bounded(api):
-    with api.socket({}) as socket:
+    with api.held_engine(), api.socket({}) as socket:
         socket.send("input.text", text=prose(100)[0])
         for _ in range(257):
             socket.send("input.done")

@@ -46,12 +46,11 @@ def test_a_streamed_wav_has_no_length(api, red):
 
 def test_audio_arrives_before_the_speech_is_all_made(api):
     text = "Computer computer computer computer computer computer."
-    before = api.patches_made()
-    with api.open_stream(text) as response:
-        parts = response.iter_bytes()
-        next(parts)
-        assert api.metric("generation_tokens_total") - before < patches_of(text)
-    assert api.patches_made() - before < patches_of(text) / 2, "hanging up must free the engine"
+    with api.held_engine() as engine:
+        with engine.open_stream(text) as response:
+            assert engine.run_for(next, response.iter_bytes())
+        engine.assert_freed()
+        assert 0 < engine.patches() < patches_of(text) / 2
 
 
 def test_events(api, red):
@@ -254,6 +253,6 @@ def test_bad_json(api, body):
 
 
 def test_json_from_a_windows_file(api):
-    body = '{"input": "Red.",\r\n"response_format": "pcm"}'.encode("utf-8-sig")
+    body = '{"input": "Red.", "seed": 0,\r\n"response_format": "pcm"}'.encode("utf-8-sig")
     response = api.post(SPEECH, content=body, headers={"content-type": "application/json"})
     assert hear(from_pcm(response.content), 24_000).words == ["red"]

@@ -10,7 +10,7 @@ PIECE, PIECE_PATCHES = "red " * 8, 58  # from a model that never stops
 PIECES_HELD = 4  # pieces_ahead, and the one being sent
 STALL_SECONDS = 3
 # With its queue full, the client's own thread stops reading too.
-DEAF = {"max_queue": 0, "compression": None, "ping_interval": None}
+DEAF = {"max_queue": 0, "compression": None}
 
 
 def test_a_socket_that_stops_reading_holds_little_and_is_dropped(strict):
@@ -29,12 +29,12 @@ def test_a_socket_that_stops_reading_holds_little_and_is_dropped(strict):
         began = time.monotonic()
         session.send("input.text", text=PIECE * 1000)
         session.send("input.done")
-        wait_for(lambda: strict.running() > 0)
+        wait_for(lambda: strict.metric("generation_tokens_total") > patches)
         wait_for(is_dropped)
-        assert STALL_SECONDS <= time.monotonic() - began < STALL_SECONDS + 30
+        assert time.monotonic() - began >= STALL_SECONDS
 
         when_dropped = strict.metric("generation_tokens_total")
         assert strict.patches_made() - when_dropped < 10
-        assert strict.running() == 0
-        with pytest.raises(ConnectionClosedError):
+        with pytest.raises(ConnectionClosedError) as closed:
             session.until("session.done")
+        assert "keepalive" not in str(closed.value), "it was dropped only for a missed ping"

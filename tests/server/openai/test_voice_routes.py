@@ -69,7 +69,7 @@ def test_a_name_is_never_a_path(api, voices_folder, low):
 
 def test_design(api):
     fields = {"name": "bird", "speaker_description": "high voice", "ref_text": "Red blue."}
-    assert api.post(VOICES, data=fields).json()["voice"]["ref_text"] == "Red blue."
+    assert api.post(VOICES, data=fields | {"seed": 0}).json()["voice"]["ref_text"] == "Red blue."
     assert api.hear("Tiger.", voice="bird") == (["tiger"], ["high"])
 
 

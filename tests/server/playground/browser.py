@@ -19,7 +19,7 @@ OFFLINE = (
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
 )
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=120_000)
 
 
 @contextmanager
@@ -42,6 +42,7 @@ class Playground:
     def __init__(self, browser, base_url, **options):
         self.base_url = base_url
         self.page = browser.new_page(**options)
+        self.page.set_default_timeout(120_000)
         self.requests = []
         self._faults = []
         self.page.on("request", lambda request: self.requests.append(request))

@@ -127,16 +127,16 @@ def test_only_the_pages_own_files_are_served(api):
 
 def test_stopping_silences_the_page_and_frees_the_engine(ui, api):
     ui.page.evaluate(LISTEN)
-    before = api.metric("generation_tokens_total")
-    ui.speak("Red blue tiger. " * 100)
-    expect(ui["status"]).to_have_text("Streaming…")
-    with ui.page.expect_event("requestfailed"):
-        ui.press("Stop")
-    assert ui.outcome() == "Stopped before the end"
-    assert ui["download"].is_hidden()
-    wait_for(lambda: ui.page.evaluate("speaker.state") == "closed")
-    wait_for(lambda: api.running() == 0)
-    assert api.patches_made() - before < 100  # of 1,100
+    with api.held_engine() as engine:
+        ui.speak("Red blue tiger. " * 100)
+        engine.run_until(lambda: ui["status"].inner_text() == "Streaming…")
+        with ui.page.expect_event("requestfailed"):
+            ui.press("Stop")
+        assert ui.outcome() == "Stopped before the end"
+        assert ui["download"].is_hidden()
+        wait_for(lambda: ui.page.evaluate("speaker.state") == "closed")
+        engine.assert_freed()
+        assert engine.patches() < 100  # of 1,100
 
 
 def test_a_designed_voice_is_saved_as_it_was_heard_and_its_name_is_only_text(ui, api):
