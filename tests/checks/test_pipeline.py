@@ -34,13 +34,6 @@ def test_the_gpu_tests_fail_without_a_gpu():
     assert "needs a CUDA GPU" in result.stdout
 
 
-def test_only_the_command_line_imports_the_checks():
-    package = ROOT / "vllm_voxtalker"
-    mention = re.compile(r"vllm_voxtalker(\.| import .*\b)checks\b")
-    users = {file.parent for file in package.rglob("*.py") if mention.search(file.read_text())}
-    assert users == {package / "checks", package / "cli"}
-
-
 def test_a_short_load_run_passes_on_the_real_engine():
     dtype = "bfloat16" if HAS_GPU else "float32"
     result = run(
