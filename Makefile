@@ -1,6 +1,9 @@
 MODEL ?= tests/data/tiny-voxcpm2
 PORT ?= 8000
 PYTEST = .venv/bin/pytest -q -rfEs
+# CLIENTS=1 adds Pipecat and LiveKit, which are large downloads, to the tests of the shared server.
+CLIENT_TESTS = $(if $(CLIENTS),tests/clients)
+HAS_BROWSER = { command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null
 TEST_GROUPS = test-server test-engine test-rest test-release
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -10,14 +13,16 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-clients lint install browser $(TEST_GROUPS)
 
 demo: .venv/.runtime
-	examples/demo.sh $(MODEL) hello.wav $(PORT)
+	@examples/demo.sh $(MODEL) hello.wav $(PORT)
 
 # Two groups run at a time, each in its own process, so that its engines end with it.
 test: install browser
-	$(MAKE) --jobs 2 --output-sync --keep-going $(TEST_GROUPS)
+	@$(MAKE) --jobs 2 --output-sync --keep-going $(TEST_GROUPS); status=$$?; \
+	  $(HAS_BROWSER) || echo "SKIPPED the playground's browser tests: install Chromium to run them."; \
+	  exit $$status
 
 test-server:
-	$(PYTEST) tests/cli tests/server
+	$(PYTEST) tests/cli $(CLIENT_TESTS) tests/server
 
 test-engine:
 	$(PYTEST) tests/engine tests/test_offline.py
@@ -34,25 +39,27 @@ test-clients: install
 lint: install
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
+	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
 
 install: .venv/.tests
 
 # The playground's tests are skipped with no browser, so a failure here stops nothing.
 browser:
-	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	@$(HAS_BROWSER) \
 	  || { test "$$(id -u)" = 0 && apt-get update -qq \
 	    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium; } \
 	  || echo "No browser: install Chromium to run the playground's tests."
 
 .venv/bin/uv:
-	test -d .venv || python3 -m venv .venv || uv venv --clear --seed .venv
-	.venv/bin/python -m ensurepip >/dev/null || true
-	.venv/bin/python -m pip install --quiet uv
+	@test -d .venv || python3 -m venv .venv || uv venv --quiet --clear --seed .venv
+	@.venv/bin/python -m ensurepip >/dev/null || true
+	@.venv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/.runtime: pyproject.toml | .venv/bin/uv
-	.venv/bin/uv pip install --python .venv --editable .
-	touch $@
+	@echo "Installing the plugin and vLLM into .venv. The first time, that is several gigabytes."
+	@.venv/bin/uv pip install --quiet --python .venv --editable .
+	@touch $@
 
 # The makers' package is only compared against, so it comes without its dependencies.
 .venv/.tests: .venv/.runtime

@@ -1,4 +1,4 @@
 #!/usr/bin/env bash
 source "$(dirname "$0")/common.sh"
 
-exec make test
+exec make test CLIENTS=1

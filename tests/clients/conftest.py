@@ -1,4 +1,4 @@
-"""These tests install large frameworks, so they run only when asked for: pytest tests/clients"""
+"""These tests install large frameworks, so they run only when named, as CI does."""
 
 from pathlib import Path
 
