@@ -6,6 +6,9 @@ from functools import cache
 
 import torch
 
+# A dead graph's memory is not reused, and can't be freed during a capture.
+MOST_IDLE_BYTES = 2 << 30
+
 
 @cache
 def _stream() -> torch.cuda.Stream:
@@ -14,6 +17,8 @@ def _stream() -> torch.cuda.Stream:
 
 def graph_ms(work: Callable[[], object], repeats: int = 5) -> float:
     """The median time of `work`."""
+    if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > MOST_IDLE_BYTES:
+        torch.cuda.empty_cache()
     torch.cuda.synchronize()
     with torch.cuda.stream(_stream()):
         work()
