@@ -20,6 +20,7 @@ PLANS = [
     Plan("streaming", 64, 32, 64, 4, 3, fuses_norm=True),
     Plan("streaming", 128, 32, 64, 4, 3),
     Plan("persistent", 64, 64, 64, 4, 3),
+    Plan("persistent", 128, 64, 64, 4, 3, fuses_norm=True),
 ]
 REAL_SHAPES = [
     (role, *shape)

@@ -1,10 +1,11 @@
 """Keeps a GPU to the attention back ends that have been tested, each with graphs that suit it."""
 
 import torch
-from vllm.config import CUDAGraphMode, VllmConfig
+from vllm.config import AttentionConfig, CUDAGraphMode, VllmConfig
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
 FLASH, TRITON = AttentionBackendEnum.FLASH_ATTN, AttentionBackendEnum.TRITON_ATTN
+VLLM_DEFAULT_SPLITS = AttentionConfig.flash_attn_max_num_splits_for_cuda_graph
 
 
 def choose_attention(config: VllmConfig, is_hopper: bool) -> None:
@@ -20,6 +21,10 @@ def choose_attention(config: VllmConfig, is_hopper: bool) -> None:
         attention.flash_attn_version = 3 if is_hopper else 2
     if attention.flash_attn_version not in (2, 3 if is_hopper else 2):
         raise ValueError("VoxCPM2 runs only with flash_attn_version 2, or on Hopper 3.")
+    # Splitting pays only past the length of any piece. At vLLM's default of 32 it adds a kernel
+    # to each layer, and half a GiB of scratch space to the graphs.
+    if attention.flash_attn_max_num_splits_for_cuda_graph == VLLM_DEFAULT_SPLITS:
+        attention.flash_attn_max_num_splits_for_cuda_graph = 1
 
     # Only FlashAttention 3 can be captured whatever the batch holds. See `prepare_attn`.
     can_mix = attention.backend == FLASH and attention.flash_attn_version == 3

@@ -17,13 +17,22 @@ from vllm_voxtalker.model.sizes import cache_bytes_per_token, weight_bytes
 logger = init_logger("vllm.voxtalker")
 
 MIB, GIB = 1 << 20, 1 << 30
-RUNTIME_BYTES = 1400 * MIB  # the CUDA context, libraries, graphs, and encoding one clip
+RUNTIME_BYTES = 1750 * MIB  # the CUDA context, libraries, graphs, and encoding one clip
 SLOT_BYTES = 5 * MIB  # a request's activations and decoder state, without its patches
 TOKEN_BYTES = 64 << 10  # a prompt token's activations
 CACHED_TOKENS_PER_SLOT = 384  # a piece, and a clip of about 30 s
 VLLM_MARGIN_BYTES = 2 * GIB
 # Slots, and tokens in a step, which is also the size of the largest graph.
-SIZES = ((512, 2048), (256, 2048), (128, 1024), (64, 1024), (32, 512), (16, 512), (8, 512))
+SIZES = (
+    (512, 2048),
+    (256, 2048),
+    (128, 1024),
+    (64, 1024),
+    (48, 512),
+    (32, 512),
+    (16, 512),
+    (8, 512),
+)
 
 
 class Memory(NamedTuple):

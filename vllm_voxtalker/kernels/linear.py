@@ -11,6 +11,7 @@ from vllm_voxtalker.kernels import matmul
 from vllm_voxtalker.kernels.launch import by_device, core_count, overlap
 from vllm_voxtalker.kernels.plans import Plan, plan_for
 from vllm_voxtalker.kernels.rowwise import (
+    norm_factors_triton,
     quantize_torch,
     quantize_triton,
     rms_norm_torch,
@@ -62,6 +63,8 @@ def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None
         (x, x_scale), eps = quantize_triton(x, eps), None
     elif eps is not None and not plan.fuses_norm:
         x, eps = rms_norm_triton(x, eps), None
+    elif eps is not None and plan.kernel == "persistent":
+        x_scale = norm_factors_triton(x, eps)
     if plan.kernel == "library":
         return _run_library(x, x_scale, matrix, add_to, dtype)
 

@@ -37,6 +37,7 @@ def _finish_tile(
     row = first_row + tl.arange(0, tile.shape[0])
     if x_scale_ptr is not None:
         tile *= tl.load(x_scale_ptr + row, row < M)[:, None]
+    if w_scale_ptr is not None:
         tile *= tl.load(w_scale_ptr + first_column + tl.arange(0, tile.shape[1]))[None, :]
     if GATED:
         result = gate_pairs(tile)

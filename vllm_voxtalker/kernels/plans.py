@@ -22,7 +22,7 @@ class Plan(NamedTuple):
     stages: int = 0
     prefetch: int = 0  # 1 to fetch the weights ahead, if not persistent
     programs_per_core: int = 1  # if persistent
-    fuses_norm: bool = False  # if sliced or streaming
+    fuses_norm: bool = False  # to scale the result, and never write the normalised rows
 
 
 class Tile(NamedTuple):

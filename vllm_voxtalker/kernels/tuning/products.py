@@ -49,6 +49,7 @@ class Product:
     def candidates(self, rows: int) -> Iterator[Plan]:
         yield LIBRARY
         deep = 2 if self.fp8 else 1  # the same bytes in a tile
+        norms = (False,) if self.role == "add" or self.fp8 else (False, True)
         for m, n, k in product((8, 16, 32, 64, 128), (8, 16, 32, 64, 128), (64, 128, 256, 512)):
             stage_bytes, slices = 2 * (m + n) * k, max(1, PRODUCT_ROWS // m)
             sliced = slices > 1
@@ -60,15 +61,15 @@ class Product:
             # At half the shared memory, the next kernel can start beside this one.
             budgets = (int(share * shared_memory(CARD)) for share in (0.48, 0.87))
             depths = {min(8, budget // stage_bytes) for budget in budgets} - {1, 2}
-            can_fuse = self.role != "add" and not self.fp8 and m <= 64
-            norms = (False, True) if can_fuse else (False,)
             can_prefetch = rows <= 256 and overlap(CARD)["OVERLAP"]
-            for stages, prefetch, norm in product(depths, range(1 + can_prefetch), norms):
+            for stages, prefetch, norm in product(
+                depths, range(1 + can_prefetch), norms[: 1 + (m <= 64)]
+            ):
                 kernel: Any = "sliced" if sliced else "streaming"
                 yield Plan(kernel, m, n, k * deep, 4, stages, prefetch, 1, norm)
         if rows >= 256 and architecture(CARD) >= 90:
-            for m, n, warps, stages, per_core in PERSISTENT_TILES:
-                yield Plan("persistent", m, n, 64 * deep, warps, stages, 0, per_core)
+            for (m, n, warps, stages, per_core), norm in product(PERSISTENT_TILES, norms):
+                yield Plan("persistent", m, n, 64 * deep, warps, stages, 0, per_core, norm)
 
     def variant(self, plan: Plan) -> tuple[Any, ...]:
         """Plans with the same value compile to the same kernel."""
