@@ -77,7 +77,7 @@ class Narration:
     ) -> None:
         self._engine = engine
         self._plan = Plan(engine, casting, options.seed)
-        self._args = options.args
+        self._args, self._speed = options.args, options.speed
         self._sending = sending
         self._meter = meter
         # Slowed speech lasts longer, but the meter would take a wait that long for a dry stream.
@@ -243,7 +243,8 @@ class Narration:
                 self._meter.count_retake()
 
     def _speak(self, take: Take) -> AsyncGenerator[Chunk, None]:
-        return self._engine.speak(take.prompt, self._args, take.seed, self._sending.urgency(take))
+        urgency = self._sending.urgency(take)
+        return self._engine.speak(take.prompt, self._args, take.seed, urgency, self._speed)
 
 
 async def _capped(chunks: AsyncGenerator[Chunk, None], room: float) -> AsyncGenerator[Chunk, None]:

@@ -8,7 +8,13 @@ import pytest
 from tests.engine.driver import Driver, alone, assert_same
 from vllm_voxtalker import make_params
 from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticket
-from vllm_voxtalker.engine.shared.urgency import DEFAULT_STEP_SECONDS, NO_ROOM, Urgency
+from vllm_voxtalker.engine.shared.urgency import (
+    DEFAULT_STEP_SECONDS,
+    NO_ROOM,
+    Urgency,
+    from_priority,
+    to_priority,
+)
 from vllm_voxtalker.model.flow import dit_calls
 
 PATCH_SECONDS, PROMPT = 0.16, 64
@@ -95,6 +101,11 @@ def test_background_work_is_bounded_only_while_others_come():
     assert admission.room(["a"], ["b"], 2 + QUIET_SECONDS) is None
 
 
+def test_a_callers_own_priority_is_background_work():
+    assert {from_priority(each) for each in (0, -1, 7, -(2**31))} == {(Urgency.BACKGROUND, 1)}
+    assert from_priority(to_priority(Urgency.WHOLE_OPENING, 4)) == (Urgency.WHOLE_OPENING, 4)
+
+
 @pytest.fixture
 def one_at_a_time(llm, core, monkeypatch):
     """No step is ever quick enough, so a request starts only when none is running."""
@@ -110,7 +121,10 @@ def test_the_engine_starts_the_most_urgent_first(one_at_a_time):
     arrivals = [Urgency.BACKGROUND, Urgency.WHOLE_OPENING, Urgency.OPENING, Urgency.CONTINUING]
     for urgency in arrivals:
         driver.add(
-            urgency.name, {"prompt": "red"}, make_params(seed=1, max_new_tokens=2), urgency.priority
+            urgency.name,
+            {"prompt": "red"},
+            make_params(seed=1, max_new_tokens=2),
+            to_priority(urgency),
         )
     order = []
     while len(driver.finished) < len(arrivals):
@@ -124,13 +138,13 @@ def test_the_engine_starts_the_most_urgent_first(one_at_a_time):
 def test_the_engine_refuses_only_newcomers_who_have_waited(llm, one_at_a_time):
     driver, admission = one_at_a_time
     params = make_params(seed=1, max_new_tokens=6)
-    driver.add("heard", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
+    driver.add("heard", {"prompt": "red blue"}, params, to_priority(Urgency.OPENING))
     driver.step(2)
     for urgency in Urgency:
-        driver.add(urgency.name, {"prompt": "red blue"}, params, urgency.priority)
+        driver.add(urgency.name, {"prompt": "red blue"}, params, to_priority(urgency))
     for ticket in admission.tickets.values():
         ticket.arrived -= 3600
-    driver.add("newest", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
+    driver.add("newest", {"prompt": "red blue"}, params, to_priority(Urgency.OPENING))
     driver.drain()
 
     ended = [(name, chunks[-1].stop_reason) for (name, _), chunks in driver.chunks.items()]

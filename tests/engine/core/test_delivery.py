@@ -17,9 +17,11 @@ def patch(index, is_last=False, request="a"):
     return EngineCoreOutput(request, [index], finish_reason=reason, new_sampling_mask=record)
 
 
-def deliver(step_seconds, patches=60):
+def deliver(step_seconds, patches=60, speed=1):
     """Each message, with the step at which it was sent."""
     delivery, sent = Delivery(PATCH_SECONDS), []
+    if speed > 1:
+        delivery.expect("a", 0, speed)
     for step in range(patches):
         now = step * step_seconds
         outputs = delivery.hold(0, [patch(step, step == patches - 1)], now)
@@ -28,11 +30,13 @@ def deliver(step_seconds, patches=60):
     return sent
 
 
-@pytest.mark.parametrize("step_seconds", [0.005, 0.03, 0.1, 0.155])
-def test_every_patch_arrives_in_order_and_before_it_is_needed(step_seconds):
+@pytest.mark.parametrize(
+    ("step_seconds", "speed"), [(0.005, 1), (0.03, 1), (0.1, 1), (0.155, 1), (0.07, 2), (0.03, 4)]
+)
+def test_every_patch_arrives_in_order_and_before_it_is_needed(step_seconds, speed):
     heard = []
-    for step, output in deliver(step_seconds):
-        assert step * step_seconds <= len(heard) * PATCH_SECONDS
+    for step, output in deliver(step_seconds, speed=speed):
+        assert step * step_seconds <= len(heard) * PATCH_SECONDS / speed
         records = [int(record) for (record,) in output.new_sampling_mask.to_nested_list()]
         assert records == output.new_token_ids
         assert 3 not in records or step == 3  # the one that completes half a second

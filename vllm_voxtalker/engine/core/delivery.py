@@ -21,7 +21,8 @@ SPARE_SECONDS = 0.3
 @dataclass
 class _Stream:
     client: int
-    started: float
+    speed: float = 1.0
+    started: float = 0.0
     sent: int = 0
     held: list[EngineCoreOutput] = field(default_factory=list)
 
@@ -32,6 +33,10 @@ class Delivery:
         self._streams: dict[str, _Stream] = {}
         self._endings: list[tuple[int, EngineCoreOutput]] = []
 
+    def expect(self, request_id: str, client: int, speed: float) -> None:
+        """For a stream that is played faster than it was spoken."""
+        self._streams[request_id] = _Stream(client, speed)
+
     def hold(
         self, client: int, outputs: list[EngineCoreOutput], now: float
     ) -> list[EngineCoreOutput]:
@@ -40,10 +45,11 @@ class Delivery:
         for output in outputs:
             stream = self._streams.get(output.request_id)
             if stream is None:
-                stream = self._streams[output.request_id] = _Stream(client, now)
+                stream = self._streams[output.request_id] = _Stream(client)
             if output.new_sampling_mask is not None:
                 stream.held.append(output)
             if stream.held and stream.sent == 0:
+                stream.started = now
                 openings.append(_release(stream))
             if output.finish_reason is not None or output.new_sampling_mask is None:
                 del self._streams[output.request_id]
@@ -65,7 +71,7 @@ class Delivery:
         return running_low + endings
 
     def _is_due(self, stream: _Stream, next_chance: float) -> bool:
-        spare = stream.started + stream.sent * self._patch_seconds - next_chance
+        spare = stream.started + stream.sent * self._patch_seconds / stream.speed - next_chance
         if stream.sent < OPENING_PATCHES:
             is_complete = stream.sent + len(stream.held) >= OPENING_PATCHES
             return is_complete or spare < OPENING_SPARE_SECONDS

@@ -20,7 +20,13 @@ from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.shared.clips import count_text_tokens
 from vllm_voxtalker.engine.shared.params import SpeechArgs, length_limit, seed_source
 from vllm_voxtalker.engine.shared.tokens import BAD_ADAPTER, BROKEN_PATCH, LAST_PATCH
-from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget
+from vllm_voxtalker.engine.shared.urgency import (
+    NO_ROOM,
+    Urgency,
+    from_priority,
+    step_budget,
+    to_priority,
+)
 from vllm_voxtalker.model.flow import dit_calls
 from vllm_voxtalker.settings import Settings
 
@@ -67,7 +73,7 @@ class SpeechScheduler(Scheduler):
             ticket = admission.tickets[started.req_id]
             ticket.has_started = True
             if ticket.urgency == Urgency.OPENING:  # if it is preempted, it goes before newcomers
-                self.requests[started.req_id].priority = Urgency.CONTINUING.priority
+                self.requests[started.req_id].priority = to_priority(Urgency.CONTINUING)
         return output
 
     def has_requests(self) -> bool:
@@ -99,9 +105,9 @@ class SpeechScheduler(Scheduler):
             return []
         refused, late = self._admission.overdue(now)
         for request in (self.requests[id_] for id_ in late):
-            if request.priority > Urgency.OPENING.priority and request in self.waiting:
+            if request.priority > to_priority(Urgency.OPENING) and request in self.waiting:
                 self.waiting.remove_request(request)
-                request.priority = Urgency.OPENING.priority
+                request.priority = to_priority(Urgency.OPENING)
                 self.waiting.add_request(request)
         ending = {"finish_reason": FinishReason.ABORT, "stop_reason": NO_ROOM}
         return [
@@ -122,13 +128,15 @@ class SpeechScheduler(Scheduler):
         params.min_tokens = min(params.min_tokens, params.max_tokens)  # a worker checks this again
         if params.seed is None:  # drawn here, so that it holds across shards and preemptions
             params.seed = self._seeds.getrandbits(63)
+        urgency, speed = from_priority(request.priority)
+        if urgency != Urgency.BACKGROUND:  # newcomers of both kinds, at any speed, form one queue
+            request.priority = to_priority(min(urgency, Urgency.OPENING))
+        if speed > 1:
+            self._delivery.expect(request.request_id, request.client_index, speed)
         if self._admission and request.request_id not in self.requests:
-            urgency = Urgency.of(request.priority)
             calls = dit_calls(SpeechArgs.of(params).inference_timesteps)
             ticket = Ticket(urgency, calls, request.num_prompt_tokens, time.monotonic())
             self._admission.tickets[request.request_id] = ticket
-            if urgency == Urgency.WHOLE_OPENING:  # newcomers of both kinds form one queue
-                request.priority = Urgency.OPENING.priority
         super().add_request(request)
 
     def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:

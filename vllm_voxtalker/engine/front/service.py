@@ -27,7 +27,7 @@ from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params, seed_source
-from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget
+from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget, to_priority
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, SynthesisError
 from vllm_voxtalker.settings import Settings
 
@@ -119,7 +119,7 @@ class SpeechEngine(Engine):
         step shows that steps are under half of that.
         """
         has_slots = 2 * self._client.get_num_unfinished_requests() < self.slots
-        return has_slots and self._latest_wait[0] < self._step_budget
+        return has_slots and self._latest_wait[0] < self._step_budget, to_priority
 
     async def speak(
         self,
@@ -127,6 +127,7 @@ class SpeechEngine(Engine):
         args: SpeechArgs,
         seed: int,
         urgency: Urgency = Urgency.BACKGROUND,
+        speed: float = 1,
     ) -> AsyncGenerator[Chunk, None]:
         """Audio as it is made, for a prompt from `write_prompt`. Closing this ends the request.
 
@@ -141,7 +142,11 @@ class SpeechEngine(Engine):
         sizes = len(rendered["prompt_token_ids"]), sum(place.length for place in places)
         request_id = f"speech-{uuid4().hex}"
         outputs = self._client.generate(
-            rendered, params, request_id, lora_request=self._adapter, priority=urgency.priority
+            rendered,
+            params,
+            request_id,
+            lora_request=self._adapter,
+            priority=to_priority(urgency, speed),
         )
         has_begun, started = False, time.monotonic()
         try:

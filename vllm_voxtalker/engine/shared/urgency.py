@@ -1,5 +1,6 @@
 """Who waits for a prompt's audio, which decides when the engine starts it."""
 
+import math
 from enum import IntEnum
 from typing import Any
 
@@ -21,14 +22,19 @@ class Urgency(IntEnum):
     WHOLE_OPENING = 2  # the first piece of a reply that is sent only when it is whole
     BACKGROUND = 3  # that reply's other pieces, batches and offline work
 
-    @property
-    def priority(self) -> int:
-        """As which it travels to the engine core."""
-        return 0 if self is Urgency.BACKGROUND else _FIRST_PRIORITY + self
 
-    @classmethod
-    def of(cls, priority: int) -> "Urgency":
-        return next((each for each in cls if each.priority == priority), cls.BACKGROUND)
+def to_priority(urgency: Urgency, speed: float = 1) -> int:
+    """vLLM's priority carries both to the engine core. `speed` is the listener's playback's."""
+    if urgency is Urgency.BACKGROUND:
+        return 0
+    return _FIRST_PRIORITY + 1000 * urgency + math.ceil(100 * speed)
+
+
+def from_priority(priority: int) -> tuple[Urgency, float]:
+    rank, percent = divmod(priority - _FIRST_PRIORITY, 1000)
+    if 0 <= rank < Urgency.BACKGROUND:
+        return Urgency(rank), max(1, percent / 100)
+    return Urgency.BACKGROUND, 1
 
 
 def step_budget(config: Any) -> float | None:
