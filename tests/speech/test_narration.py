@@ -32,9 +32,9 @@ CONTINUING, OPENING, WHOLE_OPENING, BACKGROUND = Urgency
 class Watched(SpeechEngine):
     """Notes each take as it begins: its urgency, and how many chunks were made before it."""
 
-    async def speak(self, prompt, args, seed, urgency):
+    async def speak(self, prompt, args, seed, urgency, speed):
         self.asked[seed] = urgency, sum(map(len, self.made.values()))
-        async for chunk in super().speak(prompt, args, seed, urgency):
+        async for chunk in super().speak(prompt, args, seed, urgency, speed):
             self.made.setdefault(seed, []).append(chunk.audio.samples)
             yield chunk
 
