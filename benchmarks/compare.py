@@ -138,12 +138,12 @@ def run_all(checkpoint: str, names: Sequence[str], logs: Path) -> Iterator[tuple
         default.wait_until_healthy()
         yield "default", {"start_s": round(time.monotonic() - started)}
 
+        for flow_steps in PEAK_CLIENTS:
+            yield f"{flow_steps}_steps", measure_overload(default, flow_steps)
         for scenario in DEFAULT_SCENARIOS:
             yield "default", measure(default, scenario)
         for clients in PEER_CLIENTS:
             yield "peer", {f"clients:{clients}": json.loads(ask_peer(rival, clients))}
-        for flow_steps in PEAK_CLIENTS:
-            yield f"{flow_steps}_steps", measure_overload(default, flow_steps)
         for name, server in servers.items():
             _, counts, model, seconds = VARIANTS[name]
             for clients in counts:
