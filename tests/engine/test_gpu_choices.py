@@ -12,6 +12,7 @@ from tests.support.release import meta_networks
 from tests.support.tiny import TINY
 from vllm_voxtalker.engine.attention import FLASH, TRITON, choose_attention
 from vllm_voxtalker.engine.memory import GIB, Memory, fit_to_memory
+from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.sizes import weight_bytes
 from vllm_voxtalker.model.transformer import Precision
 
@@ -80,6 +81,17 @@ def test_slots_follow_the_free_memory(configure):
     assert fitted(configure(), 23) == (256, None)  # vLLM sizes the cache
 
 
+def test_adapters_take_their_room_from_the_cache(configure):
+    bank = AdapterBank(8, 32, dtype=torch.bfloat16, device="meta")
+    added = sum(storages(meta_networks(bank=bank), {}).values())
+    added -= sum(storages(meta_networks(), {}).values())
+    plain = fitted(configure(max_num_seqs=8), 8.6)
+    adapted = fitted(
+        configure(max_num_seqs=8, enable_lora=True, max_loras=8, max_lora_rank=32), 8.6
+    )
+    assert plain[1] - adapted[1] == pytest.approx(added, rel=0.03)
+
+
 def test_the_users_own_sizes_hold(configure):
     assert fitted(configure(max_num_seqs=4), 7.5)[0] == 4
     assert fitted(configure(kv_cache_memory_bytes=GIB), 11) == (256, GIB)
@@ -105,7 +117,8 @@ def storages(value, found):
     elif isinstance(value, list | tuple):
         for item in value:
             storages(item, found)
-    elif type(value).__module__.startswith("vllm_voxtalker"):
+    elif type(value).__module__.startswith("vllm_voxtalker") and id(value) not in found:
+        found[id(value)] = 0
         storages(list(vars(value).values()), found)
     return found
 

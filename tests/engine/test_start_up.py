@@ -16,7 +16,8 @@ def configure(**options):
 
 
 def test_defaults_keep_the_patch_table_small():
-    config = configure(max_num_seqs=1024)
+    config = configure(max_num_seqs=1024, max_num_active_seqs=600)
+    assert config.scheduler_config.max_num_active_seqs == 512
     assert (config.scheduler_config.max_num_seqs, config.model_config.max_model_len) == (512, 8192)
 
 

@@ -56,6 +56,10 @@ class SpeechDefaults(VerifyAndUpdateConfig):
             choose_attention(config, current_platform.is_device_capability(90))
             if memory := read_memory(config):
                 fit_to_memory(config, memory)
+        if scheduler.max_num_active_seqs:  # vLLM checked it against the slots that were asked for
+            scheduler.max_num_active_seqs = min(
+                scheduler.max_num_active_seqs, scheduler.max_num_seqs
+            )
         _plan_graphs(config)
         for name, value in RELAY_VARIABLES.items():
             os.environ.setdefault(name, str(value))

@@ -12,7 +12,8 @@ from vllm.platforms import current_platform
 from vllm.utils.import_utils import import_pynvml
 
 from vllm_voxtalker.engine.hf_config import vox_config
-from vllm_voxtalker.model.sizes import cache_bytes_per_token, weight_bytes
+from vllm_voxtalker.model.sizes import cache_bytes_per_token, lora_values_per_rank, weight_bytes
+from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
 
@@ -20,6 +21,7 @@ MIB, GIB = 1 << 20, 1 << 30
 RUNTIME_BYTES = 1750 * MIB  # the CUDA context, libraries, graphs, and encoding one clip
 SLOT_BYTES = 5 * MIB  # a request's activations and decoder state, without its patches
 TOKEN_BYTES = 64 << 10  # a prompt token's activations
+FLOAT32_VAE_BYTES = 100 * MIB
 CACHED_TOKENS_PER_SLOT = 384  # a piece, and a clip of about 30 s
 VLLM_MARGIN_BYTES = 2 * GIB
 # Slots, and tokens in a step, which is also the size of the largest graph.
@@ -71,6 +73,10 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
     per_token = cache_bytes_per_token(vox, width, shards)
     per_slot = SLOT_BYTES * width // 2 + model.max_model_len * vox.patch_values * width
     fixed = RUNTIME_BYTES + weight_bytes(vox, width, model.quantization == "fp8", shards)
+    if lora := config.lora_config:
+        fixed += lora.max_loras * lora.max_lora_rank * lora_values_per_rank(vox) * width
+    if Settings.from_additional_config(config.additional_config).float32_vae:
+        fixed, per_slot = fixed + FLOAT32_VAE_BYTES, per_slot + SLOT_BYTES
 
     def besides_cache(slots: int, tokens: int) -> int:
         return fixed + slots * per_slot + tokens * TOKEN_BYTES

@@ -17,7 +17,8 @@ RELEASED_VALIDATOR = "vllm_voxtalker.engine.params:Validator"
 RELEASED_SCHEDULER = "vllm_voxtalker.engine.scheduler.create_scheduler"
 RELEASED_GPU_WORKER = "vllm_voxtalker.engine.worker.SpeechWorker"
 
-# Other loaders pick their own files, or write into parameters, of which the model has none.
+# The model holds all tensors before it uses any, and has no parameters. Other loaders may reuse
+# their buffers, hold the checkpoint on the GPU, pick their own files, or write into parameters.
 LOAD_FORMATS = ("auto", "hf", "safetensors", "pt")
 
 

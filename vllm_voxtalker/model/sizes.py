@@ -25,6 +25,16 @@ def weight_bytes(config: VoxConfig, width: int, fp8: bool = False, shards: int =
     return products * (1 if fp8 else width) + rest * width + clip_encoder * 4
 
 
+def lora_values_per_rank(config: VoxConfig) -> int:
+    """Of one adapter that targets every layer. A fused product has room for each of its parts."""
+
+    def stack(shape: StackShape) -> int:
+        heads = shape.head_size * (4 * shape.heads + 6 * shape.kv_heads)
+        return shape.layers * (7 * shape.hidden + heads + 5 * shape.ffn)
+
+    return stack(config.scaffold) + stack(config.residual) + stack(config.dit)
+
+
 def cache_bytes_per_token(config: VoxConfig, width: int, shards: int = 1) -> int:
     layers = config.scaffold.layers + config.residual.layers
     return 2 * layers * config.scaffold.kv_heads // shards * config.scaffold.head_size * width

@@ -27,7 +27,7 @@ def step_seconds(card, calls, tokens):
     return sum(cost * count for cost, count in zip(CARDS[card], counts, strict=True)) / 1000
 
 
-def overload(card, flow_steps, rate, seconds=60):
+def overload(card, flow_steps, rate, seconds=60, speed=1):
     """Returns the counts of dry streams, refusals and patches."""
     rng, admission, ids = random.Random(0), Admission(DEFAULT_STEP_SECONDS, 2), itertools.count()
     tickets, waiting, left, heard_until, dry = admission.tickets, [], {}, {}, set()
@@ -36,7 +36,7 @@ def overload(card, flow_steps, rate, seconds=60):
         while arrival <= now:
             waiting.append(next(ids))
             calls = dit_calls(rng.choice(flow_steps))
-            tickets[waiting[-1]] = Ticket(Urgency.OPENING, calls, PROMPT, arrival)
+            tickets[waiting[-1]] = Ticket(Urgency.OPENING, calls, PROMPT, arrival, speed)
             arrival += rng.expovariate(rate)
         if not left:
             admission.begin_step(now)
@@ -54,11 +54,11 @@ def overload(card, flow_steps, rate, seconds=60):
         for each in list(left):
             if heard_until.setdefault(each, now) < now:
                 dry.add(each)
-            heard_until[each] += PATCH_SECONDS
+            heard_until[each] += PATCH_SECONDS / speed
             left[each] -= 1
             if not left[each]:
                 del left[each], tickets[each]
-        for each in admission.overdue(now)[0]:
+        for each in admission.overdue(left, now)[0]:
             waiting.remove(each)
             del tickets[each]
             refusals += 1
@@ -84,6 +84,19 @@ def test_overload_refuses_newcomers_and_starves_nobody(card, flow_steps, rate):
         n for n in itertools.count(1) if step_seconds(card, n * calls, n * len(calls)) > 0.16
     )
     assert patches * PATCH_SECONDS / 60 > 0.8 * most * len(calls)
+
+
+@pytest.mark.parametrize(("card", "rate"), [("fast", 170), ("slow", 10)])
+@pytest.mark.parametrize("speed", [1.3, 2])
+def test_listeners_who_play_faster_get_shorter_steps(card, rate, speed):
+    assert overload(card, [10], rate, speed=speed)[0] == 0
+
+
+def test_preempted_work_is_put_first_again_and_never_refused():
+    admission = Admission(DEFAULT_STEP_SECONDS, 2)
+    for urgency in Urgency:
+        admission.tickets[urgency.name] = Ticket(urgency, 9, PROMPT, 0, has_started=True)
+    assert admission.overdue({"CONTINUING"}, 3) == ([], ["BACKGROUND"])
 
 
 def test_a_light_load_is_never_refused():

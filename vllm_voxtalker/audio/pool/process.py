@@ -63,7 +63,9 @@ class EncoderProcess(asyncio.Protocol):
         self, type: Type, stream: int, payload: bytes | memoryview = b"", number: float = 0
     ) -> None:
         if not self._transport.is_closing():
-            self._transport.writelines((header(type, stream, number, len(payload)), payload))
+            head = header(type, stream, number, len(payload))
+            # Python 3.12's loop would spin on an empty buffer until the next write.
+            self._transport.writelines((head, payload) if payload else (head,))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

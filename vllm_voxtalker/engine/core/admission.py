@@ -1,6 +1,6 @@
 """Which waiting requests may start, so that every stream stays ahead of its listener."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from vllm_voxtalker.engine.core.capacity import (
@@ -18,6 +18,8 @@ CONTINUING_ALLOWANCE = 1.15
 QUIET_SECONDS = 60.0
 # However many newcomers there are, overdue background work gets this share of the requests.
 BACKGROUND_SHARE = 0.1
+# A listener who plays faster shortens every step, up to this factor.
+MOST_SPEED = 2.0
 
 
 @dataclass(slots=True)
@@ -26,6 +28,7 @@ class Ticket:
     dit_calls: int
     prompt_tokens: int
     arrived: float
+    speed: float = 1.0
     has_started: bool = False
 
 
@@ -34,7 +37,8 @@ class Admission:
 
     def __init__(self, step_seconds: float, wait_seconds: float) -> None:
         self.tickets: dict[str, Ticket] = {}
-        self._capacity = Capacity(step_seconds)
+        self._capacity = Capacity()
+        self._step_seconds = step_seconds
         self._wait_seconds = wait_seconds
         self._awaited_until = self._step_began = float("-inf")
 
@@ -51,14 +55,15 @@ class Admission:
         tickets = [ticket for id_ in tokens if (ticket := self.tickets.get(id_))]
         if tickets:
             work = step_work([t.dit_calls for t in tickets], sum(tokens.values()) - len(tokens))
-            self._capacity.record(work, now - self._step_began)
+            self._capacity.record(work, now - self._step_began, self._allowed_seconds(tickets))
         if any(ticket.urgency != Urgency.BACKGROUND for ticket in tickets):
             self._awaited_until = now + QUIET_SECONDS
         self._step_began = now
 
     def room(self, running: Iterable[str], waiting: Iterable[str], now: float) -> int | None:
         """How many may start from the head of `waiting`, or None for any number."""
-        calls = [self.tickets[id_].dit_calls for id_ in running]
+        tickets = [self.tickets[id_] for id_ in running]
+        calls, seconds = [ticket.dit_calls for ticket in tickets], self._allowed_seconds(tickets)
         work, most_calls, count = step_work(calls), max(calls, default=0), 0
         for id_ in waiting:
             ticket = self.tickets[id_]
@@ -72,22 +77,27 @@ class Admission:
             # The first one's prompt is free, or a long prompt might never find room.
             work += PROMPT_TOKEN_WORK * ticket.prompt_tokens if count else 0
             is_heard = ticket.urgency == Urgency.CONTINUING or ticket.has_started
-            limit = self._capacity.work * (CONTINUING_ALLOWANCE if is_heard else 1)
+            seconds = min(seconds, self._allowed_seconds([ticket]))
+            limit = (
+                self._capacity.work_per_second * seconds * (CONTINUING_ALLOWANCE if is_heard else 1)
+            )
             if work > limit and (calls or count):
                 break
             count += 1
         return count
 
-    def overdue(self, now: float) -> tuple[list[str], list[str]]:
+    def overdue(self, running: Collection[str], now: float) -> tuple[list[str], list[str]]:
         """Of those that have waited too long: whom to refuse, and whom to put first."""
-        refused, late, started, background = [], [], 0, 0
+        refused, late, background = [], [], 0
         for id_, ticket in self.tickets.items():
-            if ticket.has_started:
-                started += 1
+            if id_ in running:
                 background += ticket.urgency == Urgency.BACKGROUND
             elif now - ticket.arrived > self._wait_seconds:
                 if ticket.urgency == Urgency.BACKGROUND:
                     late.append(id_)
-                elif ticket.urgency != Urgency.CONTINUING:
+                elif ticket.urgency != Urgency.CONTINUING and not ticket.has_started:
                     refused.append(id_)
-        return refused, late[: background <= BACKGROUND_SHARE * started]
+        return refused, late[: background <= BACKGROUND_SHARE * len(running)]
+
+    def _allowed_seconds(self, tickets: Iterable[Ticket]) -> float:
+        return self._step_seconds / min(MOST_SPEED, max((t.speed for t in tickets), default=1))

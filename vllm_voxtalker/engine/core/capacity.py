@@ -22,19 +22,17 @@ def step_work(dit_calls: Collection[int], prompt_tokens: int = 0) -> float:
 
 
 class Capacity:
-    def __init__(self, step_seconds: float) -> None:
-        self.work = 0.0
-        self._step_seconds = step_seconds
+    def __init__(self) -> None:
+        self.work_per_second = 0.0
         self._steps: deque[tuple[float, float]] = deque(maxlen=WINDOW_STEPS)
 
-    def record(self, work: float, seconds: float) -> None:
+    def record(self, work: float, seconds: float, allowed_seconds: float) -> None:
         self._steps.append((work, seconds))
         if len(self._steps) < WINDOW_STEPS:
             return
         work, seconds = (sum(column) / WINDOW_STEPS for column in zip(*self._steps, strict=True))
-        # Part of a step's time is fixed, so from a short step this is too low, never too high.
-        estimate = work * self._step_seconds / seconds
-        if 2 * seconds < self._step_seconds or not self.work:
-            self.work = max(self.work, estimate)
+        # Part of a step's time is fixed, so from a short step the rate is too low, never too high.
+        if 2 * seconds < allowed_seconds or not self.work_per_second:
+            self.work_per_second = max(self.work_per_second, work / seconds)
         else:
-            self.work += SMOOTHING * (estimate - self.work)
+            self.work_per_second += SMOOTHING * (work / seconds - self.work_per_second)

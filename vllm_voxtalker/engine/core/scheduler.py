@@ -103,7 +103,9 @@ class SpeechScheduler(Scheduler):
         """Returns the refusals, each with its front end."""
         if self._admission is None or not self.waiting or not self._admission.is_awaited(now):
             return []
-        refused, late = self._admission.overdue(now)
+        refused, late = self._admission.overdue(set(map(ID, self.running)), now)
+        # One that waits for a LoRA's slot would find no more room by trying again.
+        refused = [id_ for id_ in refused if self.requests[id_] not in self.deferred_waiting]
         for request in (self.requests[id_] for id_ in late):
             if request.priority > to_priority(Urgency.OPENING) and request in self.waiting:
                 self.waiting.remove_request(request)
@@ -135,7 +137,8 @@ class SpeechScheduler(Scheduler):
             self._delivery.expect(request.request_id, request.client_index, speed)
         if self._admission and request.request_id not in self.requests:
             calls = dit_calls(SpeechArgs.of(params).inference_timesteps)
-            ticket = Ticket(urgency, calls, request.num_prompt_tokens, time.monotonic())
+            pace = speed if urgency <= Urgency.OPENING else 1
+            ticket = Ticket(urgency, calls, request.num_prompt_tokens, time.monotonic(), pace)
             self._admission.tickets[request.request_id] = ticket
         super().add_request(request)
 

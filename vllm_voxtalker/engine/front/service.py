@@ -119,7 +119,7 @@ class SpeechEngine(Engine):
         step shows that steps are under half of that.
         """
         has_slots = 2 * self._client.get_num_unfinished_requests() < self.slots
-        return has_slots and self._latest_wait[0] < self._step_budget, to_priority
+        return has_slots and self._latest_wait[0] < self._step_budget
 
     async def speak(
         self,
