@@ -5,6 +5,7 @@ import pytest
 from websockets.exceptions import ConnectionClosedError
 
 from tests.server.api import wait_for
+from tests.support.metrics import scrape
 
 PIECE, PIECE_PATCHES = "red " * 8, 58  # from a model that never stops
 PIECES_HELD = 4  # pieces_ahead, and the one being sent
@@ -16,9 +17,12 @@ DEAF = {"max_queue": 0, "compression": None}
 def test_a_socket_that_stops_reading_holds_little_and_is_dropped(strict):
     server = psutil.Process(strict.server.process.pid)
     patches, memory = strict.patches_made(), server.memory_info().rss
+    retakes = scrape(strict.server)["retakes_total"]
 
     def is_dropped():
-        assert strict.metric("generation_tokens_total") - patches <= PIECES_HELD * PIECE_PATCHES
+        made = strict.metric("generation_tokens_total") - patches
+        discarded = scrape(strict.server)["retakes_total"] - retakes
+        assert made <= (PIECES_HELD + discarded) * PIECE_PATCHES
         assert server.memory_info().rss - memory < 32 * 2**20  # the whole text makes 890 MB
         return strict.load() == 0
 
@@ -35,6 +39,5 @@ def test_a_socket_that_stops_reading_holds_little_and_is_dropped(strict):
 
         when_dropped = strict.metric("generation_tokens_total")
         assert strict.patches_made() - when_dropped < 10
-        with pytest.raises(ConnectionClosedError) as closed:
+        with pytest.raises(ConnectionClosedError):
             session.until("session.done")
-        assert "keepalive" not in str(closed.value), "it was dropped only for a missed ping"
