@@ -76,6 +76,15 @@ def test_streamed_wav_with_no_length(riff, size):
     np.testing.assert_array_equal(decode(bytes(streamed)).samples, decode(clean).samples)
 
 
+@pytest.mark.parametrize("format", ["WAVEX", "RF64"])
+@pytest.mark.parametrize(("width", "valid"), [(32, 24), (32, 20), (32, 16), (24, 20), (24, 16)])
+def test_wav_whose_samples_do_not_fill_their_width(format, width, valid):
+    clean = with_soundfile(tone(), 48_000, format, f"PCM_{width}")
+    padded = bytearray(clean)
+    struct.pack_into("<H", padded, clean.index(b"fmt ") + 26, valid)
+    np.testing.assert_array_equal(decode(bytes(padded)).samples, decode(clean).samples)
+
+
 def test_mp3_with_junk_at_its_end():
     data = with_ffmpeg(tone(), 48_000, "mp3", "libmp3lame", options={"write_xing": "0"})
     assert_is_the_tone(decode(data + b"junk" * 100), 48_000)

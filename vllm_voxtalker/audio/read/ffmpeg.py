@@ -1,6 +1,7 @@
 """Reading a clip's file through a locked-down FFmpeg."""
 
 import io
+import re
 from collections.abc import Generator, Iterator
 
 import av
@@ -30,6 +31,9 @@ _LOCKDOWN = {
 }
 # The mov demuxer gets only files whose index was checked, and edit lists may not multiply it.
 _MP4_LOCKDOWN = _LOCKDOWN | {"format_whitelist": "mov", "advanced_editlist": "0"}
+# An extensible wav's format chunk, up to its samples' width and how many of those bits are valid.
+_EXTENSIBLE = re.compile(rb"fmt .\0\0\0\xfe\xff.{12}(..)..(..)", re.DOTALL)
+_HEADER_BYTES = 1 << 16
 _MAX_CHANNELS = 8
 # A recording that was cut, or has a tag at its end, has a bad packet or two. Players skip them.
 _MAX_BAD_PACKETS = 3
@@ -44,6 +48,8 @@ def read_blocks(data: bytes) -> Generator[Audio, None, None]:
     if is_mp4(data):
         check_mp4_index(data)
         options = _MP4_LOCKDOWN
+    elif data[8:12] == b"WAVE":
+        data = _with_all_bits_valid(data)
     try:
         with av.open(
             io.BytesIO(data), "r", container_options=dict(options), metadata_errors="replace"
@@ -51,6 +57,14 @@ def read_blocks(data: bytes) -> Generator[Audio, None, None]:
             yield from _to_mono(_decode_frames(container))
     except (av.FFmpegError, OverflowError) as error:
         raise InvalidRequestError(_NOT_AUDIO) from error
+
+
+def _with_all_bits_valid(wav: bytes) -> bytes:
+    """FFmpeg takes the valid bits for the width, and so misreads 24 bits that are padded to 32."""
+    header = _EXTENSIBLE.search(wav, 0, _HEADER_BYTES)
+    if header is None or header[1] == header[2]:
+        return wav
+    return wav[: header.start(2)] + header[1] + wav[header.end(2) :]
 
 
 def _decode_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
