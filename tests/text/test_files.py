@@ -5,6 +5,8 @@ import pytest
 from vllm_voxtalker import InvalidRequestError
 from vllm_voxtalker.text.files import read_text
 
+UNMARKED = "utf-8", "utf-16-le", "utf-16-be"
+
 
 @pytest.mark.parametrize(
     "text",
@@ -16,7 +18,7 @@ from vllm_voxtalker.text.files import read_text
     ],
     ids=ascii,
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", UNMARKED)
 def test_marks_and_line_ends_make_no_difference(tmp_path, text, encoding):
     file = tmp_path / "text"
     for mark in ("", "\ufeff"):
@@ -61,10 +63,31 @@ def test_a_zip_is_called_one(tmp_path, encoding):
         read_text(tmp_path / "book.docx", encoding)
 
 
-@pytest.mark.parametrize(("control", "name"), [("\x1b[1m", "ESC"), ("\x03", "U.0003")])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("encoding", "control", "name"),
+    [
+        *((encoding, "\x1b[1m", "ESC") for encoding in (*UNMARKED, "utf-8-sig", "utf-16")),
+        *((encoding, "\x03", "U.0003") for encoding in UNMARKED),
+    ],
+)
 def test_a_control_character_is_named_with_its_line(tmp_path, encoding, control, name):
     file = tmp_path / "log"
     file.write_text(f"Red.\r\nThen {control}blue.", encoding)
     with pytest.raises(InvalidRequestError, match=f"character {name} on line 2"):
         read_text(file)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "named"),
+    [("utf-8-sig", None), ("utf-16", None), ("utf-8", "utf-8"), ("cp1252", "cp1252")],
+)
+def test_stray_controls_pass_where_the_encoding_is_known(tmp_path, encoding, named):
+    file, text = tmp_path / "from-a-pdf", "A hy\x02phen.\0"
+    file.write_text(text, encoding)
+    assert read_text(file, named) == text
+
+
+def test_a_mark_that_is_wrong_is_not_read_as_letters(tmp_path):
+    file = tmp_path / "text"
+    file.write_bytes("Un ".encode("utf-8-sig") + "café".encode("cp1252"))
+    assert read_text(file, "cp1252") == "Un café"

@@ -1,5 +1,6 @@
 """Reads the text files that people have, whichever editor or system wrote them."""
 
+import codecs
 import math
 import re
 import sys
@@ -13,7 +14,10 @@ from vllm_voxtalker.errors import InvalidRequestError
 STANDARD_INPUT = Path("-")
 
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# Those that no editor writes. Cleaning would drop an ESC, and leave its "[1m" to be spoken.
+_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
+# Cleaning would drop an ESC, and leave its "[1m" to be spoken.
+_ESCAPE = re.compile(r"\x1b")
+# No editor writes these, but a wrong guess at the encoding makes them.
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1b]")
 _SPACE = re.compile(r"[ \r\n]")
 _LINE_END = re.compile(r"\r\n?")
@@ -32,12 +36,14 @@ def read_text(file: Path, encoding: str | None = None) -> str:
             "Name its encoding with --encoding, such as cp1252, gb18030 or shift_jis."
         )
     text = _LINE_END.sub("\n", text)
-    if control := _CONTROL.search(text):
+    is_guessed = encoding is None and not data.startswith(_MARKS)
+    if control := (_CONTROL if is_guessed else _ESCAPE).search(text):
         line = text.count("\n", 0, control.start()) + 1
         name = "ESC" if control[0] == "\x1b" else f"U+{ord(control[0]):04X}"
+        likely = "iso2022_jp" if name == "ESC" else "utf-16-le or utf-8"
         raise InvalidRequestError(
             f"{name_of(file)} has the control character {name} on line {line}. Remove such "
-            "codes, or name the encoding that uses them with --encoding, such as iso2022_jp."
+            f"codes, or name the file's encoding with --encoding, such as {likely}."
         )
     return text
 
@@ -53,7 +59,7 @@ def _decode(data: bytes, encoding: str | None) -> str | None:
         if reading.bom or (encoding is None and _is_certain(reading)):
             return str(reading)
     with suppress(UnicodeError):
-        return data.decode(encoding) if encoding else None
+        return data.removeprefix(codecs.BOM_UTF8).decode(encoding) if encoding else None
     return None
 
 
