@@ -110,10 +110,10 @@ class Narration:
 
     async def anchor(self) -> Casting:
         """The casting for what follows: with the opening piece as its clip, if it had none."""
-        if self._opening is not None:
-            speech = [chunk.audio for chunk in self._opening.chunks]
-            await asyncio.to_thread(self._plan.anchor, speech)
-            self._opening = None
+        # A scrap that nobody heard would make a poor clip, and there is no voice to keep.
+        if (opening := self._opening) and (opening.is_heard or not opening.task.cancelled()):
+            await asyncio.to_thread(self._plan.anchor, [chunk.audio for chunk in opening.chunks])
+        self._opening = None
         return self._plan.casting
 
     def _metered(self, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
