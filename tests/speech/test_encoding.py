@@ -146,7 +146,7 @@ async def test_hanging_up_frees_the_encoder(pool):
 
     before = await memory_after_hang_ups(50)
     assert await memory_after_hang_ups(300) - before < 10_000_000
-    assert not pool.processes[0].streams
+    assert not pool.processes[0].streams and not pool.processes[0].kinds.total()
 
 
 @with_pool()

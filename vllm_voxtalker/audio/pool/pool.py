@@ -82,8 +82,8 @@ class EncoderPool:
         """Call it before the first audio is made, and the codec starts in the meantime."""
 
         def rank(process: EncoderProcess) -> tuple[bool, bool, float]:
-            kinds = ((kind_of(stream.output), 1) for stream in process.streams.values())
-            return process.ended.is_set(), not process.is_ready, self._costs.load(kinds)
+            load = self._costs.load(process.kinds.items())
+            return process.ended.is_set(), not process.is_ready, load
 
         return RemoteEncoder(min(self.processes, key=rank), output, is_whole, self._count_work)
 

@@ -7,11 +7,13 @@ import os
 import socket
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import cast
 
 import numpy as np
 
+from vllm_voxtalker.audio.pool.costs import Kind, kind_of
 from vllm_voxtalker.audio.pool.wire import LENGTH, Message, Reader, Type, header
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.stream import Output
@@ -33,6 +35,7 @@ class EncoderProcess(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.streams: dict[int, RemoteEncoder] = {}
+        self.kinds: Counter[Kind] = Counter()  # of those streams
         self.ready: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
         self.ended = asyncio.Event()
         self._reader = Reader()
@@ -107,6 +110,7 @@ class RemoteEncoder:
         self._failure = _DIED if process.ended.is_set() else None
         self._is_closed = False
         process.streams[self._id] = self
+        process.kinds[kind_of(output)] += 1
         process.send(Type.OPEN, self._id, json.dumps(output).encode(), is_whole)
 
     async def write(self, samples: Samples) -> bytes:
@@ -127,6 +131,7 @@ class RemoteEncoder:
 
     def drop(self) -> None:
         del self._process.streams[self._id]
+        self._process.kinds[kind_of(self.output)] -= 1
         if not self._is_closed:
             self._process.send(Type.DROP, self._id)
 

@@ -1,6 +1,5 @@
 """The engine as the front end uses it: a prompt in, chunks of audio out."""
 
-import asyncio
 import copy
 import math
 import time
@@ -24,6 +23,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.engine.front.relay import Relay
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params, seed_source
@@ -75,8 +75,10 @@ class SpeechEngine(Engine):
         client.output_handler.add_done_callback(
             lambda _: client.output_processor.propagate_error(client.dead_error)
         )
-        self._turns = asyncio.Lock()
-        self._step_budget = step_budget(client.vllm_config) or math.inf
+        budget = step_budget(client.vllm_config)
+        self._step_budget = budget or math.inf
+        self._relay = Relay(self.settings.max_wait_seconds if budget else None)
+        self._patch_seconds = self.config.patch_seconds
         self._latest_wait = deque([0.0], maxlen=1)  # for a first chunk; LoRAs' copies share it
         self._adapter: LoRARequest | None = None
         self.adapters: Mapping[str, LoRARequest] = {}
@@ -148,9 +150,9 @@ class SpeechEngine(Engine):
             lora_request=self._adapter,
             priority=to_priority(urgency, speed),
         )
-        has_begun, started = False, time.monotonic()
+        plays_until, started = 0.0, time.monotonic()
         try:
-            async with aclosing(outputs):
+            async with aclosing(outputs), self._relay.hold(urgency):
                 async for output in outputs:
                     (completion,) = output.outputs
                     reason = completion.finish_reason
@@ -158,12 +160,14 @@ class SpeechEngine(Engine):
                         raise OverloadedError(_NO_ROOM)
                     if reason == "abort":
                         raise SynthesisError("The engine ended the request before its speech.")
-                    if has_begun:
-                        await self._take_turn()
+                    if plays_until:
+                        await self._relay.turns.take(plays_until)
                     else:
-                        self._latest_wait.append(time.monotonic() - started)
-                    has_begun = True
+                        plays_until = time.monotonic()
+                        self._latest_wait.append(plays_until - started)
                     audio, patches = read_audio(completion), len(completion.token_ids)
+                    plays_until += (playing := patches * self._patch_seconds / speed)
+                    self._relay.count(playing)
                     yield Chunk(audio, patches, reason, *sizes, time.monotonic() - started)
         except VLLMValidationError as error:
             raise InvalidRequestError(error.args[0], error.parameter) from error
@@ -171,12 +175,6 @@ class SpeechEngine(Engine):
             raise OverloadedError(error.message) from error
         except VLLMError as error:
             raise SynthesisError("The engine failed; the server's log says why.") from error
-
-    async def _take_turn(self) -> None:
-        """A step's chunks all arrive at once. Those after a stream's first go on one in each
-        pass of the event loop, so that new requests and first chunks don't queue behind them."""
-        async with self._turns:
-            await asyncio.sleep(0)
 
 
 class OfflineEngine(Engine):
