@@ -1,6 +1,7 @@
 """Draws docs/throughput.png from results.json."""
 
 import json
+import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -14,12 +15,13 @@ ENGINES = {"default": "vllm-voxtalker, over HTTP", "peer": "nano-vllm-voxcpm, Py
 
 def main() -> None:
     results = json.loads(RESULTS.read_text())
+    results["default"] |= results["10_steps"]
     figure, axes = plt.subplots(figsize=(7, 4.2), layout="constrained")
     for engine, label in ENGINES.items():
         points = {
             int(name.removeprefix("clients:")): (row["first_audio_ms_p50"], row["audio_s_per_s"])
             for name, row in results[engine].items()
-            if name.startswith("clients:") and "failed" not in row
+            if re.fullmatch(r"clients:\d+", name) and "failed" not in row
         }
         points = dict(sorted(points.items()))
         axes.plot(*zip(*points.values(), strict=True), "o-", label=label)

@@ -39,7 +39,7 @@ def from_priority(priority: int) -> tuple[Urgency, float]:
 
 def step_budget(config: Any) -> float | None:
     """How long a step may take, or None if anything is admitted: a CPU, or a GPU with no graphs,
-    is slower than playback under any load."""
+    hardly keeps up with one listener."""
     keeps_up = config.device_config.device_type == "cuda" and not config.model_config.enforce_eager
     asked = Settings.from_additional_config(config.additional_config).max_step_seconds
     return asked or (DEFAULT_STEP_SECONDS if keeps_up else None)
