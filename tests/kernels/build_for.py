@@ -2,7 +2,8 @@
 
     python -m tests.kernels.build_for CAPABILITY
 
-Prints each kernel's name and shared memory. Triton's interpreter must be off.
+Prints each kernel's name, shared memory, and whether it loads 16-bit values one at a time.
+Triton's interpreter must be off.
 """
 
 import json
@@ -55,4 +56,7 @@ def build(capability, batches=(1, 128)):
 
 
 if __name__ == "__main__":
-    print(json.dumps([(kernel.name, kernel.metadata.shared) for kernel in build(int(sys.argv[1]))]))
+    kernels = build(int(sys.argv[1]))
+    print(
+        json.dumps([(k.name, k.metadata.shared, "ld.global.b16" in k.asm["ptx"]) for k in kernels])
+    )

@@ -18,7 +18,7 @@ def test_every_kernel_builds_and_fits(capability):
     )
     assert built.returncode == 0, built.stderr
     kernels = json.loads(built.stdout)
-    assert {name for name, _ in kernels} >= {
+    assert {name for name, *_ in kernels} >= {
         "_assemble_kernel",
         "_attend_kernel",
         "_conv_kernel",
@@ -29,4 +29,9 @@ def test_every_kernel_builds_and_fits(capability):
         "_scale_rows_kernel",
         "_swiglu_kernel",
     }
-    assert max(shared for _, shared in kernels) <= SHARED_MEMORY
+    assert max(shared for _, shared, _ in kernels) <= SHARED_MEMORY
+    # As they do if Triton loses sight of the alignment in `history.look_back`.
+    assert not {name for name, _, is_scalar in kernels if is_scalar} & {
+        "_depthwise_kernel",
+        "_conv_kernel",
+    }

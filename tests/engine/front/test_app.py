@@ -35,12 +35,14 @@ def test_a_route_that_vllm_adds_later_is_refused_but_another_plugins_stays():
     version = next(route for route in app.routes if route.path == "/version")
     app.get("/brand_new")(version.endpoint)
     app.get("/neighbour")(neighbour.answer)
+    app.mount("/mounted", Response("mine too"))
     app.state.endpoint_plugins.append(neighbour)
     install_routes(app, [], refuse_stock_route)
     client = TestClient(app)
     assert client.get("/version").status_code == 200
     assert "/v1/audio/speech" in client.get("/brand_new").json()["error"]["message"]
     assert client.get("/neighbour").text == "mine"
+    assert client.get("/mounted/").text == "mine too"
 
 
 def test_vllm_has_each_route_that_is_allowed():

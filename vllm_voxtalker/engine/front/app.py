@@ -23,10 +23,14 @@ ALLOWED = {
 
 def install_routes(app: FastAPI, ours: Sequence[BaseRoute], refuse: Callable[..., Any]) -> None:
     """Add `ours`. `refuse` answers for any route that is neither allowed nor another plugin's."""
-    plugins = {_package_of(plugin) for plugin in app.state.endpoint_plugins}
+    # A plugin may mount an application, or add a function, from any package.
+    has_neighbours = any(
+        _package_of(plugin) != "vllm_voxtalker" for plugin in app.state.endpoint_plugins
+    )
 
     def vet(route: Any) -> BaseRoute:
-        if route.path in ALLOWED or _package_of(getattr(route, "endpoint", route.app)) in plugins:
+        is_vllms = _package_of(getattr(route, "endpoint", route.app)) == "vllm"
+        if route.path in ALLOWED or (has_neighbours and not is_vllms):
             return route
         return Route(route.path, refuse, methods=["GET", "POST", "DELETE"], include_in_schema=False)
 
