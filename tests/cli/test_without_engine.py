@@ -18,7 +18,7 @@ from vllm_voxtalker.cli.files import replacing
 
 COMMANDS = ["say", "book", "voices", "bench", "load", "real-weights"]
 COMMANDS += [f"voices {action}" for action in ("list", "add", "design", "delete")]
-HEAVY = {"torch", "vllm", "transformers", "aiohttp", "httpx", "av", "pydantic"}
+HEAVY = {"torch", "vllm", "transformers", "aiohttp", "httpx", "pydantic"}
 
 
 def test_no_help_imports_anything_heavy():

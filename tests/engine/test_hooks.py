@@ -40,7 +40,7 @@ def manage_adapters(engine):
 
     assert engine.list_loras() == set()
     for call, argument, refusal in [
-        (engine.add_lora, LoRARequest("a", 1, "/nowhere"), "enable.lora"),
+        (engine.add_lora, LoRARequest("nowhere", 404, "/nowhere"), "enable.lora"),
         (engine.pin_lora, 1, "--max-loras"),
         (engine.remove_lora, 1, "stays loaded"),
     ]:
