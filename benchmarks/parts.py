@@ -16,6 +16,7 @@ from vllm_voxtalker.model import flow
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import StackShape, VoxConfig
 from vllm_voxtalker.model.networks import Networks
+from vllm_voxtalker.model.sizes import stack_weights
 from vllm_voxtalker.model.transformer import Precision
 
 CALLS = flow.dit_calls(10)
@@ -57,9 +58,8 @@ def costs(config: VoxConfig) -> dict[str, tuple[float, float]]:
     """Each part's multiplications for one request, and the weights that it reads in a step."""
 
     def stack(shape: StackShape, tokens: int, wanted: int) -> tuple[float, float]:
-        qkv = shape.hidden * shape.head_size * (shape.heads + 2 * shape.kv_heads)
         rest = shape.hidden * (shape.heads * shape.head_size + 3 * shape.ffn)
-        weights = shape.layers * (qkv + rest)
+        weights = stack_weights(shape)
         return tokens * weights - (tokens - wanted) * rest, weights
 
     vae, frames = config.audio_vae_config, config.patch_size
@@ -70,7 +70,7 @@ def costs(config: VoxConfig) -> dict[str, tuple[float, float]]:
         vae_products += frames * (up + stride * units)
         vae_weights += up + units
         frames *= stride
-    lms = stack(config.scaffold, 1, 1)[1] + stack(config.residual, 1, 1)[1]
+    lms = stack_weights(config.scaffold) + stack_weights(config.residual)
     dit = stack(config.dit, 2 * 11, 2 * 4)
     return {
         "local encoder": stack(config.encoder, 5, 1),

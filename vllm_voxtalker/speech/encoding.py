@@ -51,9 +51,8 @@ async def encode_stream(
     """Bytes as soon as there are any, and then the stream's end, which may be empty."""
     async with aclosing(chunks), _open(output, pool, is_newcomer, is_whole=False) as encoder:
         async for chunk in chunks:
-            samples = chunk.audio.samples
-            for start in range(0, len(samples), _MOST_SAMPLES):
-                if data := await encoder.write(samples[start : start + _MOST_SAMPLES]):
+            for samples in _slices(chunk):
+                if data := await encoder.write(samples):
                     yield data
         end = await encoder.close()
     yield end
@@ -70,9 +69,8 @@ async def encode_whole(
         with ExitStack() as on_failure:
             spool, size = on_failure.enter_context(Spool(output.format, output.rate)), 0
             async for chunk in chunks:
-                samples = chunk.audio.samples
-                for start in range(0, len(samples), _MOST_SAMPLES):
-                    data = await encoder.write(samples[start : start + _MOST_SAMPLES])
+                for samples in _slices(chunk):
+                    data = await encoder.write(samples)
                     size += len(data)
                     await _use_spool(size, spool.write, data)
                 await asyncio.sleep(0)  # pieces that were made ahead come with no pause
@@ -80,6 +78,11 @@ async def encode_whole(
             size = await _use_spool(size + len(end), spool.finish, end, encoder.length)
             on_failure.pop_all()
     return AudioFile(spool, size)
+
+
+def _slices(chunk: "Chunk") -> list[Samples]:
+    samples = chunk.audio.samples
+    return [samples[at : at + _MOST_SAMPLES] for at in range(0, len(samples), _MOST_SAMPLES)]
 
 
 class _LocalEncoder:

@@ -12,7 +12,6 @@ import numpy as np
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
-from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.metrics import Meter
@@ -231,7 +230,7 @@ class Narration:
                             self._changed.set()
             except OverloadedError:
                 # vLLM's own limits on its queue refuse any take, however urgent or patient.
-                if self._sending.urgency(piece.take) in (Urgency.OPENING, Urgency.WHOLE_OPENING):
+                if self._sending.urgency(piece.take).is_newcomer:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue

@@ -95,7 +95,7 @@ class Admission:
             elif now - ticket.arrived > self._wait_seconds:
                 if ticket.urgency == Urgency.BACKGROUND:
                     late.append(id_)
-                elif ticket.urgency != Urgency.CONTINUING and not ticket.has_started:
+                elif ticket.urgency.is_newcomer and not ticket.has_started:
                     refused.append(id_)
         return refused, late[: background <= BACKGROUND_SHARE * len(running)]
 

@@ -38,9 +38,8 @@ class Relay:
     @asynccontextmanager
     async def hold(self, urgency: Urgency) -> AsyncIterator[None]:
         """A place for one take. Only newcomers wait for it, and background work needs none."""
-        is_newcomer = urgency in (Urgency.OPENING, Urgency.WHOLE_OPENING)
         is_full = self._queue.locked() or self._streams >= self.most_streams
-        if is_newcomer and is_full and self._wait_seconds:
+        if urgency.is_newcomer and is_full and self._wait_seconds:
             await self._wait_for_room()
         places = int(urgency is not Urgency.BACKGROUND)
         self._streams += places

@@ -15,12 +15,17 @@ NO_ROOM = "no room"  # the stop reason of a request that the engine turns away
 
 
 class Urgency(IntEnum):
-    """The most urgent comes first. Only the two openings are ever refused for want of room."""
+    """The most urgent comes first."""
 
     CONTINUING = 0  # a later piece, or a retake, for a listener who is hearing the stream
     OPENING = 1  # the first piece of a stream
     WHOLE_OPENING = 2  # the first piece of a reply that is sent only when it is whole
     BACKGROUND = 3  # that reply's other pieces, batches and offline work
+
+    @property
+    def is_newcomer(self) -> bool:
+        """Only these are ever refused for want of room."""
+        return self in (Urgency.OPENING, Urgency.WHOLE_OPENING)
 
 
 def to_priority(urgency: Urgency, speed: float = 1) -> int:
