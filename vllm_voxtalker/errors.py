@@ -13,12 +13,28 @@ class NotFoundError(InvalidRequestError):
     """The request names a model or a stored voice that is not there."""
 
 
+class NameTakenError(InvalidRequestError):
+    """A voice has this name already, and was not to be overwritten."""
+
+
 class TooLargeError(InvalidRequestError):
     """The request has more bytes than the server takes."""
 
 
+class LimitError(InvalidRequestError):
+    """The caller's tenant has all that it may have. Others are not affected."""
+
+
 class OverloadedError(RuntimeError):
     """The server has no room now. The same request may succeed later."""
+
+
+class StoppingError(OverloadedError):
+    """The server is shutting down. The same request may succeed on another."""
+
+
+class StorageError(RuntimeError):
+    """A disk can't take what the request needs to keep."""
 
 
 class SynthesisError(RuntimeError):

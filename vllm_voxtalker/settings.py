@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from platformdirs import user_data_path
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, IPvAnyNetwork, ValidationError, model_validator
 
 Dialect = Literal["openai", "vllm-omni"]
 
@@ -19,16 +19,27 @@ class Settings(BaseModel):
     float32_vae: bool = False
     # State for more requests than this is logged once. The default is twice --max-num-seqs.
     live_state_warning: int | None = Field(None, ge=1)
+    # Lossy: flow steps after this share of them run with no guidance, at half the cost.
+    cfg_cutoff_ratio: float = Field(1, ge=0, le=1)
     # A LoRA adapter's folder or Hub id. It is added to the weights at start.
     merge_lora: str | None = Field(None, min_length=1)
+
+    # A Whisper model's folder or Hub id, for word times, checked speech and transcripts.
+    listener: str | None = Field(None, min_length=1)
 
     dialect: Dialect = "openai"
     voices_folder: Path = Field(default_factory=lambda: user_data_path("vllm-voxtalker") / "voices")
     # A vllm-omni server's voices, copied in at each start.
     import_voices_from: Path | None = None
+    # Each tenant's keys and limits, in YAML. It is read again when it changes.
+    tenants_file: Path | None = None
+    # The addresses that tenants' `ref_audio` URLs may reach, beside public ones.
+    allowed_clip_networks: tuple[IPvAnyNetwork, ...] = ()
 
     # About 12 s of speech, which leaves room for a clip within the 30 s that the model says well.
     piece_words: int = Field(30, ge=4, le=200)
+    # Spellings for every request, or a file of them. A request's own entries win.
+    lexicon: dict[str, str] | Path | None = None
     pieces_ahead: int = Field(3, ge=0, le=64)
     clip_cache_bytes: int = Field(256 << 20, ge=0)
     # For each API worker. The default goes by the cores that the server may use.
@@ -46,6 +57,17 @@ class Settings(BaseModel):
     max_wait_seconds: float = Field(2, gt=0, allow_inf_nan=False)
     # A player that reads in real time can leave a full socket unwritable for minutes.
     stall_seconds: float = Field(300, gt=0, allow_inf_nan=False)
+    max_fetch_seconds: float = Field(10, gt=0, allow_inf_nan=False)
+    # For each 30 s of audio.
+    max_listen_seconds: float = Field(60, gt=0, allow_inf_nan=False)
+    # A call's socket is silent for as long as its caller talks, or is on hold.
+    max_idle_seconds: float = Field(3600, gt=0, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _check_networks(self) -> Self:
+        if self.allowed_clip_networks and self.tenants_file is None:
+            raise ValueError("allowed_clip_networks restricts nothing without a tenants_file")
+        return self
 
     @classmethod
     def from_additional_config(cls, additional_config: Mapping[str, Any]) -> "Settings":
