@@ -33,7 +33,9 @@ CASES = [
 
 
 # The bound is on this engine's error over that of the reference's own bfloat16.
-@pytest.mark.parametrize(("mode", "bound"), [("bf16", 1.1), ("lora", 1.1), ("fp8", 10)])
+@pytest.mark.parametrize(
+    ("mode", "bound"), [("bf16", 1.1), ("lora", 1.1), ("fp8", 10), ("cutoff", 20)]
+)
 def test_each_step_agrees_with_the_reference(checkpoint, tmp_path, mode, bound):
     if mode == "fp8" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs FP8")
@@ -42,6 +44,8 @@ def test_each_step_agrees_with_the_reference(checkpoint, tmp_path, mode, bound):
     params = make_params(seed=5, max_new_tokens=PATCHES)
     options = {"max_num_seqs": 128, "kv_cache_memory_bytes": 2**30, "jit_monitor_mode": "error"}
     options["quantization"] = "fp8" if mode == "fp8" else None
+    if mode == "cutoff":
+        options["additional_config"] = {"voxtalker": {"cfg_cutoff_ratio": 0.5}}
     own = other = None
     if mode == "lora":
         options |= {"enable_lora": True, "max_loras": 2}

@@ -16,6 +16,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tests.support.release import meta_networks
+from vllm_voxtalker.kernels.compiling import compiling_instead
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.transformer import Precision
 
@@ -32,14 +33,24 @@ def build(capability, batches=(1, 128)):
     )
     torch.cuda.get_device_capability = lambda device: divmod(capability, 10)
     torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=100)
+    with compiling_instead():
+        run_model(capability >= 89, batches)
     run = triton.JITFunction.run
 
-    def compile_only(self, *args, **kwargs):
+    def look_up(self, *args, **kwargs):
         kernel = run(self, *args, **kwargs | {"warmup": True})
         built[kernel.hash] = kernel
 
-    triton.JITFunction.run = compile_only
-    for fp8, adapters in product({False, capability >= 89}, (0, 2)):
+    def refuse(*, repr, **_):
+        raise AssertionError(f"{repr} was left to be compiled when it runs.")
+
+    triton.JITFunction.run, triton.knobs.runtime.jit_cache_hook = look_up, refuse
+    run_model(capability >= 89, batches)
+    return list(built.values())
+
+
+def run_model(has_fp8, batches):
+    for fp8, adapters in product({False, has_fp8}, (0, 2)):
         bank = AdapterBank(adapters, 16, dtype=torch.bfloat16, device="meta")
         networks = meta_networks(Precision(torch.bfloat16, fp8), layers=2, bank=bank)
         with torch.device("meta"):
@@ -52,7 +63,6 @@ def build(capability, batches=(1, 128)):
                 decoder = networks.vae_decoder
                 decoder(patches.flatten(1), decoder.new_state(batch), index, index)
             networks.vae_encoder(torch.empty(2560 * 63))
-    return list(built.values())
 
 
 if __name__ == "__main__":

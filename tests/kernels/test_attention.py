@@ -2,12 +2,13 @@ import pytest
 import torch
 
 from tests.support.device import DEVICE, HAS_GPU, relative_error
-from vllm_voxtalker.kernels.attention import attend_torch, attend_triton
+from vllm_voxtalker.kernels.attention import attend_kernels, attend_torch, attend_triton
 from vllm_voxtalker.kernels.rope import rotate_torch, rotate_triton
 
 HEADS, SIZE, DTYPE, TOLERANCE = (
     (16, 128, torch.bfloat16, 8e-3) if HAS_GPU else (8, 32, torch.float32, 1e-5)
 )
+KERNELS = [attend_triton, attend_kernels][: 1 + HAS_GPU]  # Hopper has one of its own
 WIDTH = (HEADS + 4) * SIZE
 
 
@@ -20,16 +21,18 @@ def angles(draw, positions):
 @pytest.mark.parametrize(
     ("length", "queries"), [(11, range(11)), (11, range(7, 11)), (5, range(5)), (5, range(1))]
 )
-def test_short_attention_matches_the_definition(draw, sequences, length, queries):
+@pytest.mark.parametrize("attend", KERNELS)
+def test_short_attention_matches_the_definition(draw, attend, sequences, length, queries):
     qkv, table = draw(sequences, length, WIDTH, dtype=DTYPE), angles(draw, 16)
-    got = attend_triton(qkv, table, HEADS, queries)
+    got = attend(qkv, table, HEADS, queries)
     assert relative_error(got, attend_torch(qkv.float(), table, HEADS, queries)) < TOLERANCE
 
 
-def test_a_broken_sequence_does_not_reach_its_neighbours(draw):
+@pytest.mark.parametrize("attend", KERNELS)
+def test_a_broken_sequence_does_not_reach_its_neighbours(draw, attend):
     qkv = draw(3, 11, WIDTH, dtype=DTYPE)
     qkv[1] = torch.nan
-    got = attend_triton(qkv, angles(draw, 16), HEADS, range(11)).view(3, -1)
+    got = attend(qkv, angles(draw, 16), HEADS, range(11)).view(3, -1)
     assert got.isfinite().all(1).tolist() == [True, False, True]
 
 

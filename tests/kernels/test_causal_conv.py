@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from tests.support.device import DEVICE, HAS_GPU, relative_error
 from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.causal_conv import Conv
 from vllm_voxtalker.kernels.history import History, ring_length
+from vllm_voxtalker.kernels.plans import Tile
 from vllm_voxtalker.kernels.residual_unit import ResidualUnit
 
 # Frames a chunk, and channels. Chunks are both shorter and longer than what a layer looks back.
@@ -20,7 +22,7 @@ if HAS_GPU:
         (960, 256, 256, 2, True),
         (1920, 128, 128, 2, True),
         (3840, 64, 64, 2, True),
-        (7680, 32, 1, 7, True),
+        (480, 512, 16, 2, False),
         (2560, 1, 128, 7, False),
     ]
     STREAMS = [3, 11, 37]
@@ -33,6 +35,7 @@ else:
         (9, 1, 12, 7, False),
     ]
     STREAMS = [3]
+UNITS += [(20, 16), (150, 16)]
 DTYPES = {torch.float16: 2e-3} | ({} if HAS_GPU else {torch.float32: 1e-5})
 
 
@@ -74,8 +77,10 @@ def test_residual_unit(draw, frames, channels, dilation, streams, dtype):
     )
     if dilation == 9:
         unit = replace(unit, activation=draw(4, channels))
-    kernels = residual_unit.residual_unit_triton, residual_unit.residual_unit_torch
-    check_streams(draw, unit, *kernels, frames, channels, streams)
+    kernel = residual_unit.residual_unit_triton
+    if channels == 16:  # no table names this width
+        kernel = partial(kernel, tile=Tile(128, 16, 16, 4, residual_unit.ONE_PASS))
+    check_streams(draw, unit, kernel, residual_unit.residual_unit_torch, frames, channels, streams)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

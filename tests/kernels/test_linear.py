@@ -1,12 +1,17 @@
 import json
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
 from tests.support.device import HAS_GPU, relative_error
 from vllm_voxtalker.kernels import rowwise
-from vllm_voxtalker.kernels.linear import Matrix, linear_torch, linear_triton, run_plan
-from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, Plan
+from vllm_voxtalker.kernels.attention import attend_torch
+from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.linear import add_attended, linear_kernels, linear_torch, run_plan
+from vllm_voxtalker.kernels.matrix import LowRank, Matrix
+from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, FewRows, ManyRows, Plan, read_plan
 from vllm_voxtalker.kernels.tables import SHIPPED
 
 HALF = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16 arithmetic
@@ -19,9 +24,18 @@ PLANS = [
     Plan("sliced", 32, 8, 64, 4, 3),
     Plan("streaming", 64, 32, 64, 4, 3, fuses_norm=True),
     Plan("streaming", 128, 32, 64, 4, 3),
-    Plan("persistent", 64, 64, 64, 4, 3),
-    Plan("persistent", 128, 64, 64, 4, 3, fuses_norm=True),
 ]
+HOPPER_PLANS = [
+    FewRows("few_rows", 24, 64, 1, 2, 2, 1, True),
+    FewRows("few_rows", 48, 128, 4, 1, 2, 0, True),
+    FewRows("few_rows", 8, 64, 8, 1, 4, 0, True),
+    ManyRows("many_rows", 128, 176, 5, True, "w"),
+    ManyRows("many_rows", 64, 48, 8, True, ""),
+    ManyRows("many_rows", 256, 80, 4, False, "x"),
+]
+on_hopper = pytest.mark.skipif(
+    not HAS_GPU or torch.cuda.get_device_capability()[0] != 9, reason="needs Hopper"
+)
 REAL_SHAPES = [
     (role, *shape)
     for hidden, ffn in ((1024, 4096), (2048, 6144))
@@ -34,9 +48,14 @@ REAL_SHAPES = [
 ]
 
 
-def check(run, draw, role, rows, outputs, inputs, fp8=False):
+def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None):
     matrix = Matrix(draw(outputs, inputs, dtype=HALF, scale=inputs**-0.5), *ROLES[role])
     exact = matrix.quantized() if fp8 else Matrix(matrix.weight.float(), *ROLES[role])
+    if adapters is not None:  # for each run of rows, which of two it takes, or 0
+        down, up = draw(96, inputs, scale=inputs**-0.5), draw(outputs, 96, scale=0.1)
+        others = (torch.tensor(adapters)[:, None] != torch.tensor([1, 2])).to(up.device)
+        matrix = replace(matrix, low_rank=LowRank(down.to(HALF), up.to(HALF), others))
+        exact = replace(exact, low_rank=LowRank(down, up, others))
     x = draw(rows, inputs, dtype=HALF, scale=3)
     # The row after the last must stay as it is.
     stream = draw(rows + 1, outputs, dtype=HALF) if role == "add" else None
@@ -45,7 +64,7 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False):
     got = run(x, exact if fp8 else matrix, None if stream is None else stream[:rows])
 
     wanted = linear_torch(x.float(), exact, None if before is None else before[:rows].clone())
-    assert relative_error(got, wanted) < (0.012 if fp8 else TOLERANCE)
+    assert relative_error(got, wanted) < (0.012 if fp8 else TOLERANCE * (1.5 if adapters else 1))
     if stream is not None:
         assert got.data_ptr() == stream.data_ptr()
         assert torch.equal(stream[rows].float(), before[rows])
@@ -55,9 +74,35 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False):
 @pytest.mark.parametrize("role", ROLES)
 @pytest.mark.parametrize("rows", [1, 22, 131])
 def test_each_plan_matches_the_definition(draw, plan, role, rows):
-    if plan.kernel == "persistent" and HAS_GPU and torch.cuda.get_device_capability()[0] < 9:
-        pytest.skip("needs Hopper's copy engine")
-    check(lambda *args: run_plan(plan, *args), draw, role, rows, 128, 256)
+    check(partial(run_plan, plan), draw, role, rows, 128, 256)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_each_run_of_rows_takes_its_own_adapter(draw, role):
+    check(partial(run_plan, PLANS[1]), draw, role, 12, 128, 256, adapters=[2, 0, 1])
+
+
+@on_hopper
+@pytest.mark.parametrize("plan", HOPPER_PLANS, ids=lambda plan: f"{plan.kernel}{plan.block_m}")
+@pytest.mark.parametrize("role", ROLES)
+def test_hoppers_plans_match_with_fp8_and_with_adapters(draw, plan, role):
+    for rows, runs in ((3, 1), (66, 1), (2706, 41)):
+        for options in ({}, {"fp8": True}, {"adapters": [2, 0, 1] * runs}):
+            check(partial(run_plan, plan), draw, role, rows, 2560, 1024, **options)
+
+
+@on_hopper
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("length", "queries"), [(11, range(11)), (11, range(7, 11)), (5, range(1))]
+)
+def test_a_product_that_attends_matches_the_two_apart(draw, count, length, queries):
+    qkv, table = draw(count, length, 2560, dtype=HALF), draw(16, 128, scale=0.7)
+    weight, stream = draw(1024, 2048, dtype=HALF, scale=0.03), draw(count * len(queries), 1024)
+    wanted = stream + attend_torch(qkv.float(), table, 16, queries) @ weight.float().T
+    sequences = Sequences(qkv, table, 16, queries)
+    got = add_attended(sequences, Matrix(weight), stream.to(HALF), HOPPER_PLANS[0])
+    assert relative_error(got, wanted) < TOLERANCE
 
 
 @pytest.mark.gpu
@@ -67,7 +112,7 @@ def test_the_chosen_plans_match_at_the_real_sizes(draw, role, outputs, inputs, f
     if fp8 and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs FP8")
     for rows in (1, *(limit - 3 for limit in ROW_CLASSES)):
-        check(linear_triton, draw, role, rows, outputs, inputs, fp8)
+        check(linear_kernels, draw, role, rows, outputs, inputs, fp8)
 
 
 @pytest.mark.parametrize("eps", [None, 1e-5])
@@ -91,6 +136,8 @@ def test_every_tuned_tile_divides_its_weights(table):
     for key, choices in products.items():
         outputs, inputs = map(int, key.split()[0].split("x"))
         for most_rows, fields in choices:
-            plan = Plan(*fields)
+            plan = read_plan(fields)
             assert most_rows in ROW_CLASSES  # start-up compiles for exactly these
-            assert plan == LIBRARY or outputs % plan.block_n == inputs % plan.block_k == 0
+            if isinstance(plan, FewRows):
+                depth = plan.split * plan.lines * (128 if "float8" in key else 64)
+                assert outputs % plan.block_n == inputs % depth == 0

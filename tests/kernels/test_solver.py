@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from tests.support.device import DEVICE, HAS_GPU, relative_error
@@ -5,9 +6,10 @@ from vllm_voxtalker.kernels.dit_tokens import assemble_torch, assemble_triton
 from vllm_voxtalker.kernels.euler import euler_step_torch, euler_step_triton
 
 
-def test_euler_step_matches_the_definition_and_holds_finished_rows(draw):
+@pytest.mark.parametrize("branches", [1, 2])
+def test_euler_step_matches_the_definition_and_holds_finished_rows(draw, branches):
     x, guidance = draw(3, 256), draw(3).abs()
-    velocities = draw(3, 2, 256, dtype=torch.bfloat16 if HAS_GPU else torch.float32)
+    velocities = draw(3, branches, 256, dtype=torch.bfloat16 if HAS_GPU else torch.float32)
     sizes = torch.tensor([0.3, 0.1, 0.0], device=DEVICE)
     results = []
     for euler_step in (euler_step_triton, euler_step_torch):
@@ -19,9 +21,10 @@ def test_euler_step_matches_the_definition_and_holds_finished_rows(draw):
     torch.testing.assert_close(*results)
 
 
-def test_assembled_tokens_match_the_definition(draw):
+@pytest.mark.parametrize("branches", [1, 2])
+def test_assembled_tokens_match_the_definition(draw, branches):
     hidden, dtype = (1024, torch.bfloat16) if HAS_GPU else (160, torch.float32)
-    context, x = draw(3, 2, 11, hidden, dtype=dtype), draw(3, 4, 64)
+    context, x = draw(3, 2, 11, hidden, dtype=dtype)[:, :branches], draw(3, 4, 64)
     step = torch.tensor([4, 0, 2], device=DEVICE)
     tables = [
         draw(*shape, dtype=dtype, scale=0.2) for shape in ((5, hidden), (hidden, 64), (hidden,))

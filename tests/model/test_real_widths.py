@@ -14,6 +14,8 @@ from vllm_voxtalker.model.config import VoxConfig
 from vllm_voxtalker.model.networks import Networks
 from vllm_voxtalker.model.transformer import Precision
 
+pytestmark = pytest.mark.slow
+
 VOCABULARY = 512
 TOLERANCE = 1e-4
 

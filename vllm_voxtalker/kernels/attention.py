@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from vllm_voxtalker.kernels.hopper import attention as hopper
 from vllm_voxtalker.kernels.launch import await_inputs, by_device, core_count, overlap
 from vllm_voxtalker.kernels.rope import load_rotated, rotate_torch
 
@@ -97,4 +98,9 @@ def attend_triton(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Ten
     return out
 
 
-attend = by_device(attend_torch, attend_triton)
+def attend_kernels(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tensor:
+    sequences = hopper.Sequences(qkv, table, heads, queries)
+    return hopper.attend(sequences) if sequences.suit_hopper else attend_triton(*sequences)
+
+
+attend = by_device(attend_torch, attend_kernels)

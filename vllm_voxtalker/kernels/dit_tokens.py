@@ -18,8 +18,8 @@ BLOCK = 128
 def assemble_torch(
     context: Tensor, x: Tensor, step: Tensor, times: Tensor, weight: Tensor, bias: Tensor
 ) -> Tensor:
-    """A copy of `context` [rows, 2, tokens, hidden], with two things put into both sequences of
-    each row: `times[step]`, and the projection of `x` [rows, frames, latent]."""
+    """A copy of `context` [rows, branches, tokens, hidden], with two things put into each sequence
+    of a row: `times[step]`, and the projection of `x` [rows, frames, latent]."""
     tokens = context.clone()
     tokens[:, :, TIME_TOKEN] = times[step, None]
     tokens[:, :, -x.shape[1] :] = F.linear(x.to(weight.dtype), weight, bias)[:, None]
@@ -35,6 +35,8 @@ def _assemble_kernel(
     weight_ptr: tl.tensor,
     bias_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    ROW_STRIDE: tl.constexpr,
+    BRANCHES: tl.constexpr,
     TIME_TOKEN: tl.constexpr,
     TOKENS: tl.constexpr,
     HIDDEN: tl.constexpr,
@@ -55,21 +57,22 @@ def _assemble_kernel(
     x = tl.load(x_ptr + (row * FRAMES + frame) * LATENT + latent[None, :], is_noisy, 0.0)
     noisy = (tl.dot(x.to(weight.dtype), weight, input_precision="ieee") + bias).to(weight.dtype)
     time = tl.load(times_ptr + tl.load(step_ptr + row) * HIDDEN + column, inside)
-    for branch in tl.static_range(2):
-        offset = ((2 * row + branch) * TOKENS + token) * HIDDEN + column
-        context = tl.load(context_ptr + offset, inside & (frame < 0))
+    for branch in tl.static_range(BRANCHES):
+        offset = (branch * TOKENS + token) * HIDDEN + column
+        context = tl.load(context_ptr + row * ROW_STRIDE + offset, inside & (frame < 0))
         tokens = tl.where(is_noisy, noisy, tl.where(token == TIME_TOKEN, time, context))
-        tl.store(out_ptr + offset, tokens, inside & (token < TOKENS))
+        target = out_ptr + row * BRANCHES * TOKENS * HIDDEN + offset
+        tl.store(target, tokens, inside & (token < TOKENS))
 
 
 def assemble_triton(
     context: Tensor, x: Tensor, step: Tensor, times: Tensor, weight: Tensor, bias: Tensor
 ) -> Tensor:
-    rows, _, tokens, hidden = context.shape
+    rows, branches, tokens, hidden = context.shape
     out = context.new_empty(context.shape)
     _assemble_kernel[rows, triton.cdiv(hidden, BLOCK)](
         *(context, x, step, times, weight, bias, out),
-        *(TIME_TOKEN, tokens, hidden, *x.shape[1:], BLOCK),
+        *(context.stride(0), branches, TIME_TOKEN, tokens, hidden, *x.shape[1:], BLOCK),
         **overlap(x.device),
     )
     return out

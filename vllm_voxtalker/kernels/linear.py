@@ -1,17 +1,19 @@
 """A transformer's matrix products, each with the norm before it and the gate or residual after."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 import triton
 from torch import Tensor
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from vllm_voxtalker.kernels import matmul
-from vllm_voxtalker.kernels.launch import by_device, core_count, overlap
-from vllm_voxtalker.kernels.plans import Plan, plan_for
+from vllm_voxtalker.kernels.attention import attend
+from vllm_voxtalker.kernels.hopper import products
+from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.launch import by_device, overlap
+from vllm_voxtalker.kernels.matrix import Matrix
+from vllm_voxtalker.kernels.plans import AnyPlan, FewRows, Plan, plan_for
 from vllm_voxtalker.kernels.rowwise import (
-    norm_factors_triton,
     quantize_torch,
     quantize_triton,
     rms_norm_torch,
@@ -20,74 +22,60 @@ from vllm_voxtalker.kernels.rowwise import (
     swiglu_triton,
 )
 
-
-@dataclass(frozen=True)
-class Matrix:
-    """Weights [outputs, inputs], and what is fused around them.
-
-    With `eps`, inputs are RMS-normalised first; the norm's gain is already in the weights.
-    If `gated`, gate and value rows alternate, and the result is their SwiGLU.
-    With `scale` [outputs], the weights are FP8, and inputs are rounded to FP8 too.
-    """
-
-    weight: Tensor
-    eps: float | None = None
-    gated: bool = False
-    scale: Tensor | None = None
-
-    def quantized(self) -> "Matrix":
-        weight, scale = quantize_torch(self.weight)
-        return replace(self, weight=weight, scale=scale)
+# Past this many, attending once costs less than the launch that it takes.
+MOST_FUSED_SEQUENCES = 2
 
 
 def linear_torch(x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
     """Multiply `x` [rows, inputs]. With `add_to`, add the result to it in place and return it."""
+    normalised = x if matrix.eps is None else rms_norm_torch(x, matrix.eps)
     if matrix.scale is not None:
         rounded, scale = quantize_torch(x, matrix.eps)
         y = (rounded.float() @ matrix.weight.float().T * scale[:, None] * matrix.scale).to(x.dtype)
     else:
-        y = (x if matrix.eps is None else rms_norm_torch(x, matrix.eps)) @ matrix.weight.T
+        y = normalised @ matrix.weight.T
+    if matrix.low_rank is not None:
+        y = matrix.low_rank.add(y, normalised)
     if matrix.gated:
         y = swiglu_torch(y)
     return y if add_to is None else add_to.add_(y)
 
 
-def linear_triton(x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
-    return run_plan(plan_for(len(x), matrix.weight), x, matrix, add_to)
+def linear_kernels(x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
+    return run_plan(plan_for(x, matrix.weight), x, matrix, add_to)
 
 
-def run_plan(plan: Plan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
-    """`linear`, by a given plan, whose tile must divide the weights."""
+def run_plan(plan: AnyPlan, x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
+    """`linear`, by a given plan, whose tile must divide the weights unless it is `ManyRows`."""
+    is_hoppers, is_fp8 = not isinstance(plan, Plan), matrix.scale is not None
+    if matrix.low_rank is not None and (is_fp8 or not is_hoppers):
+        x = x if matrix.eps is None else rms_norm_triton(x, matrix.eps)
+        plain = replace(matrix, eps=None, gated=False, low_rank=None)
+        y = matrix.low_rank.add(run_plan(plan, x, plain, add_to), x)
+        return swiglu_triton(y) if matrix.gated else y
+
     dtype, x_scale, eps = x.dtype, None, matrix.eps
-    if matrix.scale is not None:
+    if is_fp8:
         (x, x_scale), eps = quantize_triton(x, eps), None
-    elif eps is not None and not plan.fuses_norm:
+    elif eps is not None and isinstance(plan, Plan) and not plan.fuses_norm:
         x, eps = rms_norm_triton(x, eps), None
-    elif eps is not None and plan.kernel == "persistent":
-        x_scale = norm_factors_triton(x, eps)
     if plan.kernel == "library":
         return _run_library(x, x_scale, matrix, add_to, dtype)
 
-    rows, (outputs, inputs) = len(x), matrix.weight.shape
+    rows, (outputs, inputs), adds = len(x), matrix.weight.shape, add_to is not None
     width = outputs // 2 if matrix.gated else outputs
     out = x.new_empty(rows, width, dtype=dtype) if add_to is None else add_to
-    tile = plan.block_m, plan.block_n, plan.block_k
-    shape = rows, outputs, inputs, matrix.gated, add_to is not None, *tile
-    options = {"num_warps": plan.warps, "num_stages": plan.stages, **overlap(x.device)}
-    grid = triton.cdiv(rows, plan.block_m), outputs // plan.block_n
-    if plan.kernel != "persistent":
-        slices = matmul.PRODUCT_ROWS // plan.block_m if plan.kernel == "sliced" else 1
-        matmul.streaming_kernel[grid](
-            *(x, matrix.weight, out, x_scale, matrix.scale, eps, plan.prefetch, *shape, slices),
-            **options,
-        )
-    else:
-        cores = core_count(x.device)
-        x_tiles = TensorDescriptor.from_tensor(x, [plan.block_m, plan.block_k])
-        w_tiles = TensorDescriptor.from_tensor(matrix.weight, [plan.block_n, plan.block_k])
-        matmul.persistent_kernel[(min(grid[0] * grid[1], cores * plan.programs_per_core),)](
-            x_tiles, w_tiles, out, x_scale, matrix.scale, *shape, **options
-        )
+    if not isinstance(plan, Plan):
+        products.multiply(plan, x, x_scale, matrix, out, adds)
+        return out
+    slices = matmul.PRODUCT_ROWS // plan.block_m if plan.kernel == "sliced" else 1
+    matmul.streaming_kernel[triton.cdiv(rows, plan.block_m), outputs // plan.block_n](
+        *(x, matrix.weight, out, x_scale, matrix.scale, eps, plan.prefetch, rows, outputs, inputs),
+        *(matrix.gated, adds, plan.block_m, plan.block_n, plan.block_k, slices),
+        num_warps=plan.warps,
+        num_stages=plan.stages,
+        **overlap(x.device),
+    )
     return out
 
 
@@ -106,4 +94,19 @@ def _run_library(
     return y if add_to is None else add_to.add_(y)
 
 
-linear = by_device(linear_torch, linear_triton)
+linear = by_device(linear_torch, linear_kernels)
+
+
+def add_attended(
+    sequences: Sequences, matrix: Matrix, add_to: Tensor, plan: AnyPlan | None = None
+) -> Tensor:
+    """`linear` of `attend`. For one request on Hopper, that is one launch."""
+    if add_to.is_cpu:
+        return linear_torch(attend(*sequences), matrix, add_to)
+    plan = plan or plan_for(add_to, matrix.weight)
+    is_plain = matrix.scale is None and matrix.low_rank is None
+    is_small = isinstance(plan, FewRows) and len(sequences.qkv) <= MOST_FUSED_SEQUENCES
+    if is_plain and is_small and sequences.suit_hopper:
+        products.add_attended(sequences, matrix.weight, add_to)
+        return add_to
+    return run_plan(plan, attend(*sequences), matrix, add_to)

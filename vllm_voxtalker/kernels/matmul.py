@@ -1,4 +1,4 @@
-"""The two matrix-product kernels behind `linear`, with its norm, gate and residual inside."""
+"""The matrix product behind `linear` on any card, with its norm, gate and residual inside."""
 
 import triton
 import triton.language as tl
@@ -106,37 +106,3 @@ def streaming_kernel(
             squares = tl.sum(squares.reshape(SLICES, BLOCK_M), 0)
         tile *= tl.rsqrt(squares / K + eps)[:, None]
     _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, first_row, first_column, M, N, GATED, ADD)
-
-
-@triton.jit(do_not_specialize=["M"])
-def persistent_kernel(
-    x_tiles: tl.tensor_descriptor,
-    w_tiles: tl.tensor_descriptor,
-    out_ptr: tl.tensor,
-    x_scale_ptr: tl.tensor,
-    w_scale_ptr: tl.tensor,
-    M: tl.tensor,
-    N: tl.tensor,
-    K: tl.tensor,
-    GATED: tl.constexpr,
-    ADD: tl.constexpr,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-    OVERLAP: tl.constexpr,
-) -> None:
-    """Programs take tiles in turn, fed by Hopper's copy engine. For many rows."""
-    across = N // BLOCK_N
-    count = tl.cdiv(M, BLOCK_M) * across
-    await_inputs(OVERLAP)
-    # The epilogue has a counter of its own, so that the next tile's loads can start under it.
-    done = tl.program_id(0) - tl.num_programs(0)
-    for index in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
-        tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-        for k in range(tl.cdiv(K, BLOCK_K)):
-            x = x_tiles.load([index // across * BLOCK_M, k * BLOCK_K])
-            w = w_tiles.load([index % across * BLOCK_N, k * BLOCK_K])
-            tile = tl.dot(x, w.T, tile)
-        done += tl.num_programs(0)
-        row, column = done // across * BLOCK_M, done % across * BLOCK_N
-        _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, row, column, M, N, GATED, ADD)

@@ -8,21 +8,50 @@ from torch import Tensor
 from vllm_voxtalker.kernels.tables import table_for
 
 # A matrix product's plan changes only past one of these row counts.
-ROW_CLASSES = (8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 704, 1024, 1408, 2048, 2816, 5632)
+ROW_CLASSES = (
+    *(8, 16, 24, 32, 48, 64, 72, 96, 128, 192, 256, 384, 512, 704, 896, 1152, 1408, 1664, 2048),
+    *(2432, 2816, 3328, 4224, 5632),
+)
 
 
 class Plan(NamedTuple):
     """For a matrix product. `library` is cuBLAS between rowwise kernels; see `matmul`."""
 
-    kernel: Literal["library", "sliced", "streaming", "persistent"]
+    kernel: Literal["library", "sliced", "streaming"]
     block_m: int = 0
     block_n: int = 0
     block_k: int = 0
     warps: int = 0
     stages: int = 0
-    prefetch: int = 0  # 1 to fetch the weights ahead, if not persistent
-    programs_per_core: int = 1  # if persistent
+    prefetch: int = 0  # 1 to fetch the weights ahead
     fuses_norm: bool = False  # to scale the result, and never write the normalised rows
+
+
+class FewRows(NamedTuple):
+    """For a matrix product by `hopper/few_rows.cu`."""
+
+    kernel: Literal["few_rows"]
+    block_m: int  # a multiple of 8
+    block_n: int  # 64 or 128
+    split: int  # programs that share a tile's inputs
+    lines: int  # of 128 bytes of each row, in a stage
+    stages: int
+    prefetch: int  # 1 to bring the weights that the stages can't hold into the L2 cache
+    early: bool  # to let the next kernel start at once, and not only when the inputs have come
+
+
+class ManyRows(NamedTuple):
+    """For a matrix product by `hopper/many_rows.cu`."""
+
+    kernel: Literal["many_rows"]
+    block_m: int  # 64 or 128 if the groups take turns, else 128 or 256
+    block_n: int  # a multiple of 8, or of 16 for a gate
+    stages: int
+    take_turns: bool
+    shared: str  # "x" or "w" if programs pair up to read that, else ""
+
+
+AnyPlan = Plan | FewRows | ManyRows
 
 
 class Tile(NamedTuple):
@@ -45,10 +74,15 @@ class Tile(NamedTuple):
 LIBRARY = Plan("library")
 
 
-def plan_for(rows: int, weight: Tensor) -> Plan:
+def plan_for(x: Tensor, weight: Tensor) -> AnyPlan:
     """Where nothing has been measured, cuBLAS is the safer choice."""
-    tuned = _tuned(weight, rows)
-    return Plan(*tuned) if tuned else LIBRARY
+    tuned = _tuned(weight, len(x)) if x.itemsize == 2 else None
+    return read_plan(tuned) if tuned else LIBRARY
+
+
+def read_plan(fields: list[Any]) -> AnyPlan:
+    kinds: dict[str, type[AnyPlan]] = {"few_rows": FewRows, "many_rows": ManyRows}
+    return kinds.get(fields[0], Plan)(*fields)
 
 
 def tile_for(rows: int, weight: Tensor) -> Tile:

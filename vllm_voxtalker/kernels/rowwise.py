@@ -60,16 +60,12 @@ def _scale_rows_kernel(
     await_inputs(OVERLAP)
     x = tl.load(x_ptr + row * WIDTH + column, column < WIDTH, 0.0).to(tl.float32)
     if eps is not None:
-        factor = tl.rsqrt(tl.sum(x * x) / WIDTH + eps)
-        x *= factor
-    if out_ptr is None:
-        tl.store(scale_ptr + row, factor)
-    else:
-        if scale_ptr is not None:
-            scale = tl.maximum(tl.max(tl.abs(x)) / FP8_MAX, SMALLEST_SCALE)
-            tl.store(scale_ptr + row, scale)
-            x *= 1.0 / scale
-        tl.store(out_ptr + row * WIDTH + column, x.to(out_ptr.dtype.element_ty), column < WIDTH)
+        x *= tl.rsqrt(tl.sum(x * x) / WIDTH + eps)
+    if scale_ptr is not None:
+        scale = tl.maximum(tl.max(tl.abs(x)) / FP8_MAX, SMALLEST_SCALE)
+        tl.store(scale_ptr + row, scale)
+        x *= 1.0 / scale
+    tl.store(out_ptr + row * WIDTH + column, x.to(out_ptr.dtype.element_ty), column < WIDTH)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -91,7 +87,7 @@ def _swiglu_kernel(
     tl.store(out_ptr + row * width + target, gated, (row < rows) & (target < width))
 
 
-def _scale_rows(x: Tensor, out: Tensor | None, scale: Tensor | None, eps: float | None) -> None:
+def _scale_rows(x: Tensor, out: Tensor, scale: Tensor | None, eps: float | None) -> None:
     rows, width = x.shape
     block = triton.next_power_of_2(width)
     _scale_rows_kernel[(rows,)](
@@ -103,13 +99,6 @@ def rms_norm_triton(x: Tensor, eps: float) -> Tensor:
     out = torch.empty_like(x)
     _scale_rows(x, out, None, eps)
     return out
-
-
-def norm_factors_triton(x: Tensor, eps: float) -> Tensor:
-    """What `rms_norm` would multiply each row by, for a product that applies it to its result."""
-    factors = x.new_empty(len(x), dtype=torch.float32)
-    _scale_rows(x, None, factors, eps)
-    return factors
 
 
 def quantize_triton(x: Tensor, eps: float | None = None) -> tuple[Tensor, Tensor]:
@@ -127,5 +116,3 @@ def swiglu_triton(x: Tensor) -> Tensor:
 
 
 rms_norm = by_device(rms_norm_torch, rms_norm_triton)
-quantize = by_device(quantize_torch, quantize_triton)
-swiglu = by_device(swiglu_torch, swiglu_triton)

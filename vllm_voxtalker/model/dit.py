@@ -65,13 +65,14 @@ class Dit:
     def advance(self, context: Tensor, x: Tensor, guidance: Tensor, step: Tensor) -> None:
         """Take one solver step on `x` [rows, frames, latent] fp32, in place.
 
-        `step` [rows] is each row's place in `flow.schedules`, and is advanced too.
+        `step` [rows] is each row's place in `flow.schedules`, and is advanced too. Given only the
+        first sequence of each row's `context`, the step has no guidance.
         """
-        rows = len(x)
+        rows, branches = context.shape[:2]
         inputs = self._time_tokens, self._from_noisy.weight, self._from_noisy.bias
         tokens = assemble(context, x, step, *inputs)
         hidden = self._stack(tokens.flatten(0, 1), self._noisy)
-        velocities = self._out(rms_norm(hidden, self._eps)).view(rows, 2, -1)
+        velocities = self._out(rms_norm(hidden, self._eps)).view(rows, branches, -1)
         euler_step(x.view(rows, -1), velocities, guidance, step, self._step_sizes)
 
 

@@ -19,6 +19,12 @@ def dit_calls(steps: int) -> int:
     return steps - max(1, int((steps + 1) * 0.04))
 
 
+def guided_calls(steps: int, cutoff_ratio: float) -> int:
+    """How many of those calls have guidance: the first, and all within that share of the steps."""
+    still = steps - dit_calls(steps)
+    return min(steps, max(still + 1, int((steps + 1) * cutoff_ratio))) - still
+
+
 _STARTS = dict(
     zip(_STEP_COUNTS, accumulate((dit_calls(n) + 1 for n in _STEP_COUNTS), initial=0), strict=False)
 )

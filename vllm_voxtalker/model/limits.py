@@ -13,6 +13,7 @@ PATCHES_PER_TOKEN = 6  # a take with this many has run away
 
 MIN_CLIP_SECONDS = 0.4  # fills the three patches that lead in to a continuation
 MAX_CLIP_SECONDS = 60.0
+MAX_RECORDING_SECONDS = 300.0  # of an upload, from which a clip is cut
 
 
 def patch_cap(text_tokens: int) -> int:

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from vllm_voxtalker.kernels.attention import MAX_LENGTH, attend
-from vllm_voxtalker.kernels.linear import Matrix, linear
-from vllm_voxtalker.kernels.rowwise import rms_norm, swiglu
-from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank, Fusion, LowRank
+from vllm_voxtalker.kernels.attention import MAX_LENGTH
+from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.linear import add_attended, linear
+from vllm_voxtalker.kernels.matrix import Matrix
+from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank, Fusion, Room
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import LmConfig, StackShape
 
@@ -42,18 +43,15 @@ WHOLE = Shard()
 
 @dataclass(frozen=True)
 class Product:
-    """An adapter's update goes in after the norm and before the gate, so it unfuses both."""
+    base: Matrix
+    room: Room | None
 
-    matrix: Matrix
-    low_rank: LowRank | None
+    @property
+    def matrix(self) -> Matrix:
+        return self.base if self.room is None else self.room.adapted(self.base)
 
     def __call__(self, x: Tensor, add_to: Tensor | None = None) -> Tensor:
-        matrix = self.matrix
-        if self.low_rank is None:
-            return linear(x, matrix, add_to)
-        x = x if matrix.eps is None else rms_norm(x, matrix.eps)
-        y = self.low_rank.add(linear(x, replace(matrix, eps=None, gated=False), add_to), x)
-        return swiglu(y) if matrix.gated else y
+        return linear(x, self.matrix, add_to)
 
 
 class Layer:
@@ -67,6 +65,7 @@ class Layer:
         precision: Precision,
         shard: Shard = WHOLE,
         bank: AdapterBank = NO_ADAPTERS,
+        merges: bool = False,
     ) -> None:
         hidden, ffn = shape.hidden, shape.ffn
         q_width, kv_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
@@ -79,7 +78,9 @@ class Layer:
             weight = fusion.join_rows(parts).contiguous()
             matrix = Matrix(weight if precision.fp8 else weight.to(precision.dtype), eps, gated)
             matrix = matrix.quantized() if precision.fp8 else matrix
-            return Product(matrix, bank.room_for(fusion, weight))
+            if (room := bank.room_for(fusion, weight)) and merges and not precision.fp8:
+                room.keep_copy_of(matrix.weight)
+            return Product(matrix, room)
 
         def opening(norm: str, outputs: dict[str, int], gated: bool) -> Product:
             gain = checkpoint.take(f"{name}.{norm}.weight", hidden)
@@ -106,7 +107,13 @@ class Layer:
 
     def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
         """The rest of the layer, after attention. It may overwrite `stream`."""
-        stream = self._shard.add_product(stream, attended, self._out)
+        return self._feed_forward(self._shard.add_product(stream, attended, self._out))
+
+    def attend_and_finish(self, stream: Tensor, sequences: Sequences) -> Tensor:
+        """Likewise, with the attention of a `LocalStack`, which is never sharded."""
+        return self._feed_forward(add_attended(sequences, self._out.matrix, stream))
+
+    def _feed_forward(self, stream: Tensor) -> Tensor:
         return self._shard.add_product(stream, self._gate_up(stream), self._down)
 
 
@@ -137,7 +144,7 @@ class LocalStack:
         bank: AdapterBank = NO_ADAPTERS,
     ) -> None:
         self._layers = [
-            Layer(checkpoint, f"{name}.layers.{i}", shape, precision, bank=bank)
+            Layer(checkpoint, f"{name}.layers.{i}", shape, precision, bank=bank, merges=True)
             for i in range(shape.layers)
         ]
         self._rope = rope_table(lm, shape.head_size, MAX_LENGTH.value, checkpoint.device)
@@ -152,7 +159,7 @@ class LocalStack:
         for layer in self._layers:
             queries = wanted if layer is self._layers[-1] else range(length)
             qkv = layer.qkv(tokens.view(-1, hidden)).view(sequences, length, -1)
-            attended = attend(qkv, self._rope, self._heads, queries)
             stream = tokens[:, queries.start : queries.stop].contiguous().view(-1, hidden)
-            tokens = layer.finish(stream, attended).view(sequences, -1, hidden)
+            attending = Sequences(qkv, self._rope, self._heads, queries)
+            tokens = layer.attend_and_finish(stream, attending).view(sequences, -1, hidden)
         return tokens.view(-1, hidden)

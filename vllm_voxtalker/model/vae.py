@@ -21,6 +21,7 @@ from vllm_voxtalker.model.config import VoxConfig
 
 DILATIONS = (1, 3, 9)
 TAPS = 7
+SAMPLE_RUN = 16  # the last layer makes this many at once, so as not to read each frame for each tap
 ENCODER_RUN = 64  # patches encoded at once: a whole minute would take 1.4 GiB
 
 
@@ -64,6 +65,13 @@ class _Reader:
 def _activate_last(layers: list[Conv | ResidualUnit], activation: Tensor) -> None:
     """A convolution's input is activated by the layer that makes it, once rather than per tap."""
     layers[-1] = replace(layers[-1], activation=activation)
+
+
+def _in_runs(weight: Tensor, run: int) -> Tensor:
+    """A convolution to one channel, [channels, taps], as one on wide frames of `run` frames."""
+    span = run * (1 + math.ceil((TAPS - 1) / run))
+    shifted = torch.stack([F.pad(weight, (span - TAPS - n, n)) for n in reversed(range(run))])
+    return shifted.unflatten(2, (-1, run)).permute(0, 3, 1, 2).flatten(1, 2)
 
 
 def _run(layer: Conv | ResidualUnit, x: Tensor, history: History) -> Tensor:
@@ -145,9 +153,9 @@ class VaeDecoder:
             channels = half
         last = len(vae.decoder_rates) + 2
         _activate_last(self._layers, read.plain_snake(f"decoder.model.{last}", channels))
-        self._layers.append(
-            read.conv(*read.weights(f"decoder.model.{last + 1}", 1, channels, TAPS))
-        )
+        weight, bias = read.weights(f"decoder.model.{last + 1}", 1, channels, TAPS)
+        run = math.gcd(SAMPLE_RUN, config.patch_size * math.prod(vae.decoder_rates))
+        self._layers.append(read.conv(_in_runs(weight[0], run), bias.repeat(run)))
         self._dtype = dtype
 
         self._frames: list[int] = []  # that each layer is fed for one patch

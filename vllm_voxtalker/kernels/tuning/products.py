@@ -1,7 +1,8 @@
 """Plans for a transformer layer's four matrix products.
 
 Each product's candidates are timed alone first. The best few are then timed within whole layers,
-where kernels overlap and weights are fetched ahead, and that decides.
+where kernels overlap and weights are fetched ahead, and that decides. With few rows, a product's
+time depends most on what shares a core with it, so there many are tried, twice over.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,30 +14,22 @@ from typing import Any
 import torch
 
 from vllm_voxtalker.kernels.attention import attend
-from vllm_voxtalker.kernels.launch import architecture, overlap, shared_memory
-from vllm_voxtalker.kernels.linear import Matrix, linear_torch, run_plan
+from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.launch import architecture, core_count, overlap, shared_memory
+from vllm_voxtalker.kernels.linear import add_attended, linear_torch, run_plan
 from vllm_voxtalker.kernels.matmul import PRODUCT_ROWS
-from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, Plan, shape_key
+from vllm_voxtalker.kernels.matrix import Matrix
+from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, AnyPlan, FewRows, Plan, shape_key
 from vllm_voxtalker.kernels.tables import Table
+from vllm_voxtalker.kernels.tuning import hopper
 from vllm_voxtalker.kernels.tuning.timing import graph_ms
 
 CARD = torch.device("cuda", 0)
+LOCAL_HIDDEN = 1024
 LAYERS = 8  # their weights together are more than the L2 cache holds
-FINALISTS = 8
+FINALISTS, FINALISTS_WITH_FEW_ROWS, FEW_ROWS = 6, 24, 24
 # Each new plan is one more kernel to compile at start, so it has to earn its place.
 WORTHWHILE_GAIN = 0.995
-# Rows, columns, warps, stages, and programs for each core.
-PERSISTENT_TILES = (
-    (128, 256, 8, 3, 1),
-    (128, 256, 8, 4, 1),
-    (256, 128, 8, 4, 1),
-    (128, 128, 4, 3, 2),
-    (128, 128, 8, 3, 2),
-    (128, 128, 4, 6, 1),
-    (64, 256, 4, 5, 1),
-    (64, 128, 4, 4, 2),
-    (128, 64, 4, 4, 2),
-)
 
 
 @dataclass(frozen=True)
@@ -46,8 +39,19 @@ class Product:
     role: str  # "qkv", "gate" or "add"
     fp8: bool
 
-    def candidates(self, rows: int) -> Iterator[Plan]:
-        yield LIBRARY
+    def candidates(self, rows: int) -> Iterator[AnyPlan]:
+        lines = self.inputs // (128 if self.fp8 else 64)
+        if architecture(CARD) != 90:
+            yield from (LIBRARY, *self._in_triton(rows))
+            return
+        yield from hopper.for_few_rows(rows, self.outputs, lines)
+        if rows > 256:
+            yield LIBRARY
+        if rows >= 96:
+            gated = self.role == "gate"
+            yield from hopper.for_many_rows(rows, self.outputs, lines, gated, core_count(CARD))
+
+    def _in_triton(self, rows: int) -> Iterator[Plan]:
         deep = 2 if self.fp8 else 1  # the same bytes in a tile
         norms = (False,) if self.role == "add" or self.fp8 else (False, True)
         for m, n, k in product((8, 16, 32, 64, 128), (8, 16, 32, 64, 128), (64, 128, 256, 512)):
@@ -66,22 +70,21 @@ class Product:
                 depths, range(1 + can_prefetch), norms[: 1 + (m <= 64)]
             ):
                 kernel: Any = "sliced" if sliced else "streaming"
-                yield Plan(kernel, m, n, k * deep, 4, stages, prefetch, 1, norm)
-        if rows >= 256 and architecture(CARD) >= 90:
-            for (m, n, warps, stages, per_core), norm in product(PERSISTENT_TILES, norms):
-                yield Plan("persistent", m, n, 64 * deep, warps, stages, 0, per_core, norm)
+                yield Plan(kernel, m, n, k * deep, 4, stages, prefetch, norm)
 
-    def variant(self, plan: Plan) -> tuple[Any, ...]:
+    def variant(self, plan: AnyPlan) -> tuple[Any, ...]:
         """Plans with the same value compile to the same kernel."""
-        return self.role, self.fp8, plan._replace(prefetch=0)
+        if isinstance(plan, FewRows):
+            return self.role, self.fp8, plan._replace(stages=0, prefetch=0, early=True)
+        return self.role, self.fp8, plan._replace(prefetch=0) if isinstance(plan, Plan) else plan
 
-    def error(self, plan: Plan, rows: int = 100) -> float:
+    def error(self, plan: AnyPlan, rows: int = 100) -> float:
         x, matrix = _activations(rows, self.inputs), _matrices(self, 1)[0]
         stream = x.new_zeros(rows, self.outputs) if self.role == "add" else None
         wanted = linear_torch(x, matrix).float()
         return float((run_plan(plan, x, matrix, stream) - wanted).norm() / wanted.norm())
 
-    def alone(self, plan: Plan, rows: int) -> None:
+    def alone(self, plan: AnyPlan, rows: int) -> None:
         stream = _activations(rows, self.outputs, "stream") if self.role == "add" else None
         for matrix in _matrices(self):
             run_plan(plan, _activations(rows, self.inputs), matrix, stream)
@@ -102,20 +105,26 @@ def _matrices(case: Product, count: int = LAYERS) -> list[Matrix]:
 
 def layers(fp8: bool) -> Iterator[tuple[list[Product], list[int]]]:
     """The DiT's and local encoder's layer, then the LMs'; each with its row classes."""
-    for hidden, ffn, most_rows in ((1024, 4096, 5632), (2048, 6144, 1024)):
+    for hidden, ffn, most_rows in ((LOCAL_HIDDEN, 4096, 5632), (2048, 6144, 2048)):
         shapes = (2560, hidden), (hidden, 2048), (2 * ffn, hidden), (hidden, ffn)
         roles = "qkv", "add", "gate", "add"
         products = [Product(*shape, role, fp8) for shape, role in zip(shapes, roles, strict=True)]
         yield products, [rows for rows in ROW_CLASSES if rows <= most_rows]
 
 
-def _run_layers(products: Sequence[Product], plans: Sequence[Plan], rows: int) -> None:
-    length = min(rows, 11)  # as the DiT has, whose attention stands in for the LMs' too
+def _run_layers(products: Sequence[Product], plans: Sequence[AnyPlan], rows: int) -> None:
+    # The DiT's sequences have 11, and its attention stands in for the LMs' too. The rows must fill
+    # their class, or a tile that is too short for it would seem as good.
+    length = 11 if products[0].inputs == LOCAL_HIDDEN and rows % 11 <= 2 else 8
     sequences = rows // length
     stream = _activations(length * sequences, products[0].inputs).clone()
     for qkv, out, gate, down in zip(*map(_matrices, products), strict=True):
         heads = run_plan(plans[0], stream, qkv).view(sequences, length, -1)
-        run_plan(plans[1], attend(heads, _rope(), 16, range(length)), out, stream)
+        attending = Sequences(heads, _rope(), 16, range(length))
+        if products[0].inputs == LOCAL_HIDDEN:
+            add_attended(attending, out, stream, plans[1])
+        else:
+            run_plan(plans[1], attend(*attending), out, stream)
         run_plan(plans[3], run_plan(plans[2], stream, gate), down, stream)
 
 
@@ -124,33 +133,40 @@ def _rope() -> torch.Tensor:
     return torch.rand(16, 128, device="cuda")
 
 
+def _finalists(case: Product, rows: int, usable: set[Any]) -> list[AnyPlan]:
+    times = {
+        plan: graph_ms(partial(case.alone, plan, rows), 3)
+        for plan in case.candidates(rows)
+        if case.variant(plan) in usable
+    }
+    count = FINALISTS_WITH_FEW_ROWS if rows <= FEW_ROWS else FINALISTS
+    ranked = sorted(times, key=times.__getitem__)[:count]
+    ahead = [p._replace(prefetch=1) for p in ranked if isinstance(p, Plan) and p != LIBRARY]
+    return [*ranked, *ahead, *(p._replace(early=False) for p in ranked if isinstance(p, FewRows))]
+
+
 def tune(
     products: list[Product], sizes: list[int], usable: set[Any], tick: Callable[[], object]
 ) -> Table:
     chosen: list[list[Any]] = [[] for _ in products]
     for rows in sizes:
-        finalists = []
-        for case in products:
-            times = {
-                plan: graph_ms(partial(case.alone, plan, rows), 3)
-                for plan in case.candidates(rows)
-                if case.variant(plan) in usable
-            }
-            finalists.append(sorted(times, key=times.__getitem__)[:FINALISTS])
+        finalists = [_finalists(case, rows, usable) for case in products]
         plans = [ranked[0] for ranked in finalists]
-        for i, ranked in enumerate(finalists):
+        for i in [*range(len(products))] * (2 if rows <= FEW_ROWS else 1):
             earlier = [plan for _, plan in chosen[i][-1:]]
-            ahead = [p._replace(prefetch=1) for p in ranked if p.kernel in ("sliced", "streaming")]
             times = {
                 plan: graph_ms(
                     partial(_run_layers, products, [*plans[:i], plan, *plans[i + 1 :]], rows)
                 )
-                for plan in {*ranked, *ahead, *earlier}
+                for plan in {*finalists[i], *earlier}
             }
             plans[i] = min(times, key=times.__getitem__)
             if earlier and times[plans[i]] > WORTHWHILE_GAIN * times[earlier[0]]:
-                plans[i] = chosen[i].pop()[1]
-            chosen[i].append([rows, plans[i]])
+                plans[i] = earlier[0]
+        for plan, so_far in zip(plans, chosen, strict=True):
+            if so_far and so_far[-1][1] == plan:
+                so_far.pop()
+            so_far.append([rows, plan])
         tick()
     keys = [shape_key(_matrices(case)[0].weight) for case in products]
     return dict(zip(keys, chosen, strict=True))

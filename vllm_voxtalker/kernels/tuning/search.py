@@ -1,6 +1,5 @@
 """Compiles and checks every candidate, then times those that work."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -17,13 +16,13 @@ MOST_ERROR = 0.02
 WORKER_BYTES = 5 << 28  # of the card's memory, for each process that compiles
 
 
-def search(parts: Sequence[str]) -> Table:
+def search(parts: Sequence[str], cores: int) -> Table:
     """Plans for the full-size model's parts: any of `bf16`, `fp8` and `vae`."""
     layers = [layer for part in parts if part != "vae" for layer in products.layers(part == "fp8")]
     vae_layers = list(vae.layers()) if "vae" in parts else []
     cases: list[tuple[Any, list[int]]] = [(case, sizes) for four, sizes in layers for case in four]
     cases += [(case, [batch * case.frames for batch in vae.BATCHES]) for case in vae_layers]
-    usable = _find_usable(cases)
+    usable = _find_usable(cases, cores)
 
     table: Table = {}
     with tqdm(desc="Timing", total=len(vae_layers) + sum(len(s) for _, s in layers)) as progress:
@@ -35,7 +34,7 @@ def search(parts: Sequence[str]) -> Table:
     return table
 
 
-def _find_usable(cases: list[tuple[Any, list[int]]]) -> set[Any]:
+def _find_usable(cases: list[tuple[Any, list[int]]], cores: int) -> set[Any]:
     """The workers also fill Triton's cache, so that timing waits for no compiler."""
     jobs = {
         case.variant(plan): (case, plan)
@@ -44,7 +43,7 @@ def _find_usable(cases: list[tuple[Any, list[int]]]) -> set[Any]:
         for plan in case.candidates(rows)
     }
     free, _ = torch.cuda.mem_get_info()
-    workers = max(1, min(len(os.sched_getaffinity(0)), free // WORKER_BYTES))
+    workers = max(1, min(cores, free // WORKER_BYTES))
     with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
         verdicts = pool.map(_is_usable, *zip(*jobs.values(), strict=True))
         shown = tqdm(verdicts, "Compiling", len(jobs))

@@ -35,10 +35,15 @@ class VaeLayer:
                 for warps in (4, 8):
                     if m * n <= 128 * 32 * warps and (warps == 4 or m * n >= 128 * 64):
                         yield from (Tile(m, n, k, warps, stages) for stages in (2, 4))
+        if self.taps is None and self.channels <= 256:
+            for warps, share in product((4, 8, 16), (2, 4)):  # of a chain's channels, for a thread
+                m = 32 * warps * share // self.channels * residual_unit.CHAIN.value
+                if 32 <= m <= 512:
+                    yield Tile(m, self.channels, self.channels, warps, residual_unit.ONE_PASS)
 
     def variant(self, tile: Tile) -> tuple[Any, ...]:
         """Tiles with the same value compile to the same kernel."""
-        return self.taps is None, self.outputs == 1, tile
+        return self.taps is None, tile
 
     def error(self, tile: Tile) -> float:
         _, definition, kernel = _build(self, 3)
@@ -76,7 +81,7 @@ def layers() -> Iterator[VaeLayer]:
         yield VaeLayer(frames, channels, stride * channels // 2, 2)
         frames, channels = frames * stride, channels // 2
         yield VaeLayer(frames, channels, channels, None)
-    yield VaeLayer(frames, channels, 1, 7)
+    yield VaeLayer(frames // 16, 16 * channels, 16, 2)
 
 
 def tune(case: VaeLayer, usable: set[Any]) -> Table:

@@ -1,0 +1,157 @@
+"""Launches the two matrix products of this folder, by a `Plan`."""
+
+import struct
+from functools import cache
+from typing import NamedTuple
+
+import triton
+from torch import Tensor
+
+from vllm_voxtalker.kernels.hopper import nvrtc
+from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.launch import core_count
+from vllm_voxtalker.kernels.matrix import LowRank, Matrix
+from vllm_voxtalker.kernels.plans import FewRows, ManyRows
+
+LINE_BYTES = 128  # of a row in a stage
+MOST_STAGES = 16
+ATTENDING = FewRows("few_rows", 0, 128, 8, 2, 0, 0, True)
+_BARRIER_BYTES = 2 * MOST_STAGES * 8 + 16
+
+
+class Role(NamedTuple):
+    """What a kernel is compiled to do."""
+
+    norm: bool = False
+    gated: bool = False
+    add: bool = False
+    fp8: bool = False
+    adapts: bool = False
+    attends: bool = False
+    masks: bool = False
+
+
+def _multiply(columns: int, fp8: bool) -> str:
+    """The instruction names each of its sums, which C++ can't do for any count."""
+    count = columns // 2
+    form = "k32.f32.e4m3.e4m3" if fp8 else "k16.f32.bf16.bf16"
+    names = ", ".join(f"%{i}" for i in range(count))
+    sums = ", ".join(f'"+f"(sums[{i}])' for i in range(count))
+    return (
+        f'asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{count + 2}, 0; '
+        f"wgmma.mma_async.sync.aligned.m64n{columns}{form} {{{names}}}, %{count}, %{count + 1}, "
+        f'adds, 1, 1{"" if fp8 else ", 0, 0"}; }}" : {sums} : "l"(tall), "l"(wide), "r"(goes_on))'
+    )
+
+
+@cache
+def source(plan: FewRows | ManyRows, role: Role) -> str:
+    macros: dict[str, object] = {name.upper(): value for name, value in role._asdict().items()}
+    macros |= {"BLOCK_M": plan.block_m, "BLOCK_N": plan.block_n}
+    wide = plan.block_m if isinstance(plan, FewRows) else plan.block_n
+    macros["MULTIPLY(sums, tall, wide, goes_on)"] = _multiply(wide, role.fp8)
+    if isinstance(plan, FewRows):
+        return nvrtc.source_of(
+            "attention.cuh", "few_rows.cu", **macros, SPLIT=plan.split, LINES=plan.lines
+        )
+    return nvrtc.source_of(
+        "many_rows.cu",
+        **macros,
+        STAGES=plan.stages,
+        BUFFERS=result_buffers(plan, role.gated),
+        TAKE_TURNS=plan.take_turns,
+        SHARES_X=plan.shared == "x",
+        SHARES_W=plan.shared == "w",
+    )
+
+
+def result_buffers(plan: ManyRows, gated: bool) -> int:
+    """How many each warp has, in the memory that the stages leave."""
+    stages = plan.stages * (plan.block_m + plan.block_n) * LINE_BYTES
+    return min(4, (nvrtc.SHARED_BYTES - _BARRIER_BYTES - stages) // (128 * (plan.block_n >> gated)))
+
+
+def tile_count(plan: ManyRows, rows: int, outputs: int) -> int:
+    down = triton.cdiv(rows, plan.block_m << (plan.shared == "w"))
+    across = triton.cdiv(outputs, plan.block_n << (plan.shared == "x"))
+    return down * across << bool(plan.shared)
+
+
+def shared_bytes(plan: FewRows) -> int:
+    stages = plan.stages * plan.lines * (plan.block_m + plan.block_n) * LINE_BYTES
+    sums = plan.block_m * plan.block_n if plan.split > 1 else 4
+    return stages + _BARRIER_BYTES + 4 * (plan.split * plan.block_m + sums)
+
+
+def multiply(
+    plan: FewRows | ManyRows,
+    x: Tensor,
+    x_scale: Tensor | None,
+    matrix: Matrix,
+    out: Tensor,
+    add: bool,
+) -> None:
+    """With `x_scale`, `x` is in FP8, and has had its norm."""
+    fp8, low_rank = x_scale is not None, matrix.low_rank
+    role = Role(matrix.eps is not None and not fp8, matrix.gated, add, fp8, low_rank is not None)
+    operands = [(x, matrix.weight)]
+    if low_rank is not None:  # the norm scales whole rows, so it can wait for the sum of both
+        operands.append((_narrow(x, low_rank), low_rank.up))
+    _launch(plan, role, operands, out, (x_scale, matrix.scale), matrix.eps or 0)
+
+
+def add_attended(sequences: Sequences, weight: Tensor, out: Tensor) -> None:
+    """`out` plus the product of `attend`'s result, which each column of tiles makes for itself."""
+    plan = ATTENDING._replace(
+        block_m=8 * triton.cdiv(len(out), 8), stages=sequences.heads // ATTENDING.split
+    )
+    _launch(plan, Role(add=True, attends=True), [(out, weight)], out, sequences=sequences)
+
+
+def _narrow(x: Tensor, low_rank: LowRank) -> Tensor:
+    low = x.new_empty(len(x), len(low_rank.down))
+    rows = next((rows for rows in (8, 24) if len(x) <= 4 * rows), 88)
+    split = 4 if len(x) > 1024 else 8
+    plan = FewRows("few_rows", rows, 64, split, 1, 4, 0, True)
+    _launch(plan, Role(masks=True), [(x, low_rank.down)], low, others=low_rank.others)
+    return low
+
+
+def _launch(
+    plan: FewRows | ManyRows,
+    role: Role,
+    operands: list[tuple[Tensor, Tensor]],
+    out: Tensor,
+    scales: tuple[Tensor | None, Tensor | None] = (None, None),
+    eps: float = 0,
+    others: Tensor | None = None,
+    sequences: Sequences | None = None,
+) -> None:
+    rows, (outputs, inputs) = len(out), operands[0][1].shape
+    tiles = b"".join(
+        nvrtc.tiles_of(matrix, block, LINE_BYTES // matrix.itemsize, swizzled=True)
+        for pair in operands
+        for matrix, block in zip(pair, (plan.block_m, plan.block_n), strict=True)
+    )
+    sizes = rows, outputs, inputs, sum(up.shape[1] for _, up in operands[1:])
+    problem = struct.pack("2Pf4i0P", *map(_address, scales), eps, *sizes)
+    rest: tuple[bytes | Tensor, ...]
+    if isinstance(plan, FewRows):
+        programs = triton.cdiv(rows, plan.block_m) * triton.cdiv(outputs, plan.block_n) * plan.split
+        size = programs, 128 + 128 * role.norm + 32 * (not role.attends), shared_bytes(plan)
+        runs, adapters = (1, 1) if others is None else others.shape
+        options = _address(others), rows // runs, adapters, plan.stages, plan.prefetch, plan.early
+        rest = (
+            out,
+            struct.pack("P5i0P", *options),
+            sequences.as_parameter() if sequences else bytes(40),
+        )
+    else:
+        programs = min(tile_count(plan, rows, outputs), core_count(out.device) // 2 * 2)
+        size = programs, 384, nvrtc.SHARED_BYTES
+        rest = (nvrtc.tiles_of(out, 8, plan.block_n >> role.gated, swizzled=False),)
+    nvrtc.launch(source(plan, role), out.device, size, tiles, problem, *rest)
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
