@@ -4,7 +4,7 @@ from typing import Literal
 
 from vllm_voxtalker.errors import InvalidRequestError
 
-Format = Literal["wav", "pcm", "mp3", "opus", "aac", "flac", "mulaw", "alaw"]
+Format = Literal["wav", "pcm", "mp3", "opus", "aac", "flac", "mulaw", "alaw", "f32"]
 
 MEDIA_TYPES: dict[Format, str] = {
     "wav": "audio/wav",
@@ -15,12 +15,15 @@ MEDIA_TYPES: dict[Format, str] = {
     "flac": "audio/flac",
     "mulaw": "audio/PCMU",
     "alaw": "audio/PCMA",
+    "f32": "application/octet-stream",
 }
 
 MIN_SPEED = 0.25
 MAX_SPEED = 4.0
 MIN_RATE = 8_000
 MAX_RATE = 48_000
+# The formats that are nothing but samples.
+SAMPLE_BYTES: dict[Format, int] = {"pcm": 2, "mulaw": 1, "alaw": 1, "f32": 4}
 TELEPHONE_RATES: dict[Format, int] = {"mulaw": 8_000, "alaw": 8_000}
 _CODEC_RATES: dict[Format, tuple[int, ...]] = {
     "mp3": (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000),

@@ -14,7 +14,7 @@ from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
 from vllm_voxtalker.errors import InvalidRequestError
 
 PATCH = 7680
-RAW_SUBTYPES = {"pcm": "PCM_16", "mulaw": "ULAW", "alaw": "ALAW"}
+RAW_SUBTYPES = {"pcm": "PCM_16", "f32": "FLOAT", "mulaw": "ULAW", "alaw": "ALAW"}
 
 
 def stream(samples, format, rate, speed=1.0, cuts=()):
@@ -54,7 +54,7 @@ def test_chunking_does_not_change_the_stream(format, rate, speed):
 @pytest.mark.parametrize("speed", [0.25, 0.5, 0.9, 1.5, 2, 4])
 def test_speed_keeps_the_pitch(speed):
     samples, rate = play(stream(tone(3), "pcm", 24_000, speed), "pcm", 24_000)
-    assert len(samples) / rate == pytest.approx(3 / speed, rel=0.03)
+    assert len(samples) == pytest.approx(3 / speed * rate, abs=1)
     assert pitch_of(samples, rate) == pytest.approx(200, abs=2)
 
 
@@ -156,6 +156,6 @@ def test_out_of_range_settings():
 
 def test_which_encoders_are_cheap():
     cheap = {format for format in MEDIA_TYPES if Output(format, 48_000, 8000, 1).is_cheap}
-    assert cheap == {"wav", "pcm", "mulaw", "alaw"}
+    assert cheap == {"wav", "pcm", "f32", "mulaw", "alaw"}
     assert not Output("pcm", 48_000, 48_000, 1.1).is_cheap
     assert not Output("pcm", 48_000, 44_100, 1).is_cheap

@@ -5,11 +5,13 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 
 from vllm_voxtalker.audio.pool.costs import Costs, Kind, kind_of
 from vllm_voxtalker.audio.pool.process import EncoderProcess, RemoteEncoder
 from vllm_voxtalker.audio.write.stream import Output
-from vllm_voxtalker.errors import OverloadedError
+from vllm_voxtalker.waiting import RoomQueue, as_newcomer
 
 logger = logging.getLogger("vllm.voxtalker")
 
@@ -19,6 +21,19 @@ _MOST_LOAD = 0.6
 # Until a kind of stream has been measured, it counts as this many of the warm-up's costliest.
 _CAUTION = 2
 _RETRY_SECONDS = 1
+# A seat that had no work between two rounds stops counting, until it has some.
+ROUND_SECONDS = 5.0
+# A process that has work, and says nothing for so many rounds, is killed.
+SILENT_ROUNDS = 12
+_FULL = "The server's audio encoders are full. Try again soon, or ask for pcm or wav at speed 1."
+
+
+@dataclass(eq=False)
+class Seat:
+    """Room for one listener's streams."""
+
+    kind: Kind
+    has_worked: bool = True
 
 
 class EncoderPool:
@@ -26,12 +41,11 @@ class EncoderPool:
 
     def __init__(self, size: int, max_wait_seconds: float) -> None:
         self._size = size
-        self._max_wait_seconds = max_wait_seconds
         self.processes: list[EncoderProcess] = []
         self._keepers: list[asyncio.Task[None]] = []
         self._admitted: Counter[Kind] = Counter()
-        self._queue = asyncio.Lock()
-        self._changed = asyncio.Event()
+        self._seats: set[Seat] = set()  # those that are counted
+        self._queue = RoomQueue(max_wait_seconds, _FULL)
 
     async def start(self) -> None:
         """Returns when every process is warm. They end with the event loop, or with `close`."""
@@ -45,6 +59,7 @@ class EncoderPool:
             costs.append(cost)
         self._costs = Costs(_CAUTION * min(costs))
         self._keepers = [asyncio.create_task(self._keep(index)) for index in range(self._size)]
+        self._keepers.append(asyncio.create_task(self._make_rounds()))
         logger.info("Encoder processes: %d.", self._size)
 
     async def close(self) -> None:
@@ -52,40 +67,43 @@ class EncoderPool:
             keeper.cancel()
         for process in self.processes:
             process.close()
-            await asyncio.to_thread(process.child.wait)
+            await process.exit_status()
 
     @asynccontextmanager
-    async def admit(self, output: Output) -> AsyncIterator[None]:
-        """Holds room for one listener's streams. Newcomers wait for it in turn."""
-        if output.is_cheap:
-            yield
-            return
-        kind = kind_of(output)
-        try:
-            async with asyncio.timeout(self._max_wait_seconds), self._queue:
-                while not self._has_room(kind):
-                    self._changed.clear()
-                    await self._changed.wait()
-        except TimeoutError:
-            raise OverloadedError(
-                "The server's audio encoders are full. Try again soon, or ask for pcm or wav at "
-                "speed 1."
-            ) from None
-        self._admitted[kind] += 1
-        try:
-            yield
-        finally:
-            self._admitted[kind] -= 1
-            self._changed.set()
+    async def admit(self, output: Output) -> AsyncIterator[Seat | None]:
+        """The first of a newcomer's waits. A cheap output needs no seat."""
+        with as_newcomer():
+            if output.is_cheap:
+                yield None
+                return
+            seat = Seat(kind_of(output))
+            await self._queue.wait(partial(self._has_room, seat.kind))
+            self._count_seat(seat)
+            try:
+                yield seat
+            finally:
+                self._free(seat)
 
-    def open(self, output: Output, *, is_whole: bool) -> RemoteEncoder:
+    def open(self, output: Output, *, is_whole: bool, seat: Seat | None = None) -> RemoteEncoder:
         """Call it before the first audio is made, and the codec starts in the meantime."""
 
         def rank(process: EncoderProcess) -> tuple[bool, bool, float]:
             load = self._costs.load(process.kinds.items())
             return process.ended.is_set(), not process.is_ready, load
 
-        return RemoteEncoder(min(self.processes, key=rank), output, is_whole, self._count_work)
+        report_work = partial(self._count_work, seat)
+        return RemoteEncoder(min(self.processes, key=rank), output, is_whole, report_work)
+
+    def make_round(self) -> None:
+        """Neither clients that have stopped, nor a process that has, may keep others waiting."""
+        for seat in list(self._seats):
+            if not seat.has_worked:
+                self._free(seat)
+            seat.has_worked = False
+        for process in self.processes:
+            process.silent_rounds = process.silent_rounds + 1 if process.owes_answers else 0
+            if process.silent_rounds > SILENT_ROUNDS:
+                process.child.kill()
 
     def _has_room(self, kind: Kind) -> bool:
         ready = sum(process.is_ready for process in self.processes)
@@ -93,22 +111,39 @@ class EncoderPool:
             return ready > 0
         return self._costs.load([*self._admitted.items(), (kind, 1)]) <= _MOST_LOAD * ready
 
-    def _count_work(self, output: Output, work: float, seconds: float) -> None:
+    def _count_work(self, seat: Seat | None, output: Output, work: float, seconds: float) -> None:
         self._costs.count(kind_of(output), work, seconds)
-        self._changed.set()
+        if seat is not None and not seat.has_worked:
+            self._count_seat(seat)
+        self._queue.look_again()
+
+    def _count_seat(self, seat: Seat) -> None:
+        self._admitted[seat.kind] += seat not in self._seats
+        self._seats.add(seat)
+        seat.has_worked = True
+
+    def _free(self, seat: Seat) -> None:
+        self._admitted[seat.kind] -= seat in self._seats
+        self._seats.discard(seat)
+        self._queue.look_again()
+
+    async def _make_rounds(self) -> None:
+        while True:
+            await asyncio.sleep(ROUND_SECONDS)
+            self.make_round()
 
     async def _keep(self, index: int) -> None:
         try:
             while True:
                 process = self.processes[index]
                 await process.ended.wait()
-                status = await asyncio.to_thread(process.child.wait)
+                status = await process.exit_status()
                 logger.error("An encoder process ended with status %d, and is replaced.", status)
                 if process.ready.result() is None:
                     await asyncio.sleep(_RETRY_SECONDS)
                 self.processes[index] = await _start_another()
                 await asyncio.wait([self.processes[index].ready])
-                self._changed.set()
+                self._queue.look_again()
         finally:
             self.processes[index].close()
 

@@ -38,6 +38,7 @@ class EncoderProcess(asyncio.Protocol):
         self.kinds: Counter[Kind] = Counter()  # of those streams
         self.ready: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
         self.ended = asyncio.Event()
+        self.silent_rounds = 0  # the pool's count, since the last message
         self._reader = Reader()
 
     async def start(self) -> None:
@@ -59,8 +60,18 @@ class EncoderProcess(asyncio.Protocol):
     def is_ready(self) -> bool:
         return self.ready.done() and not self.ended.is_set()
 
+    @property
+    def owes_answers(self) -> bool:
+        return self.is_ready and any(stream.is_waiting for stream in self.streams.values())
+
     def close(self) -> None:
         self._transport.abort()
+
+    async def exit_status(self) -> int:
+        """Once it has been closed, or has ended."""
+        while (status := self.child.poll()) is None:
+            await asyncio.sleep(0.01)
+        return status
 
     def send(
         self, type: Type, stream: int, payload: bytes | memoryview = b"", number: float = 0
@@ -74,6 +85,7 @@ class EncoderProcess(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self.silent_rounds = 0
         for message in self._reader.feed(data):
             if message.type == Type.READY:
                 self.ready.set_result(message.number)
@@ -113,10 +125,16 @@ class RemoteEncoder:
         process.kinds[kind_of(output)] += 1
         process.send(Type.OPEN, self._id, json.dumps(output).encode(), is_whole)
 
-    async def write(self, samples: Samples) -> bytes:
+    @property
+    def is_waiting(self) -> bool:
+        return self._answer is not None and not self._answer.done()
+
+    async def write(self, samples: Samples, is_pause: bool = False) -> bytes:
         if not len(samples):
             return b""
         payload = np.ascontiguousarray(samples, np.float32).data.cast("B")
+        if is_pause:  # it says nothing of what speech costs
+            return (await self._ask(Type.PAUSE, payload)).payload
         answer = await self._ask(Type.WRITE, payload)
         seconds = len(samples) / self.output.source_rate / self.output.speed
         self._report_work(self.output, answer.number, seconds)

@@ -14,6 +14,7 @@ class Type(IntEnum):
     WRITE = 1  # float32 samples
     CLOSE = 2
     DROP = 3
+    PAUSE = 8  # a WRITE whose samples keep their length at any speed
     # From it. The number is seconds of work.
     READY = 4  # for one second of the costliest format
     DATA = 5  # the encoder's bytes, which may be none

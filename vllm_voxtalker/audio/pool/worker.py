@@ -6,6 +6,7 @@ It works a short slice at a time, always for the listener who has the least audi
 import gc
 import json
 import select
+import signal
 import socket
 import time
 from collections import deque
@@ -34,7 +35,7 @@ class Stream:
         self._encoder: StreamEncoder | None = None
         self._slices: deque[Samples] = deque()
         self._parts: list[bytes] = []
-        self._is_closing = False
+        self._is_closing = self._is_pause = False
         self._length_sent = 0
         self._plays_until: float | None = None
 
@@ -43,6 +44,7 @@ class Stream:
         starts = range(0, len(samples), _SLICE_SAMPLES)
         self._slices.extend(samples[start : start + _SLICE_SAMPLES] for start in starts)
         self._is_closing = message.type == Type.CLOSE
+        self._is_pause = message.type == Type.PAUSE
 
     def spare(self, now: float) -> float:
         if self._is_whole:
@@ -60,7 +62,7 @@ class Stream:
             return None
         if self._is_closing:
             return Type.END, self._encoder.close() + LENGTH.pack(self._encoder.length)
-        self._parts.append(self._encoder.write(self._slices.popleft()))
+        self._parts.append(self._encoder.write(self._slices.popleft(), self._is_pause))
         if self._slices:
             return None
         data, self._parts = b"".join(self._parts), []
@@ -150,6 +152,9 @@ def warm_up() -> float:
 
 
 if __name__ == "__main__":
+    # A service manager signals every process, and this one is needed until the server has drained.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
     tune_allocator()
     cost = warm_up()
     gc.collect()

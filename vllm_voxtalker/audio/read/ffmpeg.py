@@ -11,6 +11,7 @@ from av.container import InputContainer
 from vllm_voxtalker.audio.read.mp4 import check_mp4_index, is_mp4
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.threads import stop_if_abandoned
 
 _DECODERS = (
     "aac alac amrnb amrwb flac libopus libvorbis mp2 mp3 mp3float opus vorbis pcm_alaw pcm_mulaw "
@@ -75,6 +76,7 @@ def _decode_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
         raise InvalidRequestError(_NOT_AUDIO)
     bad_packets = 0
     for packet in container.demux(stream):
+        stop_if_abandoned()
         try:
             yield from packet.decode()
         except av.InvalidDataError:

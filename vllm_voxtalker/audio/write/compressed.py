@@ -1,7 +1,7 @@
 """The compressed codecs, set up to give bytes as early as each allows."""
 
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 import av
 
@@ -49,6 +49,28 @@ _RECIPES: dict[Format, _Recipe] = {
 _MUXER_OPTIONS = {"flush_packets": "1", "fflags": "+bitexact"}
 
 
+def open_muxer(
+    file: Any, format: Format, rate: int, **muxer_options: str
+) -> tuple[av.container.OutputContainer, av.AudioStream]:
+    """A container with one mono stream. Its codec's settings can change until it is first used."""
+    recipe = _RECIPES[format]
+    muxer_options = _MUXER_OPTIONS | recipe.muxer_options | muxer_options
+    container = av.open(file, "w", recipe.muxer, container_options=muxer_options)
+    options = recipe.codec_options | (recipe.full_rate_options if rate == MAX_RATE else {})
+    stream = cast(av.AudioStream, container.add_stream(recipe.codec, rate, options))
+    stream.layout = "mono"
+    stream.format = recipe.sample_format
+    stream.bit_rate = round(recipe.bits_per_sample * rate)
+    return container, stream
+
+
+def to_frame(samples: Samples, rate: int, position: int) -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(to_int16(samples)[None], "s16", "mono")
+    frame.sample_rate = rate
+    frame.pts = position
+    return frame
+
+
 class _Sink:
     """A file with no `seek`, so that a muxer never goes back to bytes that were already sent."""
 
@@ -68,27 +90,16 @@ class CompressedWriter:
     """Writes mp3, Ogg Opus, ADTS AAC or flac. A header waits for the first audio."""
 
     def __init__(self, format: Format, rate: int) -> None:
-        recipe = _RECIPES[format]
         self._rate = rate
         self._position = 0
         self._sink = _Sink()
-        self._container = av.open(
-            self._sink, "w", recipe.muxer, container_options=_MUXER_OPTIONS | recipe.muxer_options
-        )
-        options = recipe.codec_options | (recipe.full_rate_options if rate == MAX_RATE else {})
-        stream = self._container.add_stream(recipe.codec, rate, options)
-        self._stream = cast(av.AudioStream, stream)
-        self._stream.layout = "mono"
-        self._stream.format = recipe.sample_format
-        self._stream.bit_rate = round(recipe.bits_per_sample * rate)
+        self._container, self._stream = open_muxer(self._sink, format, rate)
         self._container.start_encoding()
         self._header = self._sink.take()
 
     def write(self, samples: Samples) -> bytes:
         if len(samples):
-            frame = av.AudioFrame.from_ndarray(to_int16(samples)[None], "s16", "mono")
-            frame.sample_rate = self._rate
-            frame.pts = self._position
+            frame = to_frame(samples, self._rate, self._position)
             self._position += len(samples)
             self._container.mux(self._stream.encode(frame))
         if not (data := self._sink.take()):

@@ -49,6 +49,7 @@ class Spool:
             fields = int.from_bytes(self._file.read(8)) >> 36 << 36
             self._file.seek(_FLAC_LENGTH_OFFSET)
             self._file.write((fields | length).to_bytes(8))
+        self._file.flush()  # a full disk is known now, not once the file is being sent
         return size
 
     def chunks(self) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""The uncompressed codecs: 16-bit PCM and G.711."""
+"""The uncompressed codecs: 16-bit and float PCM, and G.711."""
 
 import io
 from functools import cache
@@ -27,15 +27,18 @@ def to_int16(samples: Samples) -> NDArray[np.int16]:
 
 
 class PcmWriter:
-    """Writes pcm, mulaw, alaw, or a wav of unknown length."""
+    """Writes pcm, f32, mulaw, alaw, or a wav of unknown length."""
 
     def __init__(self, format: Format, rate: int) -> None:
+        self._is_float = format == "f32"
         self._header = wav_header(rate) if format == "wav" else b""
         self._table = _g711_table(_G711_SUBTYPES[format]) if format in _G711_SUBTYPES else None
 
     def write(self, samples: Samples) -> bytes:
         if not len(samples):
             return b""
+        if self._is_float:
+            return samples.clip(-1, 1).astype("<f4", copy=False).tobytes()
         values = to_int16(samples)
         if self._table is not None:
             return self._table.take(values.view("<u2")).tobytes()

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import soxr
 
-from vllm_voxtalker.audio.formats import MAX_SPEED, MIN_SPEED, Format, check_format
+from vllm_voxtalker.audio.formats import MAX_SPEED, MIN_SPEED, SAMPLE_BYTES, Format, check_format
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.compressed import CompressedWriter
 from vllm_voxtalker.audio.write.pcm import PcmWriter
 from vllm_voxtalker.audio.write.tempo import TempoChanger
 from vllm_voxtalker.errors import InvalidRequestError
 
-_UNCOMPRESSED = ("wav", "pcm", "mulaw", "alaw")
+_UNCOMPRESSED = ("wav", *SAMPLE_BYTES)
 
 
 class Output(NamedTuple):
@@ -28,6 +28,11 @@ class Output(NamedTuple):
         """Whether an encoder starts and writes in microseconds, so it may run on an event loop."""
         divides = self.source_rate % self.rate == 0  # other ratios cost up to four times as much
         return self.format in _UNCOMPRESSED and self.speed == 1 and divides
+
+    @property
+    def bytes_per_second(self) -> int | None:
+        """Of a format that is nothing but samples."""
+        return self.rate * SAMPLE_BYTES[self.format] if self.format in SAMPLE_BYTES else None
 
 
 class StreamEncoder:
@@ -50,13 +55,23 @@ class StreamEncoder:
         self._resampler = None
         if rate != source_rate:
             self._resampler = soxr.ResampleStream(source_rate, rate, 1, quality="HQ")
+        self._source_rate, self._speed = source_rate, speed
         self._tempo = TempoChanger(source_rate, speed) if speed != 1 else None
         writer = PcmWriter if format in _UNCOMPRESSED else CompressedWriter
         self._writer = writer(format, rate)
 
-    def write(self, samples: Samples) -> bytes:
-        """Take the next chunk, and return the bytes that are ready, which may be none."""
-        return self._encode(np.ascontiguousarray(samples, np.float32), last=False)
+    def write(self, samples: Samples, is_pause: bool = False) -> bytes:
+        """Take the next chunk, and return the bytes that are ready, which may be none.
+
+        A pause keeps its length at any speed.
+        """
+        samples = np.ascontiguousarray(samples, np.float32)
+        if is_pause and self._tempo is not None:
+            samples = np.concatenate([self._tempo.process(samples[:0], last=True), samples])
+            self._tempo = None
+        elif not is_pause and self._tempo is None and self._speed != 1:
+            self._tempo = TempoChanger(self._source_rate, self._speed)
+        return self._encode(samples, last=False)
 
     def close(self) -> bytes:
         """Return the rest of the stream. Call it once, last."""

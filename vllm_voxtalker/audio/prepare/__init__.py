@@ -1,0 +1,1 @@
+"""Making a clip to clone out of a recording as people make it."""
