@@ -1,6 +1,6 @@
 """A sentence in each of the model's languages, written by a model."""
 
-from vllm_voxtalker.text.weighing import WORD, weigh_stretch
+from vllm_voxtalker.text.cuts.weighing import WORD, weigh_stretch
 
 SENTENCES = {
     "Arabic": "هل ذهبت إلى السوق هذا الصباح؟",

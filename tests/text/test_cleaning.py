@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.text.cleaning import (
+    Cleaner,
     check_has_speech,
     clean_text,
-    clean_unfinished,
     split_description,
     unbracket,
 )
@@ -47,7 +47,10 @@ def test_endless_accents_are_cut_short():
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(MESSY, MESSY)
 def test_cleaning_in_two_parts_equals_cleaning_once(first, second):
-    assert clean_text(clean_unfinished(first) + second) == clean_text(first + second)
+    cleaner = Cleaner()
+    clean = cleaner.feed(first, is_last=False).text + cleaner.feed(second, is_last=True).text
+    assert clean == Cleaner().feed(first + second, is_last=True).text
+    assert clean.split() == clean_text(first + second).split()
 
 
 @pytest.mark.parametrize("text", ["", " \n", "...", "。！", "()", "🙂", "_ * _", "\u0301"])
@@ -83,4 +86,7 @@ def test_other_brackets_are_text(text):
 
 def test_opening_aside_loses_its_brackets():
     assert unbracket("((See above.))Then go.") == "See above. Then go."
+    assert unbracket("(1) Pay the fee(in cash)") == "1 Pay the fee(in cash)"
+    assert unbracket("(1) Compute (a+b)*(c-d) and f(x).") == "1 Compute (a+b)*(c-d) and f(x)."
+    assert unbracket("(Never closed") == "Never closed"
     assert unbracket("Go (now).") == "Go (now)."

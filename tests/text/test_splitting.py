@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.text.samples import SENTENCES, count_words, repeated
 from vllm_voxtalker.text import splitting
+from vllm_voxtalker.text.cuts.weighing import weigh_stretch
 from vllm_voxtalker.text.splitting import split_text
-from vllm_voxtalker.text.weighing import weigh_stretch
 
 
 def split(text, max_words=12):

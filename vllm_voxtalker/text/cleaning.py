@@ -6,6 +6,7 @@ import unicodedata
 import regex
 
 from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.text.tracing import Traced
 
 # Unicode's own bound for stream-safe text. Normalising takes time quadratic in a run's length.
 MAX_MARKS = 30
@@ -17,9 +18,16 @@ BRACKET = re.compile("[()（）]")
 _SPOKEN = re.compile(r"[^\W_]")
 # Controls, surrogates, format characters, variation selectors and replacement characters, but
 # not white space or the two joiners.
-_INVISIBLE = regex.compile(
-    r"[[\p{Cc}\p{Cs}\p{Cf}\p{Variation_Selector}\ufffc-\uffff]--[\s\u200c\u200d]]+", regex.V1
+_HIDDEN = r"[[\p{Cc}\p{Cs}\p{Cf}\p{Variation_Selector}\ufffc-\uffff]--\s]"
+_INVISIBLE = regex.compile(rf"[{_HIDDEN}--[\u200c\u200d]]+", regex.V1)
+# Cleaning changes nothing but a letter with what trails it, and odd line breaks.
+_BASE = r"[\p{L}--\p{Han}]"
+_TRAILING = rf"[\p{{M}}\p{{NFC_QC=M}}{_HIDDEN}]"
+_UNCLEAN = regex.compile(
+    rf"\r\n?|[\v\f\x85\u2028\u2029]|{_BASE}?{_TRAILING}+|\p{{NFC_QC=N}}", regex.V1
 )
+_MAY_GO_ON = regex.compile(rf"(?r)\r|{_BASE}?{_TRAILING}*", regex.V1)
+_MAX_CLUSTER = 2 * MAX_MARKS
 # The joiners are part of the spelling in these scripts only.
 _STRAY_JOINER = regex.compile(
     r"(?<![\p{scx=Arabic}\p{scx=Hebrew}\u0900-\u0dff\p{Myanmar}\p{Khmer}])[\u200c\u200d]"
@@ -40,22 +48,30 @@ def clean_text(text: str) -> str:
     return _tidy_spaces(_unify_line_breaks(_clean_characters(text)))
 
 
-def clean_unfinished(text: str) -> str:
-    """`clean_text` for text that will go on.
+class Cleaner:
+    """Cleans the characters of a text that comes in fragments. Its line breaks become newlines.
 
-    Just enough white space stays at the end that the result can stand in for `text`: appending to
-    either and cleaning again gives the same.
+    Attributes:
+        held: The last letter, while an accent may yet follow.
     """
-    text = _clean_characters(text)
-    body = text.rstrip()
-    ending = text[len(body) :]
-    line_breaks = _unify_line_breaks(ending).count("\n")
-    if line_breaks == 1:
-        ending = "\r" if ending.endswith("\r") else "\n"
-    elif ending:
-        ending = "\n\n" if line_breaks else " "
-    body = _tidy_spaces(_unify_line_breaks(body))
-    return body + ending if body else ""
+
+    def __init__(self) -> None:
+        self.held = Traced()
+        self._length = 0
+
+    def feed(self, fragment: str, is_last: bool) -> Traced:
+        text = self.held
+        text.extend(Traced.copied(fragment, self._length))
+        self._length += len(fragment)
+        end = len(text) if is_last else _MAY_GO_ON.match(text.text).start()
+        text, self.held = text[:end], text[end : end + _MAX_CLUSTER]
+        if text.text.isascii() and text.text.isprintable():
+            return text
+        return text.edited(
+            (found.start(), found.end(), clean)
+            for found in _UNCLEAN.finditer(text.text)
+            if (clean := _unify_line_breaks(_clean_characters(found[0][:_MAX_CLUSTER]))) != found[0]
+        )
 
 
 def has_speech(text: str) -> bool:
@@ -93,25 +109,30 @@ def may_become_description(text: str) -> bool:
 
 
 def unbracket(piece: str) -> str:
-    """Drop the brackets of a piece that opens with one.
+    """Drop the brackets that open a piece, and keep any later ones.
 
     The model would take the aside for a description, and not say it.
     """
-    if not piece.startswith(_OPENING):
-        return piece
-    return " ".join(BRACKET.sub(lambda m: "" if m[0] in _OPENING else " ", piece).split())
+    while piece.startswith(_OPENING):
+        end = _end_of_brackets(piece) or len(piece) + 1
+        aside, rest = piece[1 : end - 1].strip(), piece[end:]
+        space = " " if has_speech(rest[:1]) or rest.startswith(_OPENING) else ""
+        piece = f"{aside}{space}{rest}".strip()
+    return piece
 
 
 def _end_of_opening_brackets(text: str) -> int | None:
     """Where the brackets that open `text` close, provided that speech follows."""
-    if not text.startswith(_OPENING):
-        return None
+    end = _end_of_brackets(text) if text.startswith(_OPENING) else None
+    return end if end and has_speech(text[end:MAX_DESCRIPTION_LENGTH]) else None
+
+
+def _end_of_brackets(text: str) -> int | None:
     depth = 0
     for bracket in BRACKET.finditer(text, 0, MAX_DESCRIPTION_LENGTH):
         depth += 1 if bracket[0] in _OPENING else -1
         if depth == 0:
-            end = bracket.end()
-            return end if has_speech(text[end:MAX_DESCRIPTION_LENGTH]) else None
+            return bracket.end()
     return None
 
 

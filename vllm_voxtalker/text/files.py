@@ -28,9 +28,10 @@ def read_text(file: Path, encoding: str | None = None) -> str:
     data = sys.stdin.buffer.read() if file == STANDARD_INPUT else file.read_bytes()
     if data.startswith(b"PK\x03\x04"):
         raise InvalidRequestError(
-            f"{name_of(file)} is a zip archive, as a .docx or .epub is. Save it as plain text."
+            f"{name_of(file)} is a zip archive, as a .docx is. Save it as plain text, "
+            "or give an EPUB to `voxtalker book` by its name."
         )
-    if (text := _decode(data, encoding)) is None:
+    if (text := decode_text(data, encoding)) is None:
         raise InvalidRequestError(
             f"{name_of(file)} is not text in {encoding or 'UTF-8 or UTF-16'}. "
             "Name its encoding with --encoding, such as cp1252, gb18030 or shift_jis."
@@ -52,13 +53,14 @@ def name_of(file: Path) -> str:
     return "Standard input" if file == STANDARD_INPUT else str(file)
 
 
-def _decode(data: bytes, encoding: str | None) -> str | None:
+def decode_text(data: bytes, encoding: str | None) -> str | None:
+    """None if `data` is not text in `encoding`, or with none, in UTF-8 or UTF-16."""
     # With a threshold, valid text would be dropped for looking unusual.
     readings = from_bytes(data, threshold=math.inf, cp_isolation=_UNICODE)
     for reading in readings:
         if reading.bom or (encoding is None and _is_certain(reading)):
             return str(reading)
-    with suppress(UnicodeError):
+    with suppress(UnicodeError, LookupError):
         return data.removeprefix(codecs.BOM_UTF8).decode(encoding) if encoding else None
     return None
 

@@ -2,13 +2,22 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from typing import Literal
 
-from vllm_voxtalker.text.boundaries import Break, find_gaps, find_pauses
+import regex
+
 from vllm_voxtalker.text.cleaning import has_speech
-from vllm_voxtalker.text.weighing import WORD, Stretch, weigh_stretch
+from vllm_voxtalker.text.cuts.boundaries import Break, find_gaps, find_pauses
+from vllm_voxtalker.text.cuts.weighing import WORD, Stretch, weigh_stretch
 
 # The model invents syllables for a word or two, or for four Chinese characters.
 _MIN_WORDS = 4
+_MAY_PAUSE = regex.compile(r"[[\p{P}\p{Thai}\p{Lao}]--['’\-]]", regex.V1)
+_ENDS_IN_STOP = regex.compile(r"(?r)\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'*]*")
+_MAY_BE_DECIMAL = regex.compile(r"(?r)\d\.")
+
+# Where live text is cut as soon as it can be. With "none", it waits for its end.
+Granularity = Literal["none", "sentence", "clause"]
 
 
 class PieceSize:
@@ -38,6 +47,70 @@ def split_text(text: str, max_words: int) -> Iterator[str]:
         piece, start = take_piece(text, start, choose_cut(stretch, size))
         if piece:
             yield piece
+
+
+def is_tiny(text: str) -> bool:
+    """Whether the model would babble if it had to say this alone."""
+    stretch = weigh_stretch(text, 0, _MIN_WORDS * WORD)
+    if stretch.spoken[-1] < _MIN_WORDS * WORD and len(stretch.text) < len(text):
+        stretch = weigh_stretch(text, 0, 10 * _MIN_WORDS * WORD)
+    return stretch.spoken[-1] < _MIN_WORDS * WORD and len(stretch.text) == len(text)
+
+
+def may_hold_pause(text: str, granularity: Granularity) -> bool:
+    """A quick look, which spares most fragments the search for a cut."""
+    marks = _MAY_PAUSE.findall(text)
+    return any(granularity == "clause" or mark != "," for mark in marks)
+
+
+def choose_live_cut(
+    stretch: Stretch, size: PieceSize, granularity: Granularity, coming: str | None
+) -> int | None:
+    """The length of the first sentence or clause that can stand alone, or None to wait.
+
+    `coming` is what is known to follow the text, and None if that has ended.
+    """
+    text, spoken = stretch.text, stretch.spoken
+    weakest = Break.CLAUSE if granularity == "clause" else Break.SENTENCE
+    pauses = find_pauses(text) if spoken[-1] >= size.least else {}
+    cuts = [
+        cut
+        for cut, kind in pauses.items()
+        if kind >= weakest and spoken[cut] >= size.least and stretch.size[cut] <= size.most
+    ]
+    if not cuts:
+        is_full = stretch.size[-1] > size.horizon
+        return choose_cut(stretch, size) if is_full or coming is None else None
+    if stretch.size[-1] > size.most or spoken[-1] - spoken[cuts[0]] >= size.least:
+        return cuts[0]
+    # A tiny sentence that is already here may be the last, so it goes with this one.
+    if coming is None:
+        return len(text)
+    rest = text[cuts[-1] :] + coming
+    if has_speech(rest) and _ENDS_IN_STOP.match(rest) and is_tiny(text[cuts[0] :] + coming):
+        return None
+    return cuts[-1]
+
+
+def choose_hasty_cut(stretch: Stretch, weakest: Break) -> int | None:
+    """The best cut in text that has no good one yet, however little it leaves before it."""
+    cuts = find_pauses(stretch.text)
+    if weakest < Break.CLAUSE:
+        cuts = find_gaps(stretch.text) | cuts
+    usable = [(kind, at) for at, kind in cuts.items() if kind >= weakest and stretch.spoken[at]]
+    return max(usable)[1] if usable else None
+
+
+def ends_in_stop(text: str) -> bool:
+    return _ENDS_IN_STOP.match(text.rstrip()) is not None
+
+
+def ends_sentence(text: str) -> bool:
+    """Whether the text ends a sentence, unless what follows shows otherwise. "3." may be "3.5"."""
+    if _MAY_BE_DECIMAL.match(text) or not ends_in_stop(text):
+        return False
+    text = text.rstrip()
+    return find_pauses(f"{text} The end").get(len(text), Break.SPACE) >= Break.INNER_STOP
 
 
 def take_piece(text: str, start: int, length: int) -> tuple[str, int]:
@@ -86,5 +159,7 @@ def choose_cut(stretch: Stretch, size: PieceSize) -> int:
     if is_balanced:
         return cut
     # A word that is cut in two is still better than a tiny piece before an endless one.
-    cuts = {at: kind for at, kind in (find_gaps(text) | pauses).items() if spoken[at] >= size.least}
-    return best(cuts)[-1]
+    gaps = {at: kind for at, kind in (find_gaps(text) | pauses).items() if at <= longest}
+    cuts = {at: kind for at, kind in gaps.items() if spoken[at] >= size.least}
+    # But phonemes in braces are never cut.
+    return best(cuts or {at: kind for at, kind in gaps.items() if "{" in text[at : at + 2]})[-1]

@@ -9,14 +9,18 @@ from functools import lru_cache
 
 import regex
 
+from vllm_voxtalker.text.edits import MAX_PHONEMES_LENGTH
+
 WORD = 10
+_SYLLABLE = 6
 
 _WEIGHTS = (
     (regex.compile(r"\s"), 0),
-    (regex.compile(r"[\p{Han}\p{Nd}]"), 6),
+    (regex.compile(r"[\p{Han}\p{Nd}]"), _SYLLABLE),
     (regex.compile(r"[\p{Hiragana}\p{Katakana}\p{Hangul}ー]"), 4),
     (regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"), 2),
 )
+_PINYIN = regex.compile(r"(?r)\b[a-zü]{1,6}")
 _SPOKEN = regex.compile(r"[\p{L}\p{M}\p{N}]")
 
 
@@ -37,9 +41,19 @@ def weigh_stretch(text: str, start: int, limit: int) -> Stretch:
     """Weigh `text` from `start`, to its end or to the first character that passes `limit`."""
     size, spoken = [0], [0]
     size_before = spoken_before = word_size = word_spoken = floor = 0
+    opening = None
     for index in range(start, len(text)):
-        weight, is_spoken = _weigh_character(text[index])
-        if weight == 0:
+        character = text[index]
+        weight, is_spoken = _weigh_character(character)
+        ends_word = weight == 0
+        if character == "{":
+            opening = index
+        elif opening is not None:
+            if (phoneme := _weigh_phoneme(text, opening, index)) is not None:
+                weight, ends_word = phoneme, False
+            if character in "}\n" or index - opening > MAX_PHONEMES_LENGTH:
+                opening = None
+        if ends_word:
             size_before, spoken_before = size[-1], spoken[-1]
             word_size = word_spoken = floor = 0
         word_size += weight
@@ -51,6 +65,24 @@ def weigh_stretch(text: str, start: int, limit: int) -> Stretch:
         if size[-1] > limit:
             break
     return Stretch(text[start : start + len(size) - 1], size, spoken)
+
+
+def _weigh_phoneme(text: str, opening: int, index: int) -> int | None:
+    """The weight of a character of `{HH AH0 L OW1}` or `{ni3}`, or None for any other.
+
+    It goes by the characters before it alone, so the braces need not have closed yet.
+    """
+    previous, character = text[index - 1], text[index]
+    follows_phoneme = "A" <= previous <= "Z"
+    if "A" <= character <= "Z":
+        return 1 if follows_phoneme else 2
+    if character == "}" or (character == " " and (follows_phoneme or previous in "012")):
+        return 0
+    if character in "012" and follows_phoneme:
+        return 0
+    if character in "12345" and (syllable := _PINYIN.match(text, opening, index)):
+        return _SYLLABLE - len(syllable[0])
+    return None
 
 
 @lru_cache(maxsize=1 << 14)

@@ -1,0 +1,1 @@
+"""Where a text can be cut, and how long each part takes to say."""

@@ -1,0 +1,1 @@
+"""Markdown, tags and directions: from the text as written to prose."""

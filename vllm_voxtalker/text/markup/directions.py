@@ -1,0 +1,86 @@
+"""Tags, and the values of those that direct the speech."""
+
+import html
+import re
+from typing import NamedTuple
+
+from vllm_voxtalker.text.cleaning import clean_text
+from vllm_voxtalker.text.markup.commonmark import MAX_MARK_LENGTH
+
+MAX_PAUSE_SECONDS = 10
+MAX_TOTAL_PAUSE_SECONDS = 600
+MAX_VOICES = 32
+# These stand for a name.
+COMMENT, LONG_TAG = "<!--", "<"
+
+_STRENGTHS = {"none": 0, "x-weak": 0.1, "weak": 0.25, "medium": 0.5, "strong": 0.75, "x-strong": 1}
+_TIME = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(ms|s)\s*", re.ASCII | re.IGNORECASE)
+_NAME = r"[A-Za-z][\w:.-]*+"
+_ATTRIBUTE = rf"""\s*+({_NAME})\s*+=\s*+("[^"<]*"|'[^'<]*'|“[^”<]*”|(?:[^\s"'<>/]|/(?!>))++)"""
+_TAG = re.compile(rf"<(?P<end>/?)(?P<name>{_NAME})(?P<all>(?:{_ATTRIBUTE})*+)\s*(?P<empty>/?)>")
+_DECLARATION = re.compile(r"<(?:\?xml|!doctype)[^<>]*>", re.IGNORECASE)
+_DIRECTION = re.compile(r"<(?:break|voice|sub)(?:\s+\w+\s*=|\s[^<>]*/>)", re.IGNORECASE)
+# The start of something that may yet become a tag.
+UNFINISHED_TAG = re.compile(
+    rf"<(?:/?(?:{_NAME}(?:{_ATTRIBUTE})*+\s*+(?:/|{_NAME}\s*+(?:=\s*+"
+    r"""(?:"[^"<]*|'[^'<]*|“[^”<]*)?)?)?)?|!-?|[?!][A-Za-z][^<>]*|\?)"""
+    r"|<(?i:break|voice|sub)\s[^<>]*"
+)
+# With no attribute, and outside SSML, any other name is text, as in `List<String>`.
+_KNOWN = re.compile(
+    r"speak|voice|break|sub|sup|[pswabiuq]|emphasis|prosody|say-as|phoneme|audio|desc|mark|lang"
+    r"|token|spell|think|thinking|answer|response|br|hr|em|strong|del|ins|code|kbd|pre|span|div"
+    r"|small|cite|center|h[1-6]|[uod]l|li|d[td]|table|t[rdh]|thead|tbody|blockquote|details|summary"
+    r"|html|body|section|figure|figcaption|picture|video|img|script|style|(?:amazon|mstts|google):.*"
+)
+
+
+class DirectionError(Exception):
+    """What is wrong with a direction. Whoever knows its place reports it."""
+
+
+class Tag(NamedTuple):
+    name: str
+    length: int
+    attributes: dict[str, str]
+    is_end: bool = False
+    is_empty: bool = False
+
+
+def read_tag(text: str, is_in_xml: bool) -> Tag | None:
+    """The SSML or HTML tag that `text` starts with."""
+    if found := _DECLARATION.match(text):
+        return Tag("", found.end(), {})
+    if text.startswith("<!--"):
+        return Tag(COMMENT, len("<!"), {})
+    if not (found := _TAG.match(text)):
+        if _DIRECTION.match(text):
+            raise DirectionError("the tag is malformed or never ends")
+        is_long = len(text) == MAX_MARK_LENGTH and "=" in text and UNFINISHED_TAG.fullmatch(text)
+        return Tag(LONG_TAG, 0, {}) if is_long else None
+    name = found["name"].lower()
+    if not (is_in_xml or found["end"] or found["all"] or found["empty"] or _KNOWN.fullmatch(name)):
+        return None
+    attributes = {
+        key.lower(): _decode(value[1:-1] if value[0] in "\"'“" else value)
+        for key, value in re.findall(_ATTRIBUTE, found["all"])
+    }
+    return Tag(name, found.end(), attributes, bool(found["end"]), bool(found["empty"]))
+
+
+def _decode(value: str) -> str:
+    return " ".join(clean_text(html.unescape(value)).split())
+
+
+def read_seconds(attributes: dict[str, str]) -> float:
+    """How long a break with these attributes lasts."""
+    if "time" in attributes:
+        if not (time := _TIME.fullmatch(attributes["time"])):
+            raise DirectionError("a time is a number with s or ms, such as 2s or 750ms")
+        seconds = float(time[1]) / (1 if time[2].lower() == "s" else 1000)
+        if seconds > MAX_PAUSE_SECONDS:
+            raise DirectionError(f"a pause can last {MAX_PAUSE_SECONDS} s at most")
+        return seconds
+    if attributes and attributes.get("strength") not in _STRENGTHS:
+        raise DirectionError(f"a break takes a time, or a strength of {', '.join(_STRENGTHS)}")
+    return _STRENGTHS[attributes.get("strength", "medium")]

@@ -1,0 +1,1 @@
+"""Respelling prose: lexicons, and figures put into words."""

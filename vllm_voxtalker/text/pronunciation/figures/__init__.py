@@ -1,0 +1,1 @@
+"""Finding numbers, dates, money and units, and putting them into words: a module a language."""

@@ -1,0 +1,81 @@
+"""Reads a lexicon from JSON, from a spreadsheet's CSV, or from lines of `phrase = spelling`."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from io import StringIO
+from pathlib import Path
+
+from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.text.files import name_of, read_text
+from vllm_voxtalker.text.pronunciation.lexicon import MAX_FILE_ENTRIES, Lexicon
+
+_COMMENT = re.compile(r"\s*(?:#(?:[\s#].*)?|#[^=\t]*)?")
+_SEPARATORS = re.compile(r"\t+"), re.compile(" = "), re.compile("[=＝]")
+_HEADINGS = (
+    re.compile("(word|phrase|term|text|grapheme)s?", re.IGNORECASE),
+    re.compile("(spelling|pronunciation|phoneme|replacement|alias|say)s?", re.IGNORECASE),
+)
+
+
+def read_lexicon(file: Path, encoding: str | None = None) -> Lexicon:
+    try:
+        text = read_text(file, encoding)
+    except OSError as error:
+        message = f"Can't read the lexicon {name_of(file)}: {error.strerror}."
+        raise InvalidRequestError(message, "lexicon") from error
+    try:
+        return Lexicon(_parse(text, file.suffix.lower()), MAX_FILE_ENTRIES)
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise InvalidRequestError(f"{name_of(file)}: {error}", "lexicon") from error
+
+
+def _parse(text: str, suffix: str) -> dict[str, str]:
+    if suffix == ".json" or text.lstrip().startswith("{"):
+        return json.loads(text, object_pairs_hook=_gather)
+    is_table = suffix in (".csv", ".tsv")
+    rows = list(_rows(text) if is_table else _lines(text))
+    columns = _find_columns(rows[0][1]) if rows else None
+    pairs = []
+    for line, cells in rows[1:] if columns else rows:
+        if columns:
+            cells = [cells[column] for column in columns if column < len(cells)]
+        cells = [cell.strip() for cell in cells if cell.strip()]
+        if len(cells) != 2:
+            form = "a phrase and a spelling in two columns" if is_table else "phrase = spelling"
+            raise ValueError(f"line {line} is not {form}.")
+        pairs.append((cells[0], cells[1]))
+    return _gather(pairs)
+
+
+def _find_columns(row: list[str]) -> list[int] | None:
+    """Where the phrases and the spellings are, if `row` is a header."""
+    named = [[at for at, cell in enumerate(row) if h.fullmatch(cell.strip())] for h in _HEADINGS]
+    return [columns[0] for columns in named] if all(named) else None
+
+
+def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    # Spreadsheets write semicolons where the comma is the decimal mark.
+    first = re.sub(r'"[^"]*"', "", text.lstrip().partition("\n")[0])
+    delimiter = next((each for each in "\t;" if each in first), ",")
+    rows = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    for cells in rows:
+        if "".join(cells).strip():
+            yield rows.line_num, cells
+
+
+def _lines(text: str) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if not _COMMENT.fullmatch(line):
+            line = re.sub(r"(?<!\s)\s+=\s+", " = ", line.strip())
+            splits = (separator.split(line, 1) for separator in _SEPARATORS)
+            yield number, next((cells for cells in splits if len(cells) == 2), [line])
+
+
+def _gather(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    entries: dict[str, str] = {}
+    for phrase, spelling in pairs:
+        if entries.setdefault(phrase, spelling) != spelling:
+            raise ValueError(f"lexicon has two spellings for {phrase!r:.80}.")
+    return entries
