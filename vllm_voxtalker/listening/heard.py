@@ -1,0 +1,42 @@
+"""What the listener answers. Times are seconds from the start of the audio that it was given."""
+
+from typing import Literal, NamedTuple
+
+Fault = Literal["missing", "repeated", "invented"]
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+
+
+class Doubt(NamedTuple):
+    """`word` is an index. Invented speech lies next to that word."""
+
+    fault: Fault
+    word: int
+
+
+class Hearing(NamedTuple):
+    """Audio, set against the words that it should say.
+
+    Attributes:
+        times: One for each word, in order and never overlapping. A missing word has one too.
+        score: At most 0. Of several takes of one text, the best has the highest, and one with no
+            doubts always beats one with some.
+    """
+
+    times: list[Span]
+    doubts: list[Doubt]
+    score: float
+
+
+class Transcript(NamedTuple):
+    """Each word keeps its punctuation, and the space before it if it has one."""
+
+    words: list[str]
+    times: list[Span]
+
+    @property
+    def text(self) -> str:
+        return "".join(self.words).strip()

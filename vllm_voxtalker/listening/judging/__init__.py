@@ -1,0 +1,1 @@
+"""From one pass of Whisper to the words' times and doubts."""
