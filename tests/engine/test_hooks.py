@@ -20,6 +20,7 @@ UNCALLED = {
     *("Talker.embed_input_ids", "Talker.get_language_model", "Talker.get_placeholder_str"),
     "PortableCpuPlatform.import_kernels",  # called as vLLM is imported; see below
     "PortableCpuPlatform.device_id_to_physical_device_id",  # tests/release can't start without it
+    "ClipConnection.get_async_client",  # front/test_addresses.py fetches through vLLM's connector
     "_BytesReader.get_max_bytes",  # tests/server has a download that is too large
 }
 if not HAS_GPU:

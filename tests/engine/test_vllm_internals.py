@@ -17,6 +17,9 @@ GPU_ONLY = {
     "v1.worker.gpu.model_runner:GPUModelRunner._dummy_sampler_run": "dummy_sampler_run",
     "v1.worker.gpu.model_states.default:DefaultModelState.prepare_attn": "batch.max_query_len",
     "v1.worker.gpu.cudagraph_utils:prepare_inputs_to_capture": "max_query_len = num_tokens",
+    "v1.worker.gpu.cudagraph_utils:ModelCudaGraphManager.capture": "lora_capture_hook",
+    "v1.worker.gpu.cudagraph_utils:CudaGraphManager.dispatch": "num_active_loras",
+    "v1.worker.gpu.model_runner:GPUModelRunner.initialize_kv_cache": "lora_capture_cases",
     "v1.engine.core:EngineCoreProc.has_work": "scheduler.has_requests()",
     "config.vllm:VllmConfig._maybe_enable_breakable_cudagraph": "VLLM_USE_BREAKABLE_CUDAGRAPH",
 }

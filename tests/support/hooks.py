@@ -43,6 +43,11 @@ def _names_that_we_use():
     }
 
 
+def _is_inherited(cls, name):
+    bases = (base for base in cls.__mro__ if _package_of(base.__module__) != "vllm_voxtalker")
+    return any(name in vars(base) for base in bases)
+
+
 @functools.cache
 def hooks():
     """Each override, and each method that we never call, as an override is once vLLM renames it."""
@@ -53,7 +58,7 @@ def hooks():
         for name, method in vars(cls).items()
         if inspect.isfunction(getattr(method, "__func__", method))
         and not name.startswith("__")
-        and (name not in used or hasattr(super(cls, cls), name))
+        and (name not in used or _is_inherited(cls, name))
     }
 
 

@@ -13,6 +13,8 @@ from vllm_voxtalker.engine.attention import choose_attention
 from vllm_voxtalker.engine.memory import fit_to_memory, read_memory
 from vllm_voxtalker.engine.runner.adapters import check_lora_flags
 from vllm_voxtalker.engine.runner.graphs import bucket_sizes
+from vllm_voxtalker.engine.shared.lifetime import make_room_for_the_drain
+from vllm_voxtalker.kernels.plans import ROW_CLASSES
 from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
@@ -20,6 +22,7 @@ logger = init_logger("vllm.voxtalker")
 # Each slot holds 4 MiB of patches, and no card keeps many more streams faster than real time.
 MAX_SLOTS = 512
 MAX_GRAPHED_TOKENS = 2048
+FEW_TOKENS = 128
 
 # How vLLM relays a step's outputs, which it takes from the environment alone.
 RELAY_VARIABLES = {
@@ -45,6 +48,7 @@ class SpeechDefaults(VerifyAndUpdateConfig):
         Settings.from_additional_config(config.additional_config)
         options.refuse_unsupported(config)
         check_lora_flags(config)
+        make_room_for_the_drain(config)
         scheduler = config.scheduler_config
         scheduler.scheduler_cls, scheduler.policy = options.SCHEDULER, "priority"
         on_cpu = current_platform.is_cpu()
@@ -86,4 +90,11 @@ def _plan_graphs(config: VllmConfig) -> None:
     )
     if all(size is None for size in sizes):
         tokens = min(MAX_GRAPHED_TOKENS, config.scheduler_config.max_num_batched_tokens)
-        compilation.prefill_cudagraph_capture_token_sizes = bucket_sizes(tokens)
+        compilation.prefill_cudagraph_capture_token_sizes = _graph_sizes(tokens)
+
+
+def _graph_sizes(most_tokens: int) -> list[int]:
+    """With few tokens the LMs' time goes into reading weights, and padding costs nothing."""
+    few = (1, 2, 4, *(rows for rows in ROW_CLASSES if rows < FEW_TOKENS))
+    many = (size for size in bucket_sizes(most_tokens) if size >= FEW_TOKENS)
+    return sorted({min(size, most_tokens) for size in (*few, *many, most_tokens)})

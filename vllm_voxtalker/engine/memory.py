@@ -12,7 +12,13 @@ from vllm.platforms import current_platform
 from vllm.utils.import_utils import import_pynvml
 
 from vllm_voxtalker.engine.hf_config import vox_config
-from vllm_voxtalker.model.sizes import cache_bytes_per_token, lora_values_per_rank, weight_bytes
+from vllm_voxtalker.engine.shared.listener import listener_bytes
+from vllm_voxtalker.model.sizes import (
+    cache_bytes_per_token,
+    lora_values_per_rank,
+    stack_weights,
+    weight_bytes,
+)
 from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
@@ -75,6 +81,8 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
     fixed = RUNTIME_BYTES + weight_bytes(vox, width, model.quantization == "fp8", shards)
     if lora := config.lora_config:
         fixed += lora.max_loras * lora.max_lora_rank * lora_values_per_rank(vox) * width
+        if model.quantization != "fp8":  # the copy that an adapter is merged into
+            fixed += stack_weights(vox.dit) * width
     if Settings.from_additional_config(config.additional_config).float32_vae:
         fixed, per_slot = fixed + FLOAT32_VAE_BYTES, per_slot + SLOT_BYTES
 
@@ -85,18 +93,24 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
         cached = max(slots * CACHED_TOKENS_PER_SLOT, model.max_model_len + 256)
         return besides_cache(slots, tokens) + cached * per_token
 
+    if set_aside := listener_bytes(config):  # they start after the engine
+        logger.info("%.1f GiB of GPU memory is set aside for the listener.", set_aside / GIB)
+    free = max(0, memory.free - set_aside)
     asked = scheduler.max_num_seqs, scheduler.max_num_batched_tokens
     if cache.kv_cache_memory_bytes or cache.num_gpu_blocks_override:
-        _require(besides_cache(*asked) + (cache.kv_cache_memory_bytes or 0), memory.free)
+        _require(besides_cache(*asked) + (cache.kv_cache_memory_bytes or 0), free, set_aside)
         return
     share = cache.gpu_memory_utilization or 1
-    budget = min(memory.free, int(share * memory.total))
+    budget = min(free, int(share * memory.total))
     if budget >= need(*asked) + VLLM_MARGIN_BYTES:
         logger.info("%.1f GiB of GPU memory is free: running %d slots.", budget / GIB, asked[0])
+        if set_aside:
+            left = (free - RUNTIME_BYTES) / memory.total
+            cache.gpu_memory_utilization = min(cache.resolved_gpu_memory_utilization, left)
         return
     least_tokens = 0 if scheduler.enable_chunked_prefill else asked[1]
     sizes = [(min(s, asked[0]), max(min(t, asked[1]), least_tokens)) for s, t in SIZES]
-    _require(need(*sizes[-1]), budget, is_capped=budget < memory.free)
+    _require(need(*sizes[-1]), budget, set_aside, is_capped=budget < free)
     slots, tokens = next(size for size in sizes if need(*size) <= budget)
     scheduler.max_num_seqs, scheduler.max_num_batched_tokens = slots, tokens
     cache.kv_cache_memory_bytes = budget - besides_cache(slots, tokens)
@@ -109,10 +123,11 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
     )
 
 
-def _require(needed: int, budget: int, is_capped: bool = False) -> None:
+def _require(needed: int, budget: int, set_aside: int, is_capped: bool = False) -> None:
     if needed > budget:
         limit = "--gpu-memory-utilization allows" if is_capped else "the GPU has free"
+        beside = f" beside the listener's {set_aside / GIB:.2f}" if set_aside else ""
         raise ValueError(
             f"VoxCPM2 needs {needed / GIB:.2f} GiB of GPU memory with these flags, and {limit} "
-            f"{budget / GIB:.2f} GiB. Free some, or on Ada or later try --quantization fp8."
+            f"{budget / GIB:.2f} GiB{beside}. Free some, or on Ada or later try --quantization fp8."
         )

@@ -4,6 +4,7 @@ import itertools
 import random
 
 import pytest
+from vllm.v1.core.sched.request_queue import PriorityRequestQueue
 
 from tests.engine.driver import Driver, alone, assert_same
 from vllm_voxtalker import make_params
@@ -115,8 +116,9 @@ def test_background_work_is_bounded_only_while_others_come():
 
 
 def test_a_callers_own_priority_is_background_work():
-    assert {from_priority(each) for each in (0, -1, 7, -(2**31))} == {(Urgency.BACKGROUND, 1)}
-    assert from_priority(to_priority(Urgency.WHOLE_OPENING, 4)) == (Urgency.WHOLE_OPENING, 4)
+    assert {from_priority(each) for each in (0, -1, 7, -(2**31))} == {(Urgency.BACKGROUND, 1, 0)}
+    for carried in ((Urgency.WHOLE_OPENING, 4, 0), (Urgency.OPENING, 1.5, 599.25)):
+        assert from_priority(to_priority(*carried)) == carried
 
 
 @pytest.fixture
@@ -146,6 +148,31 @@ def test_the_engine_starts_the_most_urgent_first(one_at_a_time):
         assert len(order) <= len(driver.finished) + 1
     driver.drain()
     assert order == ["CONTINUING", "WHOLE_OPENING", "OPENING", "BACKGROUND"]
+
+
+def test_the_engine_counts_the_wait_in_the_front_end(one_at_a_time):
+    driver, _ = one_at_a_time
+    params = make_params(seed=1, max_new_tokens=4)
+    driver.add("heard", {"prompt": "red blue"}, params, to_priority(Urgency.OPENING))
+    driver.step(2)
+    for name, waited in (("late", 3600), ("early", 1)):
+        driver.add(name, {"prompt": "red blue"}, params, to_priority(Urgency.OPENING, 1, waited))
+    driver.drain()
+    reasons = {name: chunks[-1].stop_reason for (name, _), chunks in driver.chunks.items()}
+    assert reasons == {"heard": None, "late": NO_ROOM, "early": None}
+
+
+def test_the_waiting_heap_is_not_copied_while_nothing_is_limited(core, one_at_a_time, monkeypatch):
+    driver, copies = one_at_a_time[0], []
+    walk = PriorityRequestQueue.__iter__
+    monkeypatch.setattr(
+        PriorityRequestQueue, "__iter__", lambda q: copies.append(len(q)) or walk(q)
+    )
+    for name in "abc":
+        driver.add(name, {"prompt": "red"}, make_params(seed=1, max_new_tokens=2))
+    driver.drain()
+    assert len(driver.finished) == 3
+    assert not any(copies)
 
 
 def test_the_engine_refuses_only_newcomers_who_have_waited(llm, one_at_a_time):

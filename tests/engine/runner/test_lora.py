@@ -89,6 +89,17 @@ def test_adapters_mix_in_a_batch_and_share_no_cache(adapted, adapters, oracles, 
     assert relative_error(latents_of(outputs[5]), latents_of(outputs[6])) > 0.01
 
 
+def test_a_batch_with_one_adapter_has_it_merged_anew_when_its_slot_changes_hands(
+    adapted, adapters, oracles
+):
+    params = make_params(seed=3, max_new_tokens=1)
+    # "b" is never merged, as it shares its batch, and "c" then gets the slot of "a".
+    for names in (["a"], ["b", None], ["c"], [None]):
+        chosen = [adapters[name] for name in names]
+        outputs = adapted.generate([TEXT] * len(names), params, lora_request=chosen)
+        assert_is(outputs[0], oracles[names[0]].say(TEXT, 3, max_len=1))
+
+
 def test_narrate_takes_an_adapter(adapted, adapters, oracles):
     speech = narrate(adapted, "Red.", seed=1, lora_request=adapters["b"])
     assert relative_error(speech.samples, oracles["b"].say("Red.", 1).samples) < 1e-3

@@ -1,5 +1,7 @@
 """Through the real engine against `voxcpm`, in fp32, from the same noise."""
 
+from itertools import cycle
+
 import pytest
 
 from tests.support import tiny
@@ -7,6 +9,7 @@ from tests.support.device import relative_error
 from tests.support.engines import latents_of
 from vllm_voxtalker import Audio, audio_of, make_params, make_prompt
 from vllm_voxtalker.audio.resample import resample
+from vllm_voxtalker.engine.runner.solver import Solver
 
 SAID = "blue yellow purple forest monkey. "
 TEXT = "Red tiger, happy ocean."
@@ -54,6 +57,29 @@ def test_guidance_and_flow_steps_belong_to_each_request(llm, oracle):
     params = [make_params(seed=-1, max_new_tokens=5, **control) for control in controls]
     for output, control in zip(llm.generate([TEXT] * 4, params), controls, strict=True):
         check(output, oracle.say(TEXT, -1, max_len=5, **control))
+
+
+class GuidedAtFirst:
+    """As the reference's `cfg_value`, which multiplies once in each call of the DiT."""
+
+    def __init__(self, guided, calls):
+        self._values = cycle([2.0] * guided + [1.0] * (calls - guided))
+
+    def __mul__(self, velocity):
+        return next(self._values) * velocity
+
+
+def test_guidance_is_cut_off_after_a_share_of_each_requests_steps(llm, state, oracle, monkeypatch):
+    solver = Solver(state.model.networks, state.table, state.max_num_reqs, cuts_off=True)
+    monkeypatch.setattr(state, "_solver", solver)
+    monkeypatch.setattr(state.requests, "_cutoff_ratio", 0.5)
+    calls_by_steps = {4: (1, 3), 10: (4, 9), 6: (2, 5)}
+    params = [make_params(seed=1, max_new_tokens=2, inference_timesteps=n) for n in calls_by_steps]
+    outputs = llm.generate([TEXT] * 3, params)
+    for output, (steps, calls) in zip(outputs, calls_by_steps.items(), strict=True):
+        options = {"cfg_value": GuidedAtFirst(*calls), "inference_timesteps": steps}
+        check(output, oracle.say(TEXT, 1, max_len=2, **options))
+    assert relative_error(latents_of(outputs[1]), oracle.say(TEXT, 1, max_len=2).latents) > 2e-3
 
 
 def test_a_continuation_that_starts_in_mid_sound_has_no_seam(llm, oracle, clips):

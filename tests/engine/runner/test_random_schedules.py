@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from tests.engine.driver import Driver, alone, assert_same
 from vllm_voxtalker import make_params, make_prompt
 
+pytestmark = pytest.mark.slow
+
 SAID = "blue yellow purple forest monkey"
 # Text, the clip's voice, clone mode, guidance and flow steps.
 REQUESTS = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from vllm_voxtalker.engine.core.capacity import (
     CALL_OVERHEAD,
@@ -62,15 +63,17 @@ class Admission:
 
     def room(self, running: Iterable[str], waiting: Iterable[str], now: float) -> int | None:
         """How many may start from the head of `waiting`, or None for any number."""
+        queue = (self.tickets[id_] for id_ in waiting)
+        if (head := next(queue, None)) is None:
+            return 0
+        if head.urgency != Urgency.BACKGROUND:
+            self._awaited_until = now + QUIET_SECONDS
+        elif not self.is_awaited(now):
+            return None
         tickets = [self.tickets[id_] for id_ in running]
         calls, seconds = [ticket.dit_calls for ticket in tickets], self._allowed_seconds(tickets)
         work, most_calls, count = step_work(calls), max(calls, default=0), 0
-        for id_ in waiting:
-            ticket = self.tickets[id_]
-            if ticket.urgency != Urgency.BACKGROUND:
-                self._awaited_until = now + QUIET_SECONDS
-            elif not self.is_awaited(now):
-                return None
+        for ticket in chain([head], queue):
             work += ticket.dit_calls + PATCH_WORK
             work += CALL_OVERHEAD * max(0, ticket.dit_calls - most_calls)
             most_calls = max(most_calls, ticket.dit_calls)

@@ -70,6 +70,14 @@ class Delivery:
         ]
         return running_low + endings
 
+    def in_hand(self, request_id: str, now: float) -> float:
+        """The seconds that a listener could still play, counting what is held here."""
+        stream = self._streams.get(request_id)
+        if stream is None or not stream.sent:
+            return 0.0
+        made = stream.sent + len(stream.held)
+        return stream.started + made * self._patch_seconds / stream.speed - now
+
     def _is_due(self, stream: _Stream, next_chance: float) -> bool:
         spare = stream.started + stream.sent * self._patch_seconds / stream.speed - next_chance
         if stream.sent < OPENING_PATCHES:

@@ -1,6 +1,8 @@
 """vLLM's scheduler, with this model's rules for how a request starts, is delivered and ends."""
 
 import time
+from collections.abc import Iterator
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -13,11 +15,13 @@ from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import Request, RequestStatus
 
 from vllm_voxtalker.allocator import tune_allocator
-from vllm_voxtalker.engine.core.admission import Admission, Ticket
+from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticket
 from vllm_voxtalker.engine.core.delivery import Delivery
 from vllm_voxtalker.engine.core.pacing import Pacer
+from vllm_voxtalker.engine.core.resting import QUICK_ROWS, Row, resting
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.shared.clips import count_text_tokens
+from vllm_voxtalker.engine.shared.lifetime import outlast_the_drain
 from vllm_voxtalker.engine.shared.params import SpeechArgs, length_limit, seed_source
 from vllm_voxtalker.engine.shared.tokens import BAD_ADAPTER, BROKEN_PATCH, LAST_PATCH
 from vllm_voxtalker.engine.shared.urgency import (
@@ -54,6 +58,7 @@ class SpeechScheduler(Scheduler):
         settings = Settings.from_additional_config(self.vllm_config.additional_config)
         self._admission = Admission(budget, settings.max_wait_seconds) if budget else None
         self._most_active: int = self.max_num_active_reqs
+        self._streams_expected_until = float("-inf")
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         if (admission := self._admission) is None:
@@ -63,11 +68,13 @@ class SpeechScheduler(Scheduler):
             admission.begin_step(now)
         self.max_num_active_reqs = self._most_active
         if self.waiting:
-            running, waiting = (map(ID, each) for each in (self.running, self.waiting))
-            if (room := admission.room(running, waiting, now)) is not None:
-                active = len(self.running) + self.num_waiting_for_streaming_input
+            active = len(self.running) + self.num_waiting_for_streaming_input
+            waiting = islice(self._waiting_ids(), max(1, self._most_active - active))
+            if (room := admission.room(map(ID, self.running), waiting, now)) is not None:
                 room += len(self.kv_holding_waiting)
                 self.max_num_active_reqs = min(self._most_active, active + room)
+        if now < self._streams_expected_until:
+            self._keep_step_short(now)
         output = super().schedule(*args, **kwargs)
         for started in output.scheduled_new_reqs:
             ticket = admission.tickets[started.req_id]
@@ -75,6 +82,25 @@ class SpeechScheduler(Scheduler):
             if ticket.urgency == Urgency.OPENING:  # if it is preempted, it goes before newcomers
                 self.requests[started.req_id].priority = to_priority(Urgency.CONTINUING)
         return output
+
+    def _keep_step_short(self, now: float) -> None:
+        """Unless some can't start: then the most audio a second is what shortens their wait."""
+        starting = len(self.waiting)
+        if not QUICK_ROWS < len(self.running) + starting <= self.max_num_active_reqs:
+            return
+        running = [request for request in self.running if not self._needs_no_more_steps(request)]
+        rows = [
+            Row(self._delivery.in_hand(request.request_id, now), request.num_in_flight_tokens > 0)
+            for request in running
+        ]
+        for index in resting(rows, starting, self._most_active):
+            # vLLM is about to count this step.
+            running[index].next_decode_eligible_step = self.current_step + 2
+
+    def _waiting_ids(self) -> Iterator[str]:
+        """Iterating copies vLLM's whole heap, and most steps need only its head."""
+        yield self.waiting.peek_request().request_id
+        yield from map(ID, islice(self.waiting, 1, None))
 
     def has_requests(self) -> bool:
         # The engine asks this after it has sent a step's outputs, and before it admits arrivals.
@@ -130,15 +156,18 @@ class SpeechScheduler(Scheduler):
         params.min_tokens = min(params.min_tokens, params.max_tokens)  # a worker checks this again
         if params.seed is None:  # drawn here, so that it holds across shards and preemptions
             params.seed = self._seeds.getrandbits(63)
-        urgency, speed = from_priority(request.priority)
+        urgency, speed, waited = from_priority(request.priority)
         if urgency != Urgency.BACKGROUND:  # newcomers of both kinds, at any speed, form one queue
             request.priority = to_priority(min(urgency, Urgency.OPENING))
+        if urgency == Urgency.OPENING:
+            self._streams_expected_until = time.monotonic() + QUIET_SECONDS
         if speed > 1:
             self._delivery.expect(request.request_id, request.client_index, speed)
         if self._admission and request.request_id not in self.requests:
             calls = dit_calls(SpeechArgs.of(params).inference_timesteps)
             pace = speed if urgency <= Urgency.OPENING else 1
-            ticket = Ticket(urgency, calls, request.num_prompt_tokens, time.monotonic(), pace)
+            arrived = time.monotonic() - waited
+            ticket = Ticket(urgency, calls, request.num_prompt_tokens, arrived, pace)
             self._admission.tickets[request.request_id] = ticket
         super().add_request(request)
 
@@ -186,6 +215,7 @@ class AsyncSpeechScheduler(SpeechScheduler, AsyncScheduler):
 
 def create_scheduler(*args: Any, vllm_config: VllmConfig, **kwargs: Any) -> SpeechScheduler:
     """vLLM settles on async scheduling only after the model has named its scheduler."""
+    outlast_the_drain()
     is_async = vllm_config.scheduler_config.async_scheduling
     return (AsyncSpeechScheduler if is_async else SpeechScheduler)(
         *args, vllm_config=vllm_config, **kwargs

@@ -7,10 +7,12 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.routing import BaseRoute, Route
 
+HEALTH = ("/health", "/health_generate", "/ping")
 # The others would throw speech away, or work for a client with no key: --api-key guards only the
 # paths under /v1 and /inference.
 ALLOWED = {
-    *("/health", "/health_generate", "/ping", "/load", "/metrics", "/version", "/v1/models"),
+    *HEALTH,
+    *("/load", "/metrics", "/version", "/v1/models"),
     *("/docs", "/docs/oauth2-redirect", "/openapi.json", "/redoc", "/kv_event_sources"),
     # These exist only if a flag or a variable asks for them.
     *("/static", "/tokenizer_info", "/start_profile", "/stop_profile"),
@@ -37,6 +39,11 @@ def install_routes(app: FastAPI, ours: Sequence[BaseRoute], refuse: Callable[...
     # Ours go first: the router and the metrics each try the routes in turn, on every request.
     app.router.routes[:] = [*ours, *map(vet, app.router.routes)]
     app.openapi_schema = None
+
+
+def fail_health_checks(app: FastAPI, refuse: Callable[..., Any]) -> None:
+    """From now on `refuse` answers them, as proxies differ in which one they ask."""
+    app.router.routes[:0] = [Route(path, refuse, methods=["GET", "POST"]) for path in HEALTH]
 
 
 def served_names(args: Namespace) -> list[str]:

@@ -9,17 +9,30 @@ from vllm.config import ModelConfig
 from vllm.exceptions import VLLMClientError
 from vllm.multimodal.media import MEDIA_CONNECTOR_REGISTRY, MediaIO
 
+from vllm_voxtalker.engine.front.addresses import (
+    ClipConnection,
+    PrivateAddressError,
+    PublicConnection,
+)
 from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.settings import Settings
 
 
 class MediaFetcher:
-    def __init__(self, model_config: ModelConfig, max_bytes: int) -> None:
-        self._reader = _BytesReader(max_bytes)
+    def __init__(self, model_config: ModelConfig, settings: Settings) -> None:
+        has_tenants = settings.tenants_file is not None
+        self._reader = _BytesReader(settings.max_clip_bytes)
+        self.connection = (
+            PublicConnection(settings.allowed_clip_networks) if has_tenants else ClipConnection()
+        )
         self._connector = MEDIA_CONNECTOR_REGISTRY.load(
             envs.VLLM_MEDIA_CONNECTOR,
+            connection=self.connection,
             allowed_local_media_path=model_config.allowed_local_media_path,
             allowed_media_domains=model_config.allowed_media_domains,
         )
+        if has_tenants:  # VLLM_MEDIA_CACHE goes by the URL alone, so tenants would share it
+            self._connector._media_cache_dir = None
 
     async def fetch(self, url: str) -> bytes:
         """The bytes at an http, https or file URL."""
@@ -31,7 +44,7 @@ class MediaFetcher:
             reason = error.args[0]  # its `str` names the field of a chat message
         except TimeoutError:
             reason = "its server did not answer in time."
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, OSError, PrivateAddressError, ValueError) as error:
             reason = str(error)
         raise InvalidRequestError(f"The clip can't be fetched: {reason}")
 

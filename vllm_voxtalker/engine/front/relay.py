@@ -1,19 +1,19 @@
 """One event loop relays all audio. This takes on only the streams that it can keep ahead of."""
 
-import asyncio
 import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from vllm_voxtalker.engine.front.batches import batch_slot
 from vllm_voxtalker.engine.front.turns import Turns
 from vllm_voxtalker.engine.shared.urgency import Urgency
-from vllm_voxtalker.errors import OverloadedError
+from vllm_voxtalker.waiting import RoomQueue, waited
 
-# The share of the loop that keeping pace with playback may take. It is low because a young
-# stream comes a patch at a time, which costs several times the average.
-MOST_LOAD = 0.4
+# The share of the loop that keeping pace with playback may take. The rest is for young
+# streams, which come a patch at a time and so cost several times the average.
+MOST_LOAD = 0.6
 FEWEST_STREAMS = 32
 WINDOW_SECONDS = 0.25
 REMEMBERED_WINDOWS = 16  # audio comes in bursts
@@ -27,27 +27,31 @@ class Relay:
     def __init__(self, wait_seconds: float | None) -> None:
         """With no `wait_seconds`, every stream is taken on."""
         self.most_streams = math.inf
-        self._wait_seconds = wait_seconds
+        self._is_limited = wait_seconds is not None
         self._streams = 0
         self.turns = Turns()
         self._windows: deque[tuple[float, float, float]] = deque(maxlen=REMEMBERED_WINDOWS)
-        self._queue = asyncio.Lock()
-        self._changed = asyncio.Event()
+        self._queue = RoomQueue(wait_seconds or 0, _FULL, SPACING_SECONDS)
         self._open_window(time.monotonic())
 
     @asynccontextmanager
-    async def hold(self, urgency: Urgency) -> AsyncIterator[None]:
-        """A place for one take. Only newcomers wait for it, and background work needs none."""
-        is_full = self._queue.locked() or self._streams >= self.most_streams
-        if urgency.is_newcomer and is_full and self._wait_seconds:
-            await self._wait_for_room()
-        places = int(urgency is not Urgency.BACKGROUND)
-        self._streams += places
+    async def hold(self, urgency: Urgency) -> AsyncIterator[float]:
+        """A place for one take, and how much of its deadline a newcomer has used to get it.
+
+        Only newcomers wait for one. Background work needs none, but a batch's needs its turn.
+        """
+        if urgency is Urgency.BACKGROUND:
+            async with batch_slot():
+                yield 0
+            return
+        if urgency.is_newcomer and self._is_limited:
+            await self._queue.wait(lambda: self._streams < self.most_streams)
+        self._streams += 1
         try:
-            yield
+            yield waited() if urgency.is_newcomer else 0
         finally:
-            self._streams -= places
-            self._changed.set()
+            self._streams -= 1
+            self._queue.look_again()
 
     def count(self, playing_seconds: float) -> None:
         """Told of all audio, from which it learns what the loop can relay."""
@@ -66,19 +70,9 @@ class Relay:
             is_telling = busy >= MOST_LOAD * elapsed
             most = MOST_LOAD * relayed / busy if is_telling else math.inf
             self.most_streams = max(FEWEST_STREAMS, most)
-        self._changed.set()
+        self._queue.look_again()
         self._open_window(now)
 
     def _open_window(self, now: float) -> None:
         self._window_began, self._cpu_at_window = now, time.thread_time()
         self._relayed = self.turns.busy_seconds = 0.0
-
-    async def _wait_for_room(self) -> None:
-        try:
-            async with asyncio.timeout(self._wait_seconds), self._queue:
-                while self._streams >= self.most_streams:
-                    self._changed.clear()
-                    await self._changed.wait()
-                await asyncio.sleep(SPACING_SECONDS)
-        except TimeoutError:
-            raise OverloadedError(_FULL) from None

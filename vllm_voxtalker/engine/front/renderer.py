@@ -29,6 +29,8 @@ PROMPT_KEYS = {
 class _LaidOut(list[int]):
     """Ids that `SpeechRenderer` made."""
 
+    text_tokens: int  # a transcript's don't count
+
 
 def choose_renderer(config: VllmConfig, tokenizer: Any) -> HfRenderer:
     ours = is_speech_model(config.model_config)
@@ -89,7 +91,7 @@ class SpeechRenderer(HfRenderer):
 
     def _render(self, prompt: Mapping[str, Any]) -> EngineInput:
         arrival_time = time.time()
-        if not isinstance(prompt.get("cache_salt"), str | None):
+        if not isinstance(salt := prompt.get("cache_salt"), str | None):
             raise InvalidRequestError("cache_salt must be a string.", "cache_salt")
         cloning = read_cloning(prompt)
         text, text_tokens = self._text_ids(prompt, cloning.transcript)
@@ -100,11 +102,18 @@ class SpeechRenderer(HfRenderer):
             self._refuse_length()
         given = [clip for clip in roles if clip is not None]
         rendered = (
-            clips.engine_input(layout, given, text_tokens) if given else tokens_input(layout.ids)
+            clips.engine_input(layout, given, text_tokens, salt)
+            if given
+            else tokens_input(layout.ids)
         )
         rendered.update({key: prompt[key] for key in ("prompt", "cache_salt") if prompt.get(key)})
-        rendered.update(prompt_token_ids=_LaidOut(layout.ids), arrival_time=arrival_time)
+        ids = _LaidOut(layout.ids)
+        ids.text_tokens = text_tokens
+        rendered.update(prompt_token_ids=ids, arrival_time=arrival_time)
         return rendered
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._tokenize(text))
 
     def _at_encoder_rate(self, clip: Audio | None) -> ModelClip | None:
         if clip is None or isinstance(clip, ModelClip):

@@ -6,7 +6,8 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from uuid import uuid4
 
 from vllm import LLM
@@ -23,13 +24,20 @@ from vllm.sampling_params import RequestOutputKind
 
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.engine.front.relay import Relay
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
+from vllm_voxtalker.engine.shared.listener import listener_device
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params, seed_source
 from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget, to_priority
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, SynthesisError
+from vllm_voxtalker.listening.access import load_recogniser
+from vllm_voxtalker.listening.listener import Listener
 from vllm_voxtalker.settings import Settings
+
+if TYPE_CHECKING:
+    from vllm_voxtalker.listening.recogniser import Recogniser
 
 logger = init_logger("vllm.voxtalker")
 
@@ -38,12 +46,13 @@ _NO_ROOM = "The GPU has no room for another stream. Try again soon, or on anothe
 
 class Chunk(NamedTuple):
     audio: Audio
-    patches: int
+    patches: int  # none in a pause
     finish_reason: str | None  # "stop" or "length", on the last chunk
     # The prompt's positions: all of them, and those that hold a clip.
     prompt_tokens: int = 0
     clip_tokens: int = 0
     elapsed: float = 0.0  # seconds since the prompt went to the engine
+    text_tokens: int = 0  # of its text alone, without a transcript
 
 
 class Engine:
@@ -55,15 +64,14 @@ class Engine:
         self.settings = Settings.from_additional_config(config.additional_config)
         self.clip_rate = self.config.audio_vae_config.sample_rate
         self.rate = self.config.audio_vae_config.out_sample_rate
+        self.positions: int = config.model_config.max_model_len
         self.seeds = seed_source(config, config.parallel_config._api_process_rank)
         self.slots: int = (
             config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size
         )
 
-    def text_tokens(self, prompt: Mapping[str, Any]) -> int:
-        """A transcript doesn't count as text."""
-        (rendered,) = self._renderer.render_cmpl([{"prompt": prompt["prompt"]}])
-        return len(rendered["prompt_token_ids"]) - 1
+    def count_tokens(self, text: str) -> int:
+        return self._renderer.count_tokens(text)
 
 
 class SpeechEngine(Engine):
@@ -84,9 +92,14 @@ class SpeechEngine(Engine):
         self.adapters: Mapping[str, LoRARequest] = {}
         self.model_config = client.model_config
         self.api_workers: int = client.vllm_config.parallel_config._api_process_count
+        self.api_worker: int = client.vllm_config.parallel_config._api_process_rank
         self.replicas: int = client.vllm_config.parallel_config.data_parallel_size
         # Each API worker sees only its own requests, so it reckons with its share of the slots.
         self.slots = max(1, self.slots // self.api_workers)
+        self.listener: Listener | None = None
+        if name := self.settings.listener:
+            device = listener_device(client.vllm_config)
+            self.listener = Listener(name, device, self.settings.max_listen_seconds)
 
     @classmethod
     def around(cls, client: EngineClient | None) -> "SpeechEngine | None":
@@ -139,20 +152,21 @@ class SpeechEngine(Engine):
         params = build_params(args, seed)
         params.output_kind = RequestOutputKind.DELTA
         params.skip_clone = True
-        (rendered,) = self._renderer.render_cmpl([prompt])
+        salt = {"cache_salt": current_caller().tenant_name}
+        (rendered,) = self._renderer.render_cmpl([prompt], prompt_extras=salt)
         places = rendered.get("mm_placeholders", {}).get("audio", ())
-        sizes = len(rendered["prompt_token_ids"]), sum(place.length for place in places)
+        ids = rendered["prompt_token_ids"]
+        sizes = len(ids), sum(place.length for place in places)
         request_id = f"speech-{uuid4().hex}"
-        outputs = self._client.generate(
-            rendered,
-            params,
-            request_id,
-            lora_request=self._adapter,
-            priority=to_priority(urgency, speed),
+        generate = partial(
+            self._client.generate, rendered, params, request_id, lora_request=self._adapter
         )
-        plays_until, started = 0.0, time.monotonic()
         try:
-            async with aclosing(outputs), self._relay.hold(urgency):
+            async with (
+                self._relay.hold(urgency) as waited,
+                aclosing(generate(priority=to_priority(urgency, speed, waited))) as outputs,
+            ):
+                plays_until, started = 0.0, time.monotonic() - waited
                 async for output in outputs:
                     (completion,) = output.outputs
                     reason = completion.finish_reason
@@ -168,7 +182,8 @@ class SpeechEngine(Engine):
                     audio, patches = read_audio(completion), len(completion.token_ids)
                     plays_until += (playing := patches * self._patch_seconds / speed)
                     self._relay.count(playing)
-                    yield Chunk(audio, patches, reason, *sizes, time.monotonic() - started)
+                    elapsed = time.monotonic() - started
+                    yield Chunk(audio, patches, reason, *sizes, elapsed, ids.text_tokens)
         except VLLMValidationError as error:
             raise InvalidRequestError(error.args[0], error.parameter) from error
         except (QueueOverflowError, MaxQueuedTokensError) as error:
@@ -186,6 +201,12 @@ class OfflineEngine(Engine):
         if adapter is not None:
             llm.llm_engine.add_lora(adapter)  # says what is wrong with it, if anything
 
+    def recogniser(self) -> "Recogniser | None":
+        """The listener, in this process. The first call loads it."""
+        if (name := self.settings.listener) is None:
+            return None
+        return load_recogniser(name, listener_device(self._llm.llm_engine.vllm_config))
+
     def speak(
         self, prompts: Sequence[Mapping[str, Any]], args: SpeechArgs, seeds: Sequence[int]
     ) -> list[Chunk]:
@@ -193,4 +214,8 @@ class OfflineEngine(Engine):
         params = [build_params(args, seed) for seed in seeds]
         results = self._llm.generate(prompts, params, use_tqdm=False, lora_request=self._adapter)
         outputs = [result.outputs[0] for result in results]
-        return [Chunk(read_audio(out), len(out.token_ids), out.finish_reason) for out in outputs]
+        tokens = (self.count_tokens(prompt["prompt"]) for prompt in prompts)
+        return [
+            Chunk(read_audio(out), len(out.token_ids), out.finish_reason, text_tokens=count)
+            for out, count in zip(outputs, tokens, strict=True)
+        ]

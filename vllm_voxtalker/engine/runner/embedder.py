@@ -44,9 +44,12 @@ class Embedder:
             upload(jobs, self._jobs)
             encode(len(run))
 
-    def model_inputs(self, tokens: int) -> dict[str, Tensor]:
-        buffers = {"audio": self._audio, "is_audio": self._is_audio, "adapters": self._adapters}
-        return {name: buffer[:tokens] for name, buffer in buffers.items()}
+    def model_inputs(self, tokens: int, adapts: bool) -> dict[str, Tensor | None]:
+        return {
+            "audio": self._audio[:tokens],
+            "is_audio": self._is_audio[:tokens],
+            "adapters": self._adapters[:tokens] if adapts else None,
+        }
 
     def _encode(self, n: int) -> None:
         token, row, adapter = self._jobs[:n].unbind(1)

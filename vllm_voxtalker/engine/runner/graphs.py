@@ -56,7 +56,8 @@ class BucketedStep:
     def capture(self, pool: Any, stream: torch.cuda.Stream) -> None:
         """Largest first, so that smaller graphs reuse its memory. Steps that share a `pool`
         must never run at the same time."""
-        self._graphs = {}
+        if self._graphs:  # from vLLM's memory profiler, which then has counted them
+            return
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for size in reversed(self._sizes):

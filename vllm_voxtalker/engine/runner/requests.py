@@ -12,6 +12,7 @@ from vllm_voxtalker.engine.shared.tokens import FIRST_PATCH_ID
 from vllm_voxtalker.model import flow
 from vllm_voxtalker.model.limits import MIN_PATCHES
 from vllm_voxtalker.model.prompt import LEAD_IN_PATCHES
+from vllm_voxtalker.settings import Settings
 
 logger = init_logger("vllm.voxtalker")
 
@@ -24,9 +25,9 @@ class Requests:
     So `release` keeps the patches of every request that `forget` has not been told of.
     """
 
-    def __init__(self, table: PatchTable, slots: int, warn_above: int) -> None:
-        self._table = table
-        self._warn_above, self._has_warned = warn_above, False
+    def __init__(self, table: PatchTable, slots: int, settings: Settings) -> None:
+        self._table, self._cutoff_ratio = table, settings.cfg_cutoff_ratio
+        self._warn_above, self._has_warned = settings.live_state_warning or 2 * slots, False
         self._slots: dict[str, int] = {}
         self._parked: dict[str, Tensor] = {}
         self.unread_clips: dict[int, list[MultiModalFeatureSpec]] = {}
@@ -36,6 +37,7 @@ class Requests:
         self.noise_key = np.zeros(slots, np.int64)
         self.first_step = np.zeros(slots, np.int64)
         self.dit_calls = np.zeros(slots, np.int64)
+        self.guided_calls = np.zeros(slots, np.int64)
         self.guidance = np.zeros(slots, np.float32)
         self.stops_from = np.zeros(slots, np.int64)  # the first position that may be the last
         self.heard_from = np.zeros(slots, np.int64)  # the first position that the decoder hears
@@ -66,6 +68,7 @@ class Requests:
         self.noise_key[slot] = flow.stream_key(params.seed or 0)
         self.first_step[slot] = flow.first_step(args.inference_timesteps)
         self.dit_calls[slot] = flow.dit_calls(args.inference_timesteps)
+        self.guided_calls[slot] = flow.guided_calls(args.inference_timesteps, self._cutoff_ratio)
         self.guidance[slot] = args.cfg_value
         self.stops_from[slot] = NEVER if params.ignore_eos else prompt + shortest - 1
         self.heard_from[slot] = prompt - (LEAD_IN_PATCHES if is_audio[prompt - 1] else 0)
@@ -83,9 +86,13 @@ class Requests:
         if (slot := self._slots.pop(request_id, None)) is not None:
             span = self._table.span(slot, 0, int(self.length[slot]))
             self._parked[request_id] = self._table.rows[span].clone()
-            del self.unread_clips[slot]
+            self._vacate(slot)
 
     def forget(self, request_id: str) -> None:
         self._parked.pop(request_id, None)
         if (slot := self._slots.pop(request_id, None)) is not None:
-            del self.unread_clips[slot]
+            self._vacate(slot)
+
+    def _vacate(self, slot: int) -> None:
+        del self.unread_clips[slot]
+        self.adapter[slot] = 0

@@ -1,6 +1,7 @@
 """After the LMs: the flow solver and the stop head, for all rows of a step that make a patch."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from vllm_voxtalker.engine.runner.table import SILENT_ROW, SPARE_ROW, PatchTable
 from vllm_voxtalker.engine.shared.tokens import BROKEN_PATCH
 from vllm_voxtalker.model.flow import noise
 from vllm_voxtalker.model.networks import Networks
+
+# What the rows of a solve take: no adapter, all the same one, or each its own.
+Adapting = Literal["none", "merged", "mixed"]
 
 
 class Jobs(NamedTuple):
@@ -35,7 +39,7 @@ class Solver:
     request with many flow steps doesn't make the others take more.
     """
 
-    def __init__(self, networks: Networks, table: PatchTable, slots: int) -> None:
+    def __init__(self, networks: Networks, table: PatchTable, slots: int, cuts_off: bool) -> None:
         self._networks, self._table = networks, table
         config = networks.config
         self._padding = np.array([slots, SILENT_ROW, SPARE_ROW, 0, 0, 0, 0, 0, 0])
@@ -49,18 +53,32 @@ class Solver:
             self._step = torch.zeros(slots, dtype=torch.int64)
             self._x = torch.zeros(slots, config.patch_size, config.feat_dim, dtype=torch.float32)
         sizes = bucket_sizes(slots, per_octave=16)
-        self.steps = [BucketedStep(step, sizes) for step in (self._begin, self._advance, self._end)]
+        ways: list[Adapting] = ["none"]
+        if networks.bank.slots:
+            ways += ["mixed", "merged"] if networks.bank.can_merge else ["mixed"]
+        self._advances = {
+            (way, branches): BucketedStep(partial(self._advance, way, branches), sizes)
+            for way in ways
+            for branches in ((2, 1) if cuts_off else (2,))
+        }
+        begin, end = (BucketedStep(step, sizes) for step in (self._begin, self._end))
+        self.steps = [begin, *self._advances.values(), end]
         self.clear()
 
     def clear(self) -> None:
         upload(np.tile(self._padding, (len(self._jobs), 1)), self._jobs)
 
     def __call__(
-        self, lm_outputs: Tensor, jobs: Jobs, guidance: NDArray[np.float32], calls: Ints
+        self,
+        lm_outputs: Tensor,
+        jobs: Jobs,
+        guidance: NDArray[np.float32],
+        calls: Ints,
+        guided_calls: Ints,
     ) -> Tensor:
         """Write the jobs' patches to the table. Returns a token for each row of `lm_outputs`,
         which means something only in the rows that had a job."""
-        begin, advance, end = self.steps
+        begin, *_, end = self.steps
         count, order = len(calls), np.argsort(-calls, kind="stable")
         padded = np.tile(self._padding, (begin.padded(count), 1))
         padded[:count] = np.stack(jobs, 1)[order]
@@ -68,10 +86,24 @@ class Solver:
         upload(guidance[order], self._guidance)
         self._lm_outputs[: len(lm_outputs)] = lm_outputs
         begin(count)
+        way, most_guided = self._way_for(jobs.adapter), int(guided_calls.max())
+        cut_off_at = set(guided_calls[guided_calls < calls].tolist())
         for call in range(calls.max()):
-            advance(int(np.count_nonzero(calls > call)))
+            if call in cut_off_at and call < most_guided:  # a guidance of 1 is none
+                upload(
+                    np.where(guided_calls > call, guidance, np.float32(1))[order], self._guidance
+                )
+            self._advances[way, 2 if call < most_guided else 1](int(np.count_nonzero(calls > call)))
         end(count)
         return self._tokens[: len(lm_outputs)].clone()
+
+    def _way_for(self, adapters: Ints) -> Adapting:
+        if not adapters.any():
+            return "none"
+        if ("merged", 2) not in self._advances or (adapters != adapters[0]).any():
+            return "mixed"
+        self._networks.bank.merge(int(adapters[0]))
+        return "merged"
 
     def _column(self, name: str, n: int) -> Tensor:
         return self._jobs[:n, Jobs._fields.index(name)]
@@ -91,10 +123,13 @@ class Solver:
         tokens = torch.where(stops, self._column("token_at_stop", n), self._column("token", n))
         self._tokens[batch_row] = tokens
 
-    def _advance(self, n: int) -> None:
-        self._networks.bank.choose(self._column("adapter", n))
+    def _advance(self, way: Adapting, branches: int, n: int) -> None:
+        if way == "merged":
+            self._networks.bank.choose_merged()
+        else:
+            self._networks.bank.choose(self._column("adapter", n) if way == "mixed" else None)
         self._networks.dit.advance(
-            self._context[:n], self._x[:n], self._guidance[:n], self._step[:n]
+            self._context[:n, :branches], self._x[:n], self._guidance[:n], self._step[:n]
         )
 
     def _end(self, n: int) -> None:

@@ -46,11 +46,12 @@ class SpeechState(DefaultModelState):
         settings = Settings.from_additional_config(vllm_config.additional_config)
         values = networks.config.patch_values
         self.table = PatchTable(slots, self.max_model_len, values, self.dtype, device)
-        self.requests = Requests(self.table, slots, settings.live_state_warning or 2 * slots)
+        self.requests = Requests(self.table, slots, settings)
         self.adapters = Adapters(networks.bank)
+        self.adapts = False  # whether the LMs run the adapters' products
         self._adapter_slots = np.zeros(slots, np.int64)  # of the bank, for each row of the batch
         self._embedder = Embedder(networks, self.table, slots, self.max_num_tokens)
-        self._solver = Solver(networks, self.table, slots)
+        self._solver = Solver(networks, self.table, slots, settings.cfg_cutoff_ratio < 1)
         self._vocoder = Vocoder(networks, self.table, slots)
         # vLLM's warm-up requests ask for prompt logprobs, which index by whatever ids they find.
         self._patch_ids: Iterator[int] = repeat(0)
@@ -58,7 +59,7 @@ class SpeechState(DefaultModelState):
 
     def begin_serving(self) -> None:
         self._patch_ids = patch_ids()
-        self._is_serving = True
+        self._is_serving, self.adapts = True, False
 
     def add_request(self, req_index: int, new_req_data: NewRequestData) -> None:
         super().add_request(req_index, new_req_data)
@@ -73,10 +74,12 @@ class SpeechState(DefaultModelState):
                 logger.error("Request %s can't have its LoRA. %s", new_req_data.req_id, error)
                 token = BAD_ADAPTER
         self.requests.admit(req_index, new_req_data, token, adapter)
+        self.adapts |= adapter > 0
 
     def remove_request(self, req_id: str) -> None:
         super().remove_request(req_id)
         self.requests.release(req_id)
+        self.adapts = self.adapts and bool(self.requests.adapter.any())
 
     def prepare_inputs_embeds(
         self, scheduled_encoder_inputs: dict[str, list[int]], batch: InputBatch, req_states: Any
@@ -103,11 +106,11 @@ class SpeechState(DefaultModelState):
     def dummy_inputs_embeds(self, num_tokens: int, input_ids: Tensor | None = None) -> None:
         return None
 
-    def prepare_inputs(self, batch: InputBatch, req_states: Any) -> dict[str, Tensor]:
-        return self._embedder.model_inputs(batch.num_tokens_after_padding)
+    def prepare_inputs(self, batch: InputBatch, req_states: Any) -> dict[str, Tensor | None]:
+        return self._embedder.model_inputs(batch.num_tokens_after_padding, self.adapts)
 
-    def prepare_dummy_inputs(self, num_reqs: int, num_tokens: int) -> dict[str, Tensor]:
-        return self._embedder.model_inputs(num_tokens)
+    def prepare_dummy_inputs(self, num_reqs: int, num_tokens: int) -> dict[str, Tensor | None]:
+        return self._embedder.model_inputs(num_tokens, self.adapts)
 
     def prepare_attn(
         self, batch: InputBatch, cudagraph_mode: CUDAGraphMode, *args: Any, **kwargs: Any
@@ -159,8 +162,8 @@ class SpeechState(DefaultModelState):
             token_at_stop=np.where(positions >= requests.stops_from[slots], LAST_PATCH, token),
             adapter=self._adapter_slots[batch_rows],
         )
-        guidance, calls = requests.guidance[slots], requests.dit_calls[slots]
-        return self._solver(self._lm_outputs, jobs, guidance, calls), self._vocoder(slots, rows)
+        flow = requests.guidance[slots], requests.dit_calls[slots], requests.guided_calls[slots]
+        return self._solver(self._lm_outputs, jobs, *flow), self._vocoder(slots, rows)
 
     def dummy_sampler_run(self, sampler: Any, hidden_states: Tensor) -> bool:
         """The worst case of all that runs outside the LMs, for vLLM's memory profiler."""
@@ -171,10 +174,14 @@ class SpeechState(DefaultModelState):
 
     @torch.inference_mode()
     def warm_up(self) -> None:
-        """Compile every kernel variant that can run outside the LMs."""
+        """Meet every kernel variant of the steps that run outside the LMs."""
         self._clear()
         for step in (*self._embedder.steps, *self._solver.steps, *self._vocoder.steps):
             step.warm_up()
+        self.model.networks.bank.merge(1)
+
+    @torch.inference_mode()
+    def warm_up_clips(self) -> None:
         config = self.model.networks.config
         patches = longest_clip_patches(config)
         while patches:

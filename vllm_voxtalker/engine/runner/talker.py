@@ -73,7 +73,7 @@ class Talker(nn.Module, SupportsMultiModal, SupportsLoRA):
         *,
         audio: Tensor,
         is_audio: Tensor,
-        adapters: Tensor,
+        adapters: Tensor | None,
         **_: Any,
     ) -> Tensor:
         self.networks.bank.choose(adapters)

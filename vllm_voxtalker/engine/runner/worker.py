@@ -1,5 +1,6 @@
 """vLLM's worker, telling the model's state which requests have ended, and warming it up."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from vllm.logger import init_logger
@@ -8,11 +9,29 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.gpu_worker import Worker
 
 from vllm_voxtalker.engine.runner.state import SpeechState
+from vllm_voxtalker.engine.shared.lifetime import leave_signals_to_the_engine
+from vllm_voxtalker.kernels.compiling import compiling_instead
 from vllm_voxtalker.kernels.plans import ROW_CLASSES
 from vllm_voxtalker.kernels.tables import find_table
 from vllm_voxtalker.model.lora import AdapterError
 
 logger = init_logger("vllm.voxtalker")
+
+
+def _choose_graphs_by_adapters(graphs: Any, state: SpeechState) -> None:
+    """vLLM keeps the LMs' graphs by their count of LoRAs. Ours are for 0, and for 1 or more."""
+    capture, dispatch = graphs.capture, graphs.dispatch
+
+    def before_capture(loras: int, *sizes: int) -> None:
+        state.adapts = loras > 0
+
+    def capture_both(*args: Any, **kwargs: Any) -> None:
+        capture(*args, **kwargs | {"lora_capture_hook": before_capture})
+
+    def dispatch_by_state(*args: Any, **kwargs: Any) -> Any:
+        return dispatch(*args, **kwargs | {"num_active_loras": int(state.adapts)})
+
+    graphs.capture, graphs.dispatch = capture_both, dispatch_by_state
 
 
 class SpeechWorker(Worker):
@@ -21,8 +40,10 @@ class SpeechWorker(Worker):
         return self.model_runner.model_state
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
+        leave_signals_to_the_engine()
         runner = self.model_runner
-        runner.lora_config, runner.lora_capture_cases = None, [0]  # see `adapters`
+        runner.lora_capture_cases = [0, 1] if runner.lora_config else [0]
+        runner.lora_config = None  # see `adapters`
         super().load_model(*args, **kwargs)
         if self.device.type != "cuda":
             return
@@ -33,10 +54,15 @@ class SpeechWorker(Worker):
                 "No kernel plans are tuned for this GPU and Triton, so matrix products run on "
                 "cuBLAS, which is slower at few streams. Run `voxtalker tune` once to make some."
             )
+        with compiling_instead():
+            self.speech_state.warm_up()
+            self._warm_up_the_rest(ROW_CLASSES)
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         super().initialize_from_config(kv_cache_config)
         self.model_runner._init_kv_zero_meta()  # our scheduler has new blocks zeroed
+        if len(self.model_runner.lora_capture_cases) > 1:
+            _choose_graphs_by_adapters(self.model_runner.cudagraph_manager, self.speech_state)
 
     def add_lora(self, lora_request: LoRARequest) -> bool:
         try:
@@ -65,17 +91,28 @@ class SpeechWorker(Worker):
 
     def compile_or_warm_up_model(self) -> Any:
         if self.device.type == "cuda":
-            self._compile_kernels()
+            self._load_kernels()
         times = super().compile_or_warm_up_model()
         self.speech_state.begin_serving()
         return times
 
-    def _compile_kernels(self) -> None:
-        """Graphs or not, no request waits for a kernel to be compiled."""
+    def _warm_up_the_rest(self, token_counts: Iterable[int]) -> None:
+        """The clips' encoder, and the LMs with and without adapters."""
+        runner, state = self.model_runner, self.speech_state
+        state.warm_up_clips()
+        for tokens in {min(count, runner.max_num_tokens) for count in token_counts}:
+            for loras in reversed(runner.lora_capture_cases):
+                state.adapts = loras > 0
+                runner._dummy_run(tokens, skip_attn=True, is_profile=True)
+
+    def _load_kernels(self) -> None:
+        """No request waits for a kernel to be loaded. Capturing a graph loads those that it has."""
         runner = self.model_runner
-        self.speech_state.warm_up()
-        for tokens in {min(rows, runner.max_num_tokens) for rows in ROW_CLASSES}:
-            runner._dummy_run(tokens, skip_attn=True, is_profile=True)
+        if runner.needs_cudagraph_capture():
+            self._warm_up_the_rest([runner.max_num_tokens])
+        else:
+            self.speech_state.warm_up()
+            self._warm_up_the_rest(ROW_CLASSES)
         if runner.extensible_kv_cache is not None:
             # The cache takes what warm-up leaves free, and vLLM's own encodes no clip.
             runner.extensible_kv_cache.record_transient_peak()

@@ -34,11 +34,14 @@ FIELDS = {
 }
 
 
-def engine_input(layout: Layout, clips: Sequence[ModelClip], text_tokens: int) -> EngineInput:
+def engine_input(
+    layout: Layout, clips: Sequence[ModelClip], text_tokens: int, salt: str | None = None
+) -> EngineInput:
     """A prompt with clips. `text_tokens`, which leaves out the transcript, rides along with them.
 
     A clip is known by its content and its padding, which differs between its two roles. A
     caller's own `multi_modal_uuids` are not used: a reused one would give the wrong voice.
+    vLLM salts only its prefix cache, so `salt` keeps encoded clips apart too.
     """
     places = layout.clips
     data = {
@@ -48,7 +51,10 @@ def engine_input(layout: Layout, clips: Sequence[ModelClip], text_tokens: int) -
         "padding": torch.tensor([place.padding for place in places]),
         "text_tokens": torch.full((len(clips),), text_tokens),
     }
-    hashes = [f"{c.digest}-{place.padding[0]}" for c, place in zip(clips, places, strict=True)]
+    suffix = f"-{salt}" if salt else ""
+    hashes = [
+        f"{c.digest}-{place.padding[0]}{suffix}" for c, place in zip(clips, places, strict=True)
+    ]
     return mm_input(
         prompt_token_ids=layout.ids,
         mm_kwargs=MultiModalKwargsItems.from_hf_inputs(BatchFeature(data), FIELDS),

@@ -8,6 +8,7 @@ from vllm_voxtalker.settings import Settings
 
 # Far below any priority that a caller of `LLM.generate` would choose.
 _FIRST_PRIORITY = -(2**40)
+_LONGEST_WAIT_MS = 10**7
 # Four fifths of a patch. The rest is for bursts, and builds each listener a reserve.
 DEFAULT_STEP_SECONDS = 0.128
 
@@ -28,18 +29,23 @@ class Urgency(IntEnum):
         return self in (Urgency.OPENING, Urgency.WHOLE_OPENING)
 
 
-def to_priority(urgency: Urgency, speed: float = 1) -> int:
-    """vLLM's priority carries both to the engine core. `speed` is the listener's playback's."""
+def to_priority(urgency: Urgency, speed: float = 1, waited: float = 0) -> int:
+    """vLLM's priority carries these to the engine core, which then sorts by urgency alone.
+
+    `speed` is the listener's playback's, and `waited` the seconds spent in the front end's queues.
+    """
     if urgency is Urgency.BACKGROUND:
         return 0
-    return _FIRST_PRIORITY + 1000 * urgency + math.ceil(100 * speed)
+    waited_ms = min(round(1000 * waited), _LONGEST_WAIT_MS)
+    return _FIRST_PRIORITY + 10_000 * waited_ms + 1000 * urgency + math.ceil(100 * speed)
 
 
-def from_priority(priority: int) -> tuple[Urgency, float]:
-    rank, percent = divmod(priority - _FIRST_PRIORITY, 1000)
-    if 0 <= rank < Urgency.BACKGROUND:
-        return Urgency(rank), max(1, percent / 100)
-    return Urgency.BACKGROUND, 1
+def from_priority(priority: int) -> tuple[Urgency, float, float]:
+    waited_ms, rest = divmod(priority - _FIRST_PRIORITY, 10_000)
+    rank, percent = divmod(rest, 1000)
+    if 0 <= waited_ms <= _LONGEST_WAIT_MS and rank < Urgency.BACKGROUND:
+        return Urgency(rank), max(1, percent / 100), waited_ms / 1000
+    return Urgency.BACKGROUND, 1, 0
 
 
 def step_budget(config: Any) -> float | None:
