@@ -1,13 +1,22 @@
-"""`narrate`, on a real engine that cuts pieces of at most 8 words."""
+"""`narrate`, on a real engine that cuts pieces of at most 8 words, and has 128 positions."""
 
 import numpy as np
 import pytest
 
 import vllm_voxtalker
+from tests.audio.clips import tone
 from tests.support.engines import record_clip, start_engine
+from tests.support.listening import WHISPER, assert_timed
 from tests.support.tiny import PATCH, TINY, hear, patches_of
-from vllm_voxtalker import InvalidRequestError, audio_of, make_params, make_prompt, narrate
-from vllm_voxtalker.speech.plan import seed_of
+from vllm_voxtalker import Audio, InvalidRequestError, audio_of, make_params, make_prompt, narrate
+from vllm_voxtalker.engine.front.service import OfflineEngine
+from vllm_voxtalker.engine.shared.prompts import ModelClip
+from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.speech.casting import Casting
+from vllm_voxtalker.speech.plan import Plan, seed_of
+from vllm_voxtalker.text.reading import Reader, ReadingOptions
+from vllm_voxtalker.voices.file import Voice, VoiceInfo
+from vllm_voxtalker.voices.store import VoiceStore
 
 SENTENCES = ["Red black white six two.", "Six two red white black.", "Tiger six two red lemon."]
 TEXT = " ".join(SENTENCES)
@@ -15,13 +24,22 @@ WORDS = TEXT.lower().replace(".", "").split()
 
 
 @pytest.fixture(scope="module")
-def llm():
+def own_voices(tmp_path_factory):
+    return tmp_path_factory.mktemp("voices")
+
+
+@pytest.fixture(scope="module")
+def llm(own_voices):
+    lexicon = {"kitten": "tiger", "pup": "lion"}
+    settings = {"piece_words": 8, "voices_folder": str(own_voices), "lexicon": lexicon}
+    settings["listener"] = WHISPER
     with start_engine(
         TINY,
         env={"VLLM_ALLOW_INSECURE_SERIALIZATION": "1"},  # for `apply_model`
         dtype="float32",
         max_num_seqs=8,
-        additional_config={"voxtalker": {"piece_words": 8}},
+        max_model_len=128,
+        additional_config={"voxtalker": settings},
     ) as engine:
         yield engine
 
@@ -62,10 +80,79 @@ def test_with_no_clip_the_opening_is_the_clip(llm):
     np.testing.assert_allclose(speech.samples, expected, atol=1e-4)
 
 
+def test_a_dialogue_with_markup_and_pauses(llm, own_voices):
+    clip = record_clip(llm, "(low voice)Red blue.")
+    VoiceStore(own_voices, 9).save(Voice(VoiceInfo(name="Ann", ref_text="Red blue."), clip))
+    text = '(high voice)**Kitten** pup [pause:1.6s]<voice name="ann">[six](one) two</voice> red.'
+    speech = narrate(llm, f"{text}<break time='5ms'/>", lexicon={"pup": "apple"}, seed=0)
+    heard = hear(speech.samples)
+    assert heard.text == "tiger apple six two red"
+    assert heard.voices == ["high", "high", "low", "low", "high"]
+    assert len(speech.samples) == (8 + 10 + 6 + 4) * PATCH + 240
+    assert not speech.samples[8 * PATCH : 18 * PATCH].any()
+
+
+def test_a_built_in_voice_needs_no_server_and_stores_nothing(llm, own_voices):
+    speech = narrate(llm, '<voice name="Nova">Tiger.</voice>', seed=0)
+    assert hear(speech.samples).words == ["tiger"]
+    assert not (own_voices / "builtin").exists()
+
+
+def test_nothing_to_say_is_a_short_silence(llm):
+    speech = narrate(llm, "😊")
+    assert (speech.seconds, speech.samples.any(), speech.finish_reason) == (0.3, False, "stop")
+
+
+def test_pieces_fit_beside_a_long_clip_or_are_refused(llm):
+    clip = record_clip(llm, "(low voice)Red blue.", cut=PATCH * 3)  # four patches
+
+    def lasting(patches):
+        return Audio(np.tile(clip.samples, patches // 4), clip.sample_rate)
+
+    text = "computer lemon computer tiger computer apple computer island"  # 8 tokens, 36 patches
+    speech = narrate(llm, text, ref_audio=lasting(80), seed=0)
+    assert (hear(speech.samples).text, speech.finish_reason) == (text, "stop")
+    with pytest.raises(InvalidRequestError, match=r"too little room.* 128 positions"):
+        narrate(llm, text, ref_audio=lasting(108))
+
+
+def cues_of(engine, text, clip_seconds=None, **cloning):
+    clips = (ModelClip(tone(clip_seconds, 16_000), 16_000),) if clip_seconds else ()
+    plan = Plan(engine, Casting(clips, **cloning).described, 0)
+    reader = Reader.of(text, ReadingOptions())
+    while reader.step():
+        pass
+    plan.describe(reader)
+    return list(iter(lambda: plan.next_cue(reader), None))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "mode", "pieces"),
+    [(None, None, 1), (18, None, 1), (22, None, 2), (11, "both", 2), (60, None, 4)],
+)
+def test_a_piece_and_its_clips_stay_under_30_seconds(llm, seconds, mode, pieces):
+    engine = OfflineEngine(llm)
+    engine.settings, engine.positions = Settings(), 8192
+    engine.count_tokens = None  # with positions to spare, a plan tokenises nothing
+    assert len(cues_of(engine, "red " * 27, seconds, mode=mode, transcript=mode)) == pieces
+
+
+def test_a_piece_that_is_cut_again_keeps_its_words_places(llm):
+    text = "**One** two three *four* five six seven eight"
+    cues = cues_of(OfflineEngine(llm), text, 12.8)
+    assert len(cues) > 1
+    words = [word for cue in cues for word in cue.piece.words()]
+    assert [text[word.start : word.end] for word in words] == text.replace("*", "").split()
+
+
 @pytest.mark.parametrize(
     ("arguments", "param"),
     [
-        ({"text": "..."}, "input"),
+        ({"text": " "}, "input"),
+        ({"text": "...", "markup": False}, "input"),
+        ({"text": "Red [pause:99s]"}, "input"),
+        ({"text": 'Red <voice name="nobody">blue</voice>'}, "voice"),
+        ({"lexicon": {"red": ""}}, "lexicon"),
         ({"seed": 1.5}, "seed"),
         ({"cfg_value": float("nan")}, "cfg_value"),
         ({"ref_text": "Red."}, "ref_text"),
@@ -85,6 +172,25 @@ def test_a_refused_prompt_leaves_no_earlier_one_queued(llm):
 
 def _never_stop(model):
     model.networks.stop_head._margin.data.zero_()
+
+
+def test_narrate_times_words_and_checks_them(llm):
+    text = "Yellow monkey, purple kitten.[pause:0.64s]Blue elephant chicken forest."
+    timed, checked = (
+        narrate(llm, text, seed=0, **{on: True}) for on in ("word_timestamps", "verify")
+    )
+    assert [word.word for word in timed.words[:5]] == [
+        "Yellow",
+        "monkey,",
+        "purple",
+        "kitten.",
+        "Blue",
+    ]
+    assert_timed([*map(vars, timed.words[:4])], [(0, 4), (4, 8), (8, 12), (12, 16)])
+    assert timed.words[4].start == pytest.approx(3.2, abs=0.15) and timed.estimated is False
+    (passage,) = checked.verification.passages  # the test checkpoint has no elephant
+    assert (passage.takes, passage.doubts[0].word) == (3, "elephant")
+    assert checked.words is None and timed.verification is None
 
 
 def test_a_runaway_gets_three_takes(llm, monkeypatch):

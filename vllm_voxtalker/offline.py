@@ -2,19 +2,23 @@
 
 import os
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
+from vllm_voxtalker.listening.access import no_listener
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.speech.casting import LoadedVoice, cast, read_input
+from vllm_voxtalker.speech.casting import LoadedVoice, cast
+from vllm_voxtalker.speech.hearing.checking import Verification
+from vllm_voxtalker.speech.hearing.wording import TimedWord
+from vllm_voxtalker.speech.lexicons import LexiconSource, load_lexicon
 from vllm_voxtalker.speech.plan import Plan
+from vllm_voxtalker.text.cleaning import check_has_speech, clean_text, split_description
+from vllm_voxtalker.text.pronunciation.normalising import load_normaliser
+from vllm_voxtalker.text.reading import Reader, ReadingOptions
 
 if TYPE_CHECKING:
     from vllm import LLM, CompletionOutput, RequestOutput, SamplingParams
@@ -24,10 +28,19 @@ Clip = str | os.PathLike[str] | bytes | Audio | tuple[Samples, int]
 
 @dataclass(frozen=True, eq=False)
 class Speech(Audio):
-    """Audio with the seed that repeats it. `finish_reason` is `length` if a piece was cut."""
+    """Audio with the seed that repeats it. `finish_reason` is `length` if a piece was cut.
+
+    Attributes:
+        words: With `word_timestamps`: each has a `word`, a `start` and an `end`, in seconds.
+        estimated: With `word_timestamps`: whether they were timed with no listener.
+        verification: With `verify`: what was said again, and what is still in doubt.
+    """
 
     seed: int
     finish_reason: str
+    words: list[TimedWord] | None = None
+    estimated: bool | None = None
+    verification: Verification | None = None
 
 
 def make_prompt(
@@ -37,7 +50,9 @@ def make_prompt(
     ref_text: str | None = None,
     clone_mode: CloneMode | None = None,
 ) -> dict[str, Any]:
-    """A prompt that says `text`, in the voice of `ref_audio` if that is given.
+    """A prompt that says `text` in one take, in the voice of `ref_audio` if that is given.
+
+    The text is cleaned, but its markup is not read: pauses and voices need `narrate`.
 
     Args:
         text: What to say. `(description)text` designs a voice.
@@ -46,8 +61,14 @@ def make_prompt(
         ref_text: What the clip says. With it and no description, the speech continues the clip.
         clone_mode: Overrides that choice; `both` uses the clip in both ways.
     """
-    description, text = read_input(text)
-    return cast(LoadedVoice(_load_clips(ref_audio)), ref_text, clone_mode, description).prompt(text)
+    text = clean_text(text)
+    check_has_speech(text)
+    description, text = split_description(text)
+    casting = cast(LoadedVoice(_load_clips(ref_audio)), ref_text, clone_mode, description)
+    while description is not None:
+        description, text = split_description(text)
+        casting = casting.described(description)
+    return casting.prompt(text)
 
 
 def make_params(
@@ -93,33 +114,58 @@ def narrate(
     cfg_value: float = limits.DEFAULT_GUIDANCE,
     inference_timesteps: int = limits.DEFAULT_FLOW_STEPS,
     lora_request: Any = None,
+    markup: bool = True,
+    lexicon: LexiconSource = None,
+    normalize: bool = False,
+    word_timestamps: bool = False,
+    verify: bool = False,
 ) -> Speech:
-    """Say a text of any length in one voice, as the server does for a wav file.
+    """Say a text of any length, as the server does for a wav file.
 
     The text is split into pieces, which run in batches, and a piece that runs away is said again.
-    The arguments are those of `make_prompt`, `make_params` and `LLM.generate`.
+    The other arguments are those of `make_prompt`, `make_params` and `LLM.generate`.
+
+    Args:
+        markup: Read Markdown, pauses, `<voice name>` and a leading `(description)`.
+        lexicon: A map from words or phrases to their spellings or phonemes, or a file of them.
+        normalize: Spell out numbers, dates, money and units.
+        word_timestamps: Time each word, by the `listener` setting's model or else by estimate.
+        verify: Say again a piece whose words come out wrong. It needs the `listener` setting.
     """
-    from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
+    from vllm_voxtalker.engine.front.service import OfflineEngine
     from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
+    from vllm_voxtalker.speech.offline_narration import (
+        audio_from,
+        say_whole,
+        verification_of,
+        words_of,
+    )
 
     engine = OfflineEngine(llm, lora_request)
+    is_heard = word_timestamps or verify
+    recogniser = engine.recogniser() if is_heard else None
+    if verify and recogniser is None:
+        raise no_listener("verify")
     args = SpeechArgs(cfg_value, inference_timesteps)
     build_params(args, seed)  # checks the seed before others are derived from it
-    description, text = read_input(text)
+    own, shared = load_lexicon(lexicon), load_lexicon(engine.settings.lexicon)
+    if normalize:
+        load_normaliser()
+    spellings = own.over(shared) if own else shared
+    reader = Reader.of(text, ReadingOptions(markup, spellings, normalize, keep_source=is_heard))
     clips = tuple(as_model_clip(clip, engine.clip_rate) for clip in _load_clips(ref_audio))
-    plan = Plan(engine, cast(LoadedVoice(clips), ref_text, clone_mode, description), seed)
-    pieces = plan.cut(text)
-    said: dict[int, Chunk] = {}  # a retake replaces its piece, and keeps its place
-    while takes := list(map(plan.begin, islice(pieces, engine.slots if plan.casting.clips else 1))):
-        first = takes[0].piece
-        while takes:
-            chunks = engine.speak([t.prompt for t in takes], args, [t.seed for t in takes])
-            said.update(zip((take.piece for take in takes), chunks, strict=True))
-            takes = [again for t in takes if (again := plan.retake(t, said[t.piece].patches))]
-        plan.anchor([said[first].audio])
-    samples = np.concatenate([chunk.audio.samples for chunk in said.values()])
-    is_cut = any(chunk.finish_reason != "stop" for chunk in said.values())
-    return Speech(samples, engine.rate, plan.seed, "length" if is_cut else "stop")
+    plan = Plan(engine, cast(LoadedVoice(clips), ref_text, clone_mode, None).described, seed)
+    made = say_whole(engine, plan, reader, args, OfflineEngine(llm), recogniser if verify else None)
+    is_cut = any(chunk.finish_reason != "stop" for _, chunk, _ in made if chunk)
+    return Speech(
+        audio_from(made, engine.rate).samples,
+        engine.rate,
+        plan.seed,
+        "length" if is_cut else "stop",
+        words_of(made, reader, recogniser) if word_timestamps else None,
+        recogniser is None if word_timestamps else None,
+        verification_of(made, reader) if verify else None,
+    )
 
 
 def _load_clips(given: Clip | list[Clip] | None) -> tuple[Audio, ...]:

@@ -5,13 +5,19 @@ from tests.audio.clips import tone
 from vllm_voxtalker import Audio, InvalidRequestError, make_prompt
 from vllm_voxtalker.engine.shared.prompts import as_model_clip, read_cloning
 from vllm_voxtalker.speech.casting import Casting, lead_in
-from vllm_voxtalker.speech.plan import anchor_from, seed_of
+from vllm_voxtalker.speech.plan import seed_of
+from vllm_voxtalker.speech.roles import anchor_from
 
 
 def test_make_prompt_cleans_its_text():
     assert make_prompt("\ufeffcafe\u0301\u00a0no\u200bir\r\n") == {"prompt": "café noir"}
     with pytest.raises(InvalidRequestError, match="nothing to say"):
         make_prompt("?!")
+
+
+def test_make_prompt_reads_descriptions_but_no_markup():
+    prompt = make_prompt("(calm)(slow)**Red** [pause:1s]")
+    assert prompt == {"prompt": "(calm, slow)**Red** [pause:1s]"}
 
 
 def test_make_prompt_continues_no_clip_that_would_read_a_description_aloud():

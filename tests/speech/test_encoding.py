@@ -46,7 +46,7 @@ def with_pool(size=1, max_wait_seconds=60):
 
 async def chunks(samples=SAMPLES, cuts=(PATCH, PATCH, 4 * PATCH)):
     for part in np.split(samples, cuts):
-        yield SimpleNamespace(audio=Audio(part, 48_000))
+        yield SimpleNamespace(audio=Audio(part, 48_000), patches=1)
 
 
 async def joined(parts):
@@ -212,6 +212,33 @@ async def test_a_process_that_is_measured_to_be_slower_takes_fewer_streams(pool)
         await asyncio.sleep(0.01)
     async with AsyncExitStack() as seats:
         assert 1 <= await fill(pool, seats) < before * 0.7
+
+
+@with_pool(max_wait_seconds=0.05)
+async def test_seats_with_no_work_keep_nobody_out_until_they_have_some(pool):
+    async with AsyncExitStack() as seats:
+        seat = await seats.enter_async_context(pool.admit(MP3))
+        others = await fill(pool, seats)
+        for _ in range(2):
+            pool.make_round()
+        await pool.open(MP3, is_whole=False, seat=seat).write(SAMPLES[:1])
+        assert await fill(pool, seats) in (others - 1, others)
+        assert seat in pool._seats
+    assert not pool._admitted.total()
+
+
+@with_pool()
+async def test_a_process_that_stops_answering_is_killed_and_an_idle_one_is_not(pool):
+    for _ in range(20):
+        pool.make_round()
+    assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
+    os.kill(pool.processes[0].child.pid, signal.SIGSTOP)
+    writing = asyncio.create_task(pool.open(MP3, is_whole=False).write(SAMPLES))
+    await asyncio.sleep(0)
+    for _ in range(20):
+        pool.make_round()
+    with pytest.raises(SynthesisError, match="died"):
+        await asyncio.wait_for(writing, 10)
 
 
 def test_processes_are_light_and_end_when_the_server_is_killed():

@@ -23,9 +23,10 @@ from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.narration import Narration
 from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.speech.plan import seed_of
+from vllm_voxtalker.text.reading import Reader, ReadingOptions
 
 CAP, PLAUSIBLE = 22, 16  # patches, for a piece of two tokens
-ONE, TWO = "red red", "red red\n\ntwo two"
+ONE, TWO = "red red", "red red[pause:0s]two two"
 CONTINUING, OPENING, WHOLE_OPENING, BACKGROUND = Urgency
 
 
@@ -74,19 +75,22 @@ def engine(loop, tmp_path_factory):
 
 @pytest.fixture
 def say(loop, engine, monkeypatch):
-    def say(text, sending=Sending.STREAM, *, can_wait=True, clips=()):
-        monkeypatch.setattr(module, "MARGIN_SECONDS", -1e6 if can_wait else math.inf)
+    def say(text, sending=Sending.STREAM, *, can_wait=True, clips=(), margin=None):
+        monkeypatch.setattr(module, "MARGIN_SECONDS", margin or (-1e6 if can_wait else math.inf))
         engine.asked, engine.made = {}, {}
         options = SayOptions(seed=0, args=SpeechArgs(inference_timesteps=2))
-        narration = Narration(engine, Casting(clips), options, sending)
+        narration = Narration(engine, Casting(clips).described, options, sending)
 
         async def listen():
-            return [chunk async for chunk in narration.say(text)]
+            reader = Reader.of(text, ReadingOptions())
+            await narration.prepare(reader, None)
+            return [chunk async for chunk in narration.say(reader)]
 
         chunks = loop.run(listen())
         samples = np.concatenate([chunk.audio.samples for chunk in chunks])
         assert narration.finish_reason == chunks[-1].finish_reason == "length"
-        assert narration.usage.patches * PATCH == len(samples)
+        speech = sum(len(chunk.audio.samples) for chunk in chunks if chunk.patches)
+        assert narration.usage.patches * PATCH == speech
         return samples
 
     return say
@@ -110,6 +114,14 @@ def test_nothing_is_held_from_a_listener_who_would_run_dry(say, engine):
     assert engine.urgencies() == [OPENING, CONTINUING]
     before_the_last = [chunk for take in engine.made.values() for chunk in take[:-1]]
     assert len(samples) > sum(map(len, before_the_last))
+
+
+def test_a_pause_gives_the_listener_time_for_retakes(say, engine):
+    """The opening's 3.5 s are far short of the margin, so only the pause can leave time."""
+    samples = say(f"red red{'[pause:10s]' * 30}two two", margin=100)
+    assert engine.urgencies() == [OPENING, *[CONTINUING] * 3]
+    np.testing.assert_array_equal(samples[-CAP * PATCH :], engine.take(1, 2))
+    assert not samples[-CAP * PATCH - 300 * 48_000 : -CAP * PATCH].any()
 
 
 @pytest.mark.parametrize(

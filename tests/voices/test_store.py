@@ -49,6 +49,7 @@ def test_format_1_opens_whole():
         mime_type="audio/flac",
         ref_text="Hello, 世界.",
         speaker_description="A low voice",
+        duration=0.006,
     )
     assert stored.audio.sample_rate == 22_050
     expected = np.arange(-64, 64, dtype=np.float32) / 64
@@ -69,7 +70,7 @@ def test_voice_survives_a_restart(store, folder):
     assert (loaded.info.name, level_of(loaded)) == ("Straße É", 0.5)
 
 
-@pytest.mark.parametrize("name", ["../../out", "a/b", "..", "a\\b", "*", "声" * 256, "🙂"])
+@pytest.mark.parametrize("name", ["../../out", "a/b", "...", "a\\b", "*", "声" * 256, "🙂"])
 def test_name_is_never_a_path(store, folder, tmp_path, name):
     store.save(voice(name))
     files = {path.parent for path in tmp_path.rglob("*") if path.is_file()}
@@ -79,7 +80,7 @@ def test_name_is_never_a_path(store, folder, tmp_path, name):
     assert store.load(name) is None
 
 
-@pytest.mark.parametrize("name", ["", "  ", "a\0b", "\ud800", "x" * 257, "Default"])
+@pytest.mark.parametrize("name", ["", "  ", "a\0b", "\ud800", "x" * 257, "Default", ".", " .. "])
 def test_bad_name(store, name):
     with pytest.raises(InvalidRequestError, match="name"):
         store.save(voice(name))

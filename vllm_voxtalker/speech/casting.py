@@ -9,14 +9,7 @@ from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.shared.prompts import read_cloning, write_prompt
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.text.cleaning import (
-    BRACKET,
-    check_has_speech,
-    clean_text,
-    has_speech,
-    split_description,
-    unbracket,
-)
+from vllm_voxtalker.text.cleaning import BRACKET, clean_text, has_speech, unbracket
 
 _SPACED = regex.compile(
     r"[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hira}\p{Kana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]", regex.V1
@@ -73,13 +66,6 @@ def cast(
     casting = Casting(voice.clips, transcript, clone_mode).described(description)
     read_cloning(casting.prompt(""))
     return casting
-
-
-def read_input(text: str) -> tuple[str | None, str]:
-    """A user's text, cleaned: its leading description, and what to say."""
-    text = clean_text(text)
-    check_has_speech(text)
-    return split_description(text)
 
 
 def lead_in(transcript: str | None, text: str) -> str | None:

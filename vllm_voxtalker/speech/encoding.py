@@ -1,26 +1,31 @@
 """A narration's chunks as the bytes of a stream or a file, without holding up the event loop.
 
 A newcomer first waits for room in the pool, and only then is its first chunk asked for. A caller
-that holds `EncoderPool.admit` itself, or whose audio nobody waits for, is no newcomer.
+that brings its own `seat` from `EncoderPool.admit`, or whose audio nobody waits for, is none.
 """
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import ExitStack, aclosing, asynccontextmanager, nullcontext
+from contextlib import ExitStack, aclosing, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from vllm_voxtalker.audio.pool.pool import EncoderPool
+from vllm_voxtalker.audio.pool.pool import EncoderPool, Seat
 from vllm_voxtalker.audio.pool.process import RemoteEncoder
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.file import Spool
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
+from vllm_voxtalker.errors import StorageError
+from vllm_voxtalker.threads import Threads
 
 if TYPE_CHECKING:
     from vllm_voxtalker.engine.front.service import Chunk
 
 # Eight patches. A longer chunk is cut, so that it holds up neither the loop nor a process's socket.
 _MOST_SAMPLES = 61_440
+# Audio that was made ahead, and silence, come with no wait that would let others run.
+_SLICES_IN_A_PASS = 16
+_DISK = Threads("with its temporary folder", 4)
 
 T = TypeVar("T")
 
@@ -34,11 +39,13 @@ class AudioFile:
 
     async def read(self) -> AsyncGenerator[bytes, None]:
         blocks, left = self.spool.chunks(), self.size
-        with self.spool:
+        try:
             while left:
                 block = await _use_spool(self.size, next, blocks, b"")
                 left -= len(block)
                 yield block
+        finally:
+            _discard(self.spool)
 
 
 async def encode_stream(
@@ -47,13 +54,17 @@ async def encode_stream(
     pool: EncoderPool,
     *,
     is_newcomer: bool = True,
+    seat: Seat | None = None,
 ) -> AsyncGenerator[bytes, None]:
     """Bytes as soon as there are any, and then the stream's end, which may be empty."""
-    async with aclosing(chunks), _open(output, pool, is_newcomer, is_whole=False) as encoder:
+    count = 0
+    async with aclosing(chunks), _open(output, pool, is_newcomer, seat, is_whole=False) as encoder:
         async for chunk in chunks:
             for samples in _slices(chunk):
-                if data := await encoder.write(samples):
+                if data := await encoder.write(samples, not chunk.patches):
                     yield data
+                if (count := count + 1) % _SLICES_IN_A_PASS == 0:
+                    await asyncio.sleep(0)
         end = await encoder.close()
     yield end
 
@@ -64,13 +75,15 @@ async def encode_whole(
     pool: EncoderPool,
     *,
     is_newcomer: bool = True,
+    seat: Seat | None = None,
 ) -> AudioFile:
-    async with aclosing(chunks), _open(output, pool, is_newcomer, is_whole=True) as encoder:
+    async with aclosing(chunks), _open(output, pool, is_newcomer, seat, is_whole=True) as encoder:
         with ExitStack() as on_failure:
-            spool, size = on_failure.enter_context(Spool(output.format, output.rate)), 0
+            spool, size = Spool(output.format, output.rate), 0
+            on_failure.callback(_discard, spool)
             async for chunk in chunks:
                 for samples in _slices(chunk):
-                    data = await encoder.write(samples)
+                    data = await encoder.write(samples, not chunk.patches)
                     size += len(data)
                     await _use_spool(size, spool.write, data)
                 await asyncio.sleep(0)  # pieces that were made ahead come with no pause
@@ -95,8 +108,8 @@ class _LocalEncoder:
     def length(self) -> int:
         return self._encoder.length
 
-    async def write(self, samples: Samples) -> bytes:
-        return self._encoder.write(samples)
+    async def write(self, samples: Samples, is_pause: bool) -> bytes:
+        return self._encoder.write(samples, is_pause)
 
     async def close(self) -> bytes:
         return self._encoder.close()
@@ -104,13 +117,13 @@ class _LocalEncoder:
 
 @asynccontextmanager
 async def _open(
-    output: Output, pool: EncoderPool, is_newcomer: bool, *, is_whole: bool
+    output: Output, pool: EncoderPool, is_newcomer: bool, seat: Seat | None, *, is_whole: bool
 ) -> AsyncIterator[_LocalEncoder | RemoteEncoder]:
-    if output.is_cheap:
-        yield _LocalEncoder(output)
-        return
-    async with pool.admit(output) if is_newcomer else nullcontext():
-        encoder = pool.open(output, is_whole=is_whole)
+    async with pool.admit(output) if is_newcomer else nullcontext(seat) as seat:
+        if output.is_cheap:
+            yield _LocalEncoder(output)
+            return
+        encoder = pool.open(output, is_whole=is_whole, seat=seat)
         try:
             yield encoder
         finally:
@@ -119,4 +132,15 @@ async def _open(
 
 async def _use_spool(size: int, method: Callable[..., T], *args: Any) -> T:
     """A thread is worth its cost only once the spool is of a size to be on disk."""
-    return await asyncio.to_thread(method, *args) if size > Spool.MEMORY_BYTES else method(*args)
+    try:
+        return await _DISK.run(method, *args) if size > Spool.MEMORY_BYTES else method(*args)
+    except OSError as error:
+        raise StorageError(
+            f"The server can't keep this audio in its temporary folder: {error.strerror}. "
+            "A stream needs no disk."
+        ) from error
+
+
+def _discard(spool: Spool) -> None:
+    with suppress(OSError), spool:  # closing writes what a full disk has already refused
+        pass

@@ -9,6 +9,7 @@ from functools import cache
 from prometheus_client import Counter, Gauge, Histogram
 
 from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
+from vllm_voxtalker.caller import Caller, current_caller
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
 
@@ -37,12 +38,36 @@ class Series:
         self.dry = Counter("voxtalker_dry_streams", "Streams that fell behind their player.")
         self.finished = Counter("voxtalker_finished", "Requests that ended.", ["reason"])
         self.retakes = Counter("voxtalker_retakes", "Pieces said again because they ran away.")
+        self.verified = Counter("voxtalker_verified_pieces", "Pieces checked by the listener.")
+        self.retaken = Counter("voxtalker_retaken_pieces", "Checked pieces that were said again.")
+        self.in_doubt = Counter(
+            "voxtalker_doubtful_pieces", "Checked pieces whose best take is still in doubt."
+        )
         for reason in _REASONS:
             self.finished.labels(reason)
 
 
+class TenantSeries:
+    def __init__(self) -> None:
+        self.requests = Counter(
+            "voxtalker_tenant_requests", "Requests and sockets that ended.", ["tenant", "outcome"]
+        )
+        self.characters = Counter(
+            "voxtalker_tenant_characters", "The text of requests that got audio.", ["tenant"]
+        )
+        self.audio = Counter(
+            "voxtalker_tenant_audio_seconds", "Speech delivered, before any speed-up.", ["tenant"]
+        )
+
+
 # Made on first use, so that a server of another model has none of them.
 series = cache(Series)
+tenant_series = cache(TenantSeries)
+
+
+def count_request(caller: Caller, outcome: str) -> None:
+    if caller.tenant is not None:
+        tenant_series().requests.labels(caller.tenant.name, outcome).inc()
 
 
 class Meter:
@@ -50,6 +75,8 @@ class Meter:
 
     def __init__(self, *, is_streamed: bool) -> None:
         self._series = series()
+        self._caller = current_caller()
+        self._audio_seconds = 0.0
         self._is_streamed = is_streamed
         self._arrived = time.monotonic()
         self._plays_until: float | None = None
@@ -77,6 +104,18 @@ class Meter:
         finally:
             self._series.live.dec()
             self._series.finished.labels(reason).inc()
+            self._charge_caller(reason)
+
+    def _charge_caller(self, reason: str) -> None:
+        """After each utterance or item, since a socket may stay open for hours."""
+        caller = self._caller
+        caller.endings.add(reason)
+        caller.audio_seconds += self._audio_seconds
+        if caller.tenant is not None and self._audio_seconds:
+            counted, name = tenant_series(), caller.tenant.name
+            counted.audio.labels(name).inc(self._audio_seconds)
+            counted.characters.labels(name).inc(caller.characters - caller.counted_characters)
+            caller.counted_characters = caller.characters
 
     def _count(self, chunk: Chunk) -> None:
         now, seconds = time.monotonic(), len(chunk.audio.samples) / chunk.audio.sample_rate
@@ -84,15 +123,19 @@ class Meter:
             delivery = "streamed" if self._is_streamed else "whole"
             self._series.first_audio.labels(delivery).observe(now - self._arrived)
             self._plays_until = now + PLAYER_BUFFER_SECONDS
+            if self._caller.first_audio_seconds is None:
+                self._caller.first_audio_seconds = now - self._caller.arrived
         elif now > self._plays_until and self._is_streamed and not self._has_run_dry:
             self._has_run_dry = True
             self._series.dry.inc()
         self._plays_until += seconds
         self._series.audio.inc(seconds)
-        self._piece_seconds += seconds
-        if chunk.finish_reason:
-            self._series.real_time_factor.observe(chunk.elapsed / self._piece_seconds)
-            self._piece_seconds = 0.0
+        self._audio_seconds += seconds
+        if chunk.patches:  # a pause takes no making
+            self._piece_seconds += seconds
+            if chunk.finish_reason:
+                self._series.real_time_factor.observe(chunk.elapsed / self._piece_seconds)
+                self._piece_seconds = 0.0
 
     def _waited_for_reader(self) -> None:
         if self._plays_until is not None and time.monotonic() > self._plays_until:
@@ -105,3 +148,8 @@ class Meter:
 
     def count_retake(self) -> None:
         self._series.retakes.inc()
+
+    def count_verified(self, takes: int, is_in_doubt: bool) -> None:
+        self._series.verified.inc()
+        self._series.retaken.inc(takes > 1)
+        self._series.in_doubt.inc(is_in_doubt)

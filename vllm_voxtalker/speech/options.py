@@ -1,5 +1,6 @@
 """How a client wants text said and sent, in terms that every protocol maps onto."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -21,6 +22,11 @@ class SayOptions:
     clone_mode: CloneMode | None = None
     seed: int | None = None
     speed: float = 1
+    markup: bool = True
+    lexicon: Mapping[str, str] | None = None
+    normalize: bool = False
+    word_timestamps: bool = False
+    verify: bool = False
     args: SpeechArgs
 
 
@@ -29,6 +35,10 @@ class Sending(Enum):
     PIECES = auto()  # to a listener, but each piece only once its take is final
     WHOLE = auto()  # when all of it is made
     BACKGROUND = auto()  # likewise, to a client that would rather wait than be refused
+
+    def given(self, options: SayOptions) -> "Sending":
+        """A piece that is checked can't be sent as it is made."""
+        return Sending.PIECES if options.verify and self is Sending.STREAM else self
 
     def urgency(self, take: Take) -> Urgency:
         is_opening = take.piece == take.number == 0

@@ -1,24 +1,39 @@
 """From what a client asks for to a narration. HTTP, batches and the WebSocket all start here."""
 
-import asyncio
-
 from vllm_voxtalker.audio.pool.pool import EncoderPool
 from vllm_voxtalker.audio.pool.sizing import pool_size, usable_cores
+from vllm_voxtalker.caller import current_caller
+from vllm_voxtalker.engine.front.batches import Batches
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast, read_input
-from vllm_voxtalker.speech.clip_loader import ClipLoader
+from vllm_voxtalker.listening.access import no_listener
+from vllm_voxtalker.listening.listener import Listener
+from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast
+from vllm_voxtalker.speech.clips.clip_loader import ClipLoader
+from vllm_voxtalker.speech.clips.voice_library import VoiceLibrary
+from vllm_voxtalker.speech.lexicons import load_lexicon
+from vllm_voxtalker.speech.live.conversation import Conversation
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import Narration
 from vllm_voxtalker.speech.options import SayOptions, Sending
-from vllm_voxtalker.speech.voice_library import VoiceLibrary
+from vllm_voxtalker.text.pronunciation.lexicon import Lexicon
+from vllm_voxtalker.text.pronunciation.normalising import load_normaliser
+from vllm_voxtalker.text.reading import Reader, ReadingOptions
+from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.file import names_a_voice
+
+_INLINE_ENTRIES = 50  # about a millisecond
+_LEXICONS = Threads("reading lexicons", 1)
+_NORMALISER = Threads("loading the normaliser", 1)
 
 
 class SpeechService:
     def __init__(self, engine: SpeechEngine) -> None:
         self.engine = engine
         self.settings = engine.settings
+        self._lexicon = load_lexicon(self.settings.lexicon)
+        self._can_normalize = False
+        self.listener = engine.listener
         self.clips = ClipLoader(engine)
         self.voices = VoiceLibrary(engine)
         size = pool_size(usable_cores(), engine.api_workers, engine.replicas)
@@ -26,30 +41,61 @@ class SpeechService:
             self.settings.encoder_processes or size, self.settings.max_wait_seconds
         )
         # The items of all batches together leave half of the engine to live calls.
-        self.batch_slots = asyncio.Semaphore(max(1, engine.slots // 2))
+        self.batches = Batches(max(1, engine.slots // 2))
 
     async def prepare(
         self, text: str, options: SayOptions, sending: Sending, *, is_counted: bool = True
-    ) -> tuple[Narration, str]:
-        """A narration, and the clean text for it to say."""
-        engine = self.engine.speaking_as(options.model)
+    ) -> tuple[Narration, Reader]:
+        """A narration, and the text for it to say. All that is wrong with either is raised here."""
+        engine, sending = self.engine.speaking_as(options.model), sending.given(options)
         meter = Meter(is_streamed=sending is Sending.STREAM) if is_counted else None
         self.check_length(len(text), "input")
-        description, text = read_input(text)
-        casting = (await self.cast(options)).described(description)
-        return Narration(engine, casting, options, sending, meter), text
+        reader = Reader.of(text, await self._reading(options))
+        casting = await self._cast(options)
+        narration = Narration(engine, casting.described, options, sending, meter)
+        await narration.prepare(reader, self._find)
+        current_caller().characters += len(text)
+        return narration, reader
 
-    async def cast(self, options: SayOptions) -> Casting:
-        """An inline clip wins over a named voice, which OpenAI's clients must always send."""
-        voice = LoadedVoice()
-        if options.ref_audio:
-            voice = LoadedVoice((await self.clips.load(options.ref_audio),))
-        elif options.voice and names_a_voice(options.voice):
-            voice = await self.voices.find(options.voice)
-        return cast(voice, options.ref_text, options.clone_mode, options.instructions)
+    async def converse(self, options: SayOptions, sending: Sending) -> Conversation:
+        engine, sending = self.engine.speaking_as(options.model), sending.given(options)
+        reading, casting = await self._reading(options), await self._cast(options)
+        return Conversation(engine, options, reading, casting, sending, self._find)
+
+    def need_listener(self, param: str) -> Listener:
+        if self.listener is None:
+            raise no_listener(param)
+        return self.listener
 
     def check_length(self, characters: int, param: str) -> None:
         if characters > (most := self.settings.max_text_characters):
             raise InvalidRequestError(
                 f"The text is too long: {characters} characters, and the maximum is {most}.", param
             )
+
+    async def _cast(self, options: SayOptions) -> Casting:
+        """An inline clip wins over a named voice, which OpenAI's clients must always send."""
+        if options.ref_audio:
+            voice = LoadedVoice((await self.clips.load(options.ref_audio),))
+        else:
+            voice = await self._find(options.voice or "")
+        return cast(voice, options.ref_text, options.clone_mode, options.instructions)
+
+    async def _find(self, name: str) -> LoadedVoice:
+        return await self.voices.find(name) if names_a_voice(name) else LoadedVoice()
+
+    async def _reading(self, options: SayOptions) -> ReadingOptions:
+        if options.verify:
+            self.need_listener("verify")
+        lexicon = self._lexicon
+        if entries := options.lexicon:
+            if len(entries) > _INLINE_ENTRIES:
+                own = await _LEXICONS.run(Lexicon, entries, size=len(entries))
+            else:
+                own = Lexicon(entries)
+            lexicon = own.over(lexicon)
+        if options.normalize and not self._can_normalize:
+            await _NORMALISER.run(load_normaliser)
+            self._can_normalize = True
+        is_heard = options.word_timestamps or options.verify
+        return ReadingOptions(options.markup, lexicon, options.normalize, keep_source=is_heard)

@@ -22,9 +22,9 @@ async def warm_up(service: SpeechService) -> None:
         SayOptions(args=args),
         SayOptions(args=args, ref_audio=clip, ref_text="Hm.", clone_mode="both"),
     ):
-        narration, text = await service.prepare(
+        narration, reader = await service.prepare(
             "Hi.", options, Sending.BACKGROUND, is_counted=False
         )
         output = Output("pcm", rate, 24_000, 1)
-        async for _ in encode_stream(narration.say(text), output, service.encoders):
+        async for _ in encode_stream(narration.say(reader), output, service.encoders):
             pass

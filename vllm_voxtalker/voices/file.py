@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import math
 import time
 import unicodedata
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -23,6 +24,14 @@ class VoiceFileError(RuntimeError):
     """A voice's file is damaged, or was written by a later release."""
 
 
+@dataclass(frozen=True)
+class ClipWarning:
+    """Something that may spoil a clone. docs/voices.md lists the codes."""
+
+    code: str
+    message: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class VoiceInfo:
     """Everything about a voice but its audio. `file_size` and `mime_type` describe the upload."""
@@ -34,6 +43,18 @@ class VoiceInfo:
     mime_type: str = "audio/wav"
     ref_text: str | None = None
     speaker_description: str | None = None
+    warnings: tuple[ClipWarning, ...] = ()
+    duration: float = 0  # of the stored audio, which sets it
+
+
+# The keys that every file's `info` has.
+_KEYS = "name", "consent", "created_at", "file_size", "mime_type", "ref_text", "speaker_description"
+
+
+class Contents(NamedTuple):
+    metadata: dict[str, str]
+    length: int
+    samples: Samples | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,36 +72,42 @@ def names_a_voice(name: str) -> bool:
     return fold_name(name) not in ("", DEFAULT_VOICE)
 
 
+def duration_of(length: int, rate: int) -> float:
+    return round(length / rate, 3)
+
+
 def serialize_voice(voice: Voice) -> bytes:
+    info = asdict(voice.info)
+    del info["duration"]
     samples = np.ascontiguousarray(voice.audio.samples, "<f4")
     metadata = {
         "format": _FORMAT_NAME,
         "version": str(FORMAT_VERSION),
         "sample_rate": str(voice.audio.sample_rate),
         "audio_sha256": hashlib.sha256(samples.data).hexdigest(),
-        "info": json.dumps(vars(voice.info)),
+        "info": json.dumps(info),
     }
     return safetensors.numpy.save({"audio": samples}, metadata)
 
 
 def read_voice_info(path: Path) -> VoiceInfo:
     """Read a voice's header only."""
-    metadata, _ = read_safetensors(path, with_audio=False)
-    return _parse_info(path, metadata)
+    metadata, length, _ = read_safetensors(path, with_audio=False)
+    return _parse_info(path, metadata, length)
 
 
 def read_voice(path: Path) -> Voice:
-    metadata, samples = read_safetensors(path, with_audio=True)
-    info = _parse_info(path, metadata)
+    metadata, length, samples = read_safetensors(path, with_audio=True)
+    info = _parse_info(path, metadata, length)
     if samples is None or hashlib.sha256(samples.data).hexdigest() != metadata.get("audio_sha256"):
         raise damaged(path, "its audio does not match its checksum")
     return Voice(info, Audio(samples, parse_sample_rate(path, metadata)))
 
 
-def read_safetensors(path: Path, *, with_audio: bool) -> tuple[dict[str, str], Samples | None]:
+def read_safetensors(path: Path, *, with_audio: bool) -> Contents:
     """The metadata, and the float32 tensor `audio` if it is wanted and there.
 
-    Both come from one open of the file, so they agree even if it is replaced meanwhile.
+    All come from one open of the file, so they agree even if it is replaced meanwhile.
     """
     # safetensors reports every failure to open as "not found", which would hide a voice that is
     # merely unreadable.
@@ -88,10 +115,11 @@ def read_safetensors(path: Path, *, with_audio: bool) -> tuple[dict[str, str], S
     try:
         with safetensors.safe_open(path, "numpy") as file:
             names = file.keys()
-            wanted = with_audio and "audio" in names
-            if wanted and file.get_slice("audio").get_dtype() == "F32":
-                return file.metadata() or {}, np.array(file.get_tensor("audio"))
-            return file.metadata() or {}, None
+            metadata = file.metadata() or {}
+            if "audio" not in names or (audio := file.get_slice("audio")).get_dtype() != "F32":
+                return Contents(metadata, 0, None)
+            samples = np.array(file.get_tensor("audio")) if with_audio else None
+            return Contents(metadata, math.prod(audio.get_shape()), samples)
     except safetensors.SafetensorError as error:
         raise damaged(path, str(error)) from error
 
@@ -107,7 +135,7 @@ def damaged(path: Path, reason: str) -> VoiceFileError:
     return VoiceFileError(f"The voice file {path.name} is damaged: {reason}.")
 
 
-def _parse_info(path: Path, metadata: dict[str, str]) -> VoiceInfo:
+def _parse_info(path: Path, metadata: dict[str, str], length: int) -> VoiceInfo:
     if metadata.get("format") != _FORMAT_NAME:
         raise VoiceFileError(f"{path.name} is not a vllm-voxtalker voice file.")
     version = metadata.get("version")
@@ -119,10 +147,15 @@ def _parse_info(path: Path, metadata: dict[str, str]) -> VoiceInfo:
     try:
         stored = json.loads(metadata["info"])
         # Keys that a later release added are ignored.
-        values: dict[str, Any] = {entry.name: stored[entry.name] for entry in fields(VoiceInfo)}
+        values: dict[str, Any] = {key: stored[key] for key in _KEYS}
+        warnings = tuple(
+            ClipWarning(str(warning["code"]), str(warning["message"]))
+            for warning in stored.get("warnings", ())
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, "its metadata is incomplete") from error
-    for name, kind in VoiceInfo.__annotations__.items():
-        if not isinstance(values[name], kind):
-            raise damaged(path, f"its {name} has the wrong type")
-    return VoiceInfo(**values)
+    for key, value in values.items():
+        if not isinstance(value, VoiceInfo.__annotations__[key]):
+            raise damaged(path, f"its {key} has the wrong type")
+    duration = duration_of(length, parse_sample_rate(path, metadata))
+    return VoiceInfo(**values, warnings=warnings, duration=duration)

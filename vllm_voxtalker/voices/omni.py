@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
 from vllm_voxtalker.voices.file import (
     Voice,
     VoiceFileError,
@@ -37,11 +37,14 @@ def import_omni_voices(
                 taken.add(fold_name(voice.info.name))
         except (VoiceFileError, InvalidRequestError, OSError) as error:
             problems.append(f"{path.name}: {error}")
+        except OverloadedError as error:  # each of the rest would wait for the lock as long
+            problems.append(f"{path.name} and those after it: {error}")
+            break
     return imported, problems
 
 
 def read_omni_voice(path: Path) -> Voice:
-    metadata, samples = read_safetensors(path, with_audio=True)
+    metadata, _, samples = read_safetensors(path, with_audio=True)
     if samples is None:
         raise VoiceFileError("It holds no float32 audio; a speaker embedding can't be used.")
     if samples.ndim == 2 and 1 <= min(samples.shape) <= _MAX_CHANNELS:

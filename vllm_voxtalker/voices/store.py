@@ -3,19 +3,23 @@
 import fcntl
 import hashlib
 import os
+import tempfile
 import time
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.errors import InvalidRequestError, NameTakenError, OverloadedError
+from vllm_voxtalker.threads import stop_if_abandoned
+from vllm_voxtalker.voices.builtin import RECIPES
 from vllm_voxtalker.voices.file import (
     DEFAULT_VOICE,
     Voice,
     VoiceFileError,
     VoiceInfo,
+    duration_of,
     fold_name,
     read_voice,
     read_voice_info,
@@ -24,9 +28,16 @@ from vllm_voxtalker.voices.file import (
 
 MAX_NAME_LENGTH = 256
 MAX_NOTE_LENGTH = 4096  # OpenAI's limit on instructions
+LOCK_SECONDS = 10.0
+_BUILTIN_LOCK_SECONDS = 1.0  # speech is waiting
+_POLL_SECONDS = 0.02
 _SUFFIX = ".voice"
 
 Stamp = tuple[int, int, int]
+
+
+class VoiceLimitError(InvalidRequestError):
+    """The store holds as many uploads as it may."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +51,12 @@ class VoiceListing:
 class VoiceStore:
     """Uploaded and built-in voices, one file each. A name in one kind says nothing of the other.
 
-    Writers take turns under a lock on the folder, and a file appears only by a rename, so readers
+    Writers take turns under a lock for each kind, and a file appears only by a rename, so readers
     need no lock and never see part of one. Nothing is created until the first write.
     """
 
     def __init__(self, folder: Path, max_voices: int) -> None:
-        self._folder = folder
+        self.folder = folder
         self._uploaded = folder / "uploaded"
         self._builtin = folder / "builtin"
         self._max_voices = max_voices
@@ -70,7 +81,11 @@ class VoiceStore:
 
     def list(self) -> VoiceListing:
         voices, problems = [], []
-        for path in self._uploaded.glob(f"*{_SUFFIX}"):
+        try:
+            paths = self._upload_paths()
+        except OSError as error:
+            return VoiceListing([], [f"{self._uploaded} can't be read: {error.strerror}."])
+        for path in paths:
             try:
                 info = read_voice_info(path)
             except FileNotFoundError:
@@ -86,27 +101,47 @@ class VoiceStore:
                     problems.append(f"{path.name} must be named {_file_name(info.name)}.")
         return VoiceListing(sorted(voices, key=lambda info: fold_name(info.name)), sorted(problems))
 
-    def save(self, voice: Voice) -> Voice:
+    def check_free(self, name: str) -> None:
+        if fold_name(name) in RECIPES or self.stamp(name) is not None:
+            raise NameTakenError(f"There is already a voice named {name.strip()!r}.", "name")
+
+    def save(self, voice: Voice, overwrite: bool = True) -> Voice:
         """Store an upload in place of any of the same name, and return it as stored."""
-        voice = replace(voice, info=check_info(voice.info))
+        duration = duration_of(len(voice.audio.samples), voice.audio.sample_rate)
+        voice = replace(voice, info=replace(check_info(voice.info), duration=duration))
         path = self._path(voice.info.name)
         data = serialize_voice(voice)
-        with self._lock():
-            count = sum(1 for _ in self._uploaded.glob(f"*{_SUFFIX}"))
-            if count >= self._max_voices and not path.exists():
-                raise InvalidRequestError(
+        with _locked(self.folder, self._uploaded, LOCK_SECONDS):
+            if not overwrite:
+                self.check_free(voice.info.name)
+            if len(self._upload_paths()) >= self._max_voices and not path.exists():
+                raise VoiceLimitError(
                     f"The limit of {self._max_voices} stored voices is reached; delete one first.",
                     "name",
                 )
-            self._write(path, data)
+            _write(path, data, self.folder)
         return voice
 
-    def save_builtin(self, voice: Voice) -> None:
-        """The first one stored stays, so every process has the same. It counts towards no limit."""
+    def save_builtin(self, voice: Voice) -> Voice:
+        """The first sound one stays and is returned, so every process has the same.
+
+        It counts towards no limit. A damaged file is kept under another name.
+        """
         path = self._path(voice.info.name, is_builtin=True)
-        with self._lock():
-            if not path.exists():
-                self._write(path, serialize_voice(voice))
+        with _locked(self._builtin, self._builtin, _BUILTIN_LOCK_SECONDS):
+            try:
+                with suppress(FileNotFoundError):
+                    return read_voice(path)
+            except VoiceFileError:
+                path.replace(path.with_suffix(".damaged"))
+            _write(path, serialize_voice(voice), self._builtin)
+        return voice
+
+    def check_writable(self) -> None:
+        """Raise the `OSError` that a first write would, and leave nothing behind."""
+        nearest = next(p for p in (self._uploaded, *self._uploaded.parents) if os.path.lexists(p))
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"?")
 
     def delete(self, name: str) -> bool:
         """Delete an upload, even a damaged one, and say whether there was one."""
@@ -121,33 +156,56 @@ class VoiceStore:
     def _path(self, name: str, is_builtin: bool = False) -> Path:
         return (self._builtin if is_builtin else self._uploaded) / _file_name(name)
 
-    @contextmanager
-    def _lock(self) -> Iterator[None]:
-        """Exclude other threads and processes. The system frees the lock of one that dies."""
-        for folder in (self._uploaded, self._builtin):
-            if not folder.is_dir():
-                folder.mkdir(parents=True, exist_ok=True)
-                _sync_folder(self._folder)
-        with (self._folder / "lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _upload_paths(self) -> Sequence[Path]:
+        try:  # a glob would take a folder that can't be read for an empty one
+            return [path for path in self._uploaded.iterdir() if path.suffix == _SUFFIX]
+        except FileNotFoundError:
+            return []
 
-    def _write(self, path: Path, data: bytes) -> None:
-        # Under the lock one name serves every write, so crashes leave at most one stray file.
-        partial = self._folder / "partial"
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                # Inode numbers are reused, and the file system's own clock ticks too slowly to
-                # tell two quick writes apart in a stamp.
-                now = time.time_ns()
-                os.utime(file.fileno(), ns=(now, now))
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        _sync_folder(path.parent)
+
+def locked_out(seconds: float) -> OverloadedError:
+    return OverloadedError(
+        f"The voices folder stayed locked for {seconds:g} s, so nothing was stored. Try again soon."
+    )
+
+
+@contextmanager
+def _locked(folder: Path, destination: Path, seconds: float) -> Iterator[None]:
+    """Exclude other threads and processes. The system frees the lock of one that dies."""
+    if not destination.is_dir():
+        destination.mkdir(parents=True, exist_ok=True)
+        _sync_folder(destination.parent)
+    deadline = time.monotonic() + seconds
+    with (folder / "lock").open("ab") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise locked_out(seconds) from None
+            time.sleep(_POLL_SECONDS)
+            stop_if_abandoned()
+        yield
+
+
+def _write(path: Path, data: bytes, locked_folder: Path) -> None:
+    # Under the lock one name serves every write, so crashes leave at most one stray file.
+    partial = locked_folder / "partial"
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            # Inode numbers are reused, and the file system's own clock ticks too slowly to tell
+            # two quick writes apart in a stamp.
+            now = time.time_ns()
+            os.utime(file.fileno(), ns=(now, now))
+            os.fsync(file.fileno())
+        stop_if_abandoned()  # a client that was told of a failure must not find its voice replaced
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
 
 
 def check_info(info: VoiceInfo) -> VoiceInfo:
@@ -163,6 +221,8 @@ def check_info(info: VoiceInfo) -> VoiceInfo:
         )
     if fold_name(name) == DEFAULT_VOICE:
         raise InvalidRequestError("The name 'default' is reserved: it means no voice.", "name")
+    if name in (".", ".."):
+        raise InvalidRequestError(f"A voice can't be named {name!r}: no URL can end so.", "name")
     for note in ("consent", "ref_text", "speaker_description"):
         if len(getattr(info, note) or "") > MAX_NOTE_LENGTH:
             raise InvalidRequestError(

@@ -3,23 +3,27 @@
 import asyncio
 import re
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import pybase64
 from cachetools import LRUCache
 
 from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.engine.front.media import MediaFetcher
 from vllm_voxtalker.engine.front.service import SpeechEngine
+from vllm_voxtalker.engine.shared.prompts import as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.speech.recordings import decode_recording, recorded_voice
-from vllm_voxtalker.voices.file import Voice, VoiceInfo
+from vllm_voxtalker.speech.clips.recordings import decode_recording
+from vllm_voxtalker.threads import Threads
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};\s?base64,", re.IGNORECASE)
 _FETCHED_URL = re.compile(r"(https?|file):.{1,8192}", re.IGNORECASE)
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _SAMPLED = 512
-# Fewer than the event loop's threads, so that clips never keep encoders waiting.
-_DECODERS = 4
+_DECODERS = Threads("decoding clips", 4)
+
+_Key = tuple[str | None, str | bytes]  # a tenant, and a sample of the content
 
 
 class _Entry(NamedTuple):
@@ -34,51 +38,60 @@ class ClipLoader:
     def __init__(self, engine: SpeechEngine) -> None:
         self._rate = engine.clip_rate
         self._max_bytes = engine.settings.max_clip_bytes
-        self._fetcher = MediaFetcher(engine.model_config, self._max_bytes)
-        self._cache: LRUCache[str | bytes, _Entry] = LRUCache(
+        self._fetch_seconds = engine.settings.max_fetch_seconds
+        self._fetcher = MediaFetcher(engine.model_config, engine.settings)
+        self._cache: LRUCache[_Key, _Entry] = LRUCache(
             engine.settings.clip_cache_bytes, _Entry.size
         )
-        self._decoders = asyncio.Semaphore(_DECODERS)
+        self._decoding: WeakValueDictionary[_Key, asyncio.Lock] = WeakValueDictionary()
 
     async def load(self, url: str) -> Audio:
         try:
             if _DATA_URL.match(url):
-                return await self._decode_once(url)
-            if _FETCHED_URL.fullmatch(url):
-                return await self._decode_once(await self._fetcher.fetch(url))
-            raise InvalidRequestError(
-                "ref_audio must be a URL: data:audio/wav;base64,... or http(s):// or file://."
-            )
+                clip = await self._decode_once(url)
+            elif _FETCHED_URL.fullmatch(url):
+                clip = await self._decode_once(await self._fetch(url))
+            else:
+                raise InvalidRequestError(
+                    "ref_audio must be a URL: data:audio/wav;base64,... or http(s):// or file://."
+                )
         except InvalidRequestError as error:
             error.param = "ref_audio"
             raise
+        current_caller().voices["(clip)"] = None
+        return clip
 
-    async def decode_upload(self, info: VoiceInfo, data: bytes, mime_type: str | None) -> Voice:
-        async with self._decoders:
-            limits = self._max_bytes, self._rate
-            return await asyncio.to_thread(recorded_voice, info, data, mime_type, *limits)
+    async def _fetch(self, url: str) -> bytes:
+        """The deadline is for all of it: the name, redirects, retries and the last byte."""
+        try:
+            async with asyncio.timeout(self._fetch_seconds):
+                return await self._fetcher.fetch(url)
+        except TimeoutError:
+            raise InvalidRequestError(
+                f"The clip can't be fetched: it did not arrive in {self._fetch_seconds:g} s."
+            ) from None
 
     async def _decode_once(self, content: str | bytes) -> Audio:
         # Comparing a megabyte is far quicker than hashing it, so a sample finds the entry.
-        key = content[:: len(content) // _SAMPLED | 1]
+        key = current_caller().tenant_name, content[:: len(content) // _SAMPLED | 1]
         if clip := self._cached(key, content):
             return clip
-        async with self._decoders:
+        async with self._decoding.setdefault(key, asyncio.Lock()):
             if clip := self._cached(key, content):  # decoded while this request waited
                 return clip
-            clip = await asyncio.to_thread(self._decode, content)
+            clip = await _DECODERS.run(self._decode, content, size=len(content))
         entry = _Entry(content, clip)
         if entry.size() <= self._cache.maxsize:
             self._cache[key] = entry
         return clip
 
-    def _cached(self, key: str | bytes, content: str | bytes) -> Audio | None:
+    def _cached(self, key: _Key, content: str | bytes) -> Audio | None:
         entry = self._cache.get(key)
         return entry.clip if entry is not None and entry.content == content else None
 
     def _decode(self, content: str | bytes) -> Audio:
         data = _read_base64(content.partition(",")[2]) if isinstance(content, str) else content
-        return decode_recording(data, self._max_bytes, self._rate)[1]
+        return as_model_clip(decode_recording(data, self._max_bytes), self._rate)
 
 
 def _read_base64(text: str) -> bytes:

@@ -1,0 +1,1 @@
+"""Where a speaker's clip comes from: a request, an upload or the stored voices."""

@@ -1,0 +1,1 @@
+"""What a request gets from hearing its own speech: word times, and checked takes."""

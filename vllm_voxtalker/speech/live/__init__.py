@@ -1,0 +1,1 @@
+"""Speaking text that is still being written. Each protocol of sockets maps onto this."""

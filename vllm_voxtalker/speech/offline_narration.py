@@ -1,0 +1,174 @@
+"""A `Plan`, carried out through `LLM.generate`, in batches."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
+from vllm_voxtalker.engine.shared.params import SpeechArgs
+from vllm_voxtalker.engine.shared.prompts import as_model_clip
+from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.listening.heard import Hearing
+from vllm_voxtalker.speech.casting import Casting, LoadedVoice
+from vllm_voxtalker.speech.chunks import silence
+from vllm_voxtalker.speech.clips.voice_library import names_of
+from vllm_voxtalker.speech.hearing.checking import Audition, Verification
+from vllm_voxtalker.speech.hearing.timeline import Said
+from vllm_voxtalker.speech.hearing.wording import TimedWord, Wording
+from vllm_voxtalker.speech.plan import Cue, Plan, Take
+from vllm_voxtalker.text.reading import Reader, ReadingOptions
+from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
+from vllm_voxtalker.voices.file import VoiceFileError, fold_name, names_a_voice
+from vllm_voxtalker.voices.store import VoiceStore
+
+if TYPE_CHECKING:
+    from vllm_voxtalker.listening.recogniser import Recogniser
+
+
+class Made(NamedTuple):
+    """A cue, and the speech of its piece if it has one."""
+
+    cue: Cue
+    chunk: Chunk | None = None
+    audition: Audition | None = None
+
+
+def say_whole(
+    engine: OfflineEngine,
+    plan: Plan,
+    reader: Reader,
+    args: SpeechArgs,
+    designer: OfflineEngine,
+    checker: "Recogniser | None" = None,
+) -> list[Made]:
+    """`designer` has no LoRA, and makes built-in voices."""
+    while reader.step():
+        pass
+    plan.describe(reader)
+    while (name := plan.uncast(reader)) is not None:
+        plan.cast(name, _find(designer, name))
+    cues = list(iter(lambda: plan.next_cue(reader), None))
+    made: list[Made] = []
+    for batch in _batches([cue for cue in cues if cue.piece], plan, engine.slots):
+        if checker is None:
+            chunks = _say(engine, plan, batch, args)
+            made += map(Made, batch, chunks)
+        else:
+            auditions = [Audition(plan, Wording(cue.piece, reader)) for cue in batch if cue.piece]
+            chunks = _say_checked(engine, list(map(plan.begin, batch)), auditions, args, checker)
+            made += map(Made, batch, chunks, auditions)
+        for cue, chunk in zip(batch, chunks, strict=True):
+            plan.roles[cue.speaker] = plan.roles[cue.speaker].anchored([chunk.audio])
+    said = iter(made)
+    return [next(said) if cue.piece else Made(cue) for cue in cues]
+
+
+def audio_from(made: list[Made], rate: int) -> Audio:
+    parts: list[Chunk] = []
+    for cue, chunk, _ in made:
+        parts += silence(cue.pause, rate, None) if cue.pause else ()
+        parts += [chunk] if chunk else ()
+    return Audio(np.concatenate([part.audio.samples for part in parts]), rate)
+
+
+def verification_of(made: list[Made], reader: Reader) -> Verification:
+    verification = Verification()
+    for said, audition in _placed(made, reader):
+        assert audition is not None
+        verification.add(audition, said.start, said.end)
+    return verification
+
+
+def words_of(made: list[Made], reader: Reader, recogniser: "Recogniser | None") -> list[TimedWord]:
+    pieces = list(_placed(made, reader))
+    hearings: list[Hearing | None] = [each.best.hearing if each else None for _, each in pieces]
+    if recogniser is not None and not any(hearings):
+        hearings = [*recogniser.hear([(said.audio, said.wording.spoken) for said, _ in pieces])]
+    timed = (said.timestamps(hearing) for (said, _), hearing in zip(pieces, hearings, strict=True))
+    return [word for timestamps in timed for word in timestamps.words]
+
+
+def _placed(made: list[Made], reader: Reader) -> Iterator[tuple[Said, Audition | None]]:
+    start, after = 0.0, 0
+    for cue, chunk, audition in made:
+        start += cue.pause
+        if cue.piece and chunk:
+            wording = audition.wording if audition else Wording(cue.piece, reader)
+            said = Said(wording, chunk.audio, chunk.finish_reason == "length", start, after=after)
+            start, after = said.end, wording.span[1]
+            yield said, audition
+
+
+def _batches(cues: list[Cue], plan: Plan, most: int) -> Iterator[list[Cue]]:
+    """A voice that still needs its anchor has one piece in a batch."""
+    batch: list[Cue] = []
+    for cue in cues:
+        is_settled = plan.roles[cue.speaker].is_settled
+        if len(batch) == most or (not is_settled and cue.speaker in (c.speaker for c in batch)):
+            yield batch
+            batch = []
+        batch.append(cue)
+    if batch:
+        yield batch
+
+
+def _say(engine: OfflineEngine, plan: Plan, cues: list[Cue], args: SpeechArgs) -> list[Chunk]:
+    said: dict[int, Chunk] = {}  # a retake replaces its piece, and keeps its place
+    takes = list(map(plan.begin, cues))
+    while takes:
+        chunks = engine.speak([take.prompt for take in takes], args, [take.seed for take in takes])
+        made = list(zip(takes, chunks, strict=True))
+        said.update((take.piece, chunk) for take, chunk in made)
+        takes = [again for t, c in made if (again := plan.retake(t, c.patches, c.text_tokens))]
+    return list(said.values())
+
+
+def _say_checked(
+    engine: OfflineEngine,
+    firsts: list[Take],
+    auditions: list[Audition],
+    args: SpeechArgs,
+    checker: "Recogniser",
+) -> list[Chunk]:
+    due = dict(zip(auditions, firsts, strict=True))
+    while due:
+        takes = due.values()
+        spoken = engine.speak([take.prompt for take in takes], args, [take.seed for take in takes])
+        chunks = dict(zip(due, spoken, strict=True))
+        heard = [each for each in due if each.is_worth_hearing(due[each], chunks[each])]
+        found = checker.hear([(chunks[each].audio, each.wording.spoken) for each in heard])
+        hearings = dict(zip(heard, found, strict=True))
+        due = {
+            each: again
+            for each, take in due.items()
+            if (again := each.offer(take, chunks[each], hearings.get(each)))
+        }
+    return [audition.best.chunk for audition in auditions]
+
+
+def _find(engine: OfflineEngine, name: str) -> LoadedVoice:
+    """As a server with no tenants finds it. A built-in voice that none has stored is designed."""
+    if not names_a_voice(name):
+        return LoadedVoice()
+    store = VoiceStore(engine.settings.voices_folder.expanduser(), engine.settings.max_voices)
+    if upload := store.load(name):
+        return LoadedVoice((as_model_clip(upload.audio, engine.clip_rate),), upload.info.ref_text)
+    if (folded := fold_name(name)) not in RECIPES:
+        known = ", ".join(names_of(store.list().voices)[:100])
+        raise InvalidRequestError(f"Unknown voice {name!r}. The voices are: {known}.", "voice")
+    clip = as_model_clip(_builtin(engine, store, folded), engine.clip_rate)
+    return LoadedVoice((clip,), is_builtin=True)
+
+
+def _builtin(engine: OfflineEngine, store: VoiceStore, name: str) -> Audio:
+    shape = engine.config.scaffold
+    with suppress(OSError, VoiceFileError):  # its recipe can always make it again
+        if stored := store.load(f"{name}@{shape.hidden}x{shape.layers}", is_builtin=True):
+            return stored.audio
+    description, seed = RECIPES[name]
+    plan = Plan(engine, Casting().described(description).described, seed)
+    reader = Reader.of(SAMPLE_TEXT, ReadingOptions(markup=False))
+    return audio_from(say_whole(engine, plan, reader, SpeechArgs(), engine), engine.rate)
