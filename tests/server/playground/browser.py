@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.server.api import KEY, decode
+from tests.server.api import KEY, VOICES, decode
 from tests.support.tiny import hear
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -122,3 +122,7 @@ class Playground:
         assert self.outcome() == "Failed"
         assert message in self["speech-error"].inner_text()
         assert self["download"].is_hidden()
+
+
+def stored_voices(api):
+    return {voice["name"]: voice for voice in api.get(VOICES).json()["uploaded_voices"]}

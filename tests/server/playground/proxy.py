@@ -1,6 +1,5 @@
 """A reverse proxy that serves a server under /tts, and can hold or end a stream half way."""
 
-import json
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +11,6 @@ class Proxy(ThreadingHTTPServer):
     """While `is_open` is clear, a stream waits after its first event. `ending` then applies:
 
     "whole" sends the rest, "polite" ends the body as if that were all, and "abrupt" hangs up.
-    If `seed` is set, it is added to each request for speech.
     """
 
     def __init__(self, upstream):
@@ -20,7 +18,6 @@ class Proxy(ThreadingHTTPServer):
         self.upstream = upstream
         self.url = f"http://127.0.0.1:{self.server_port}{PREFIX}"
         self.ending = "whole"
-        self.seed = None
         self.is_open = threading.Event()
         self.is_open.set()
 
@@ -33,8 +30,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        if self.server.seed is not None and self.path.endswith("/speech"):
-            body = json.dumps(json.loads(body) | {"seed": self.server.seed}).encode()
         del self.headers["content-length"]
         request = self.server.upstream.build_request(
             self.command, self.path.removeprefix(PREFIX), headers=self.headers.items(), content=body

@@ -4,14 +4,14 @@ import os
 import re
 import subprocess
 import sys
-from urllib.parse import quote
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.api import KEY, SPEECH, VOICES, assert_same, decode, wait_for, wav_of
-from tests.server.playground.browser import PLAIN_HOST, Playground, chromium
+from tests.cli.test_others_text import store_unchecked
+from tests.server.api import KEY, SPEECH, assert_same, decode, wait_for, wav_of
+from tests.server.playground.browser import PLAIN_HOST, Playground, stored_voices
 from tests.server.playground.proxy import proxy_to
 from tests.support.tiny import RATE, hear
 
@@ -28,32 +28,6 @@ void 0;
 """
 INK = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data
     .filter((value, index) => index % 4 === 3 && value).length"""
-
-
-@pytest.fixture(scope="module")
-def browser(high, tmp_path_factory):
-    microphone = tmp_path_factory.mktemp("microphone") / "high.wav"
-    microphone.write_bytes(wav_of(high))
-    with chromium(
-        "--use-fake-ui-for-media-stream",
-        "--use-fake-device-for-media-stream",
-        f"--use-file-for-fake-audio-capture={microphone}",
-    ) as browser:
-        yield browser
-
-
-@pytest.fixture
-def ui(browser, api):
-    before = stored_voices(api)
-    with Playground(browser, api.server.url, permissions=["clipboard-read"]) as ui:
-        ui.connect()
-        yield ui
-    for name in stored_voices(api).keys() - before.keys():
-        api.delete(f"{VOICES}/{quote(name)}")
-
-
-def stored_voices(api):
-    return {voice["name"]: voice for voice in api.get(VOICES).json()["uploaded_voices"]}
 
 
 def test_behind_a_proxy_it_plays_while_streaming_and_notices_a_break(browser, api):
@@ -160,6 +134,19 @@ def test_a_designed_voice_is_saved_as_it_was_heard_and_its_name_is_only_text(ui,
     assert name not in stored_voices(api)
 
 
+@pytest.mark.parametrize("name", [".", ".."])
+def test_a_name_of_dots_from_an_earlier_release_can_be_deleted(
+    ui, api, voices_folder, monkeypatch, name
+):
+    store_unchecked(voices_folder, monkeypatch, name)
+    ui.enter_key(KEY)
+    ui["voice"].select_option(name)
+    ui.page.once("dialog", lambda dialog: dialog.accept())
+    ui.press("Delete")
+    expect(ui["voice-status"]).to_contain_text("Deleted")
+    assert name not in stored_voices(api)
+
+
 def test_a_design_that_was_not_heard_is_made_by_the_server(ui, api):
     ui.choose("Design")
     ui.field("Description").fill("low voice")
@@ -189,7 +176,7 @@ def test_an_uploaded_voice(ui, api, low, high):
     questions = []
     ui.page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
     ui.save_voice("uploaded", consent="form 18")
-    expect(ui["save"]).to_be_enabled()
+    wait_for(lambda: ui["save"].is_enabled() and questions)
     assert "Replace" in questions[0]
     assert stored_voices(api)["Uploaded"] == saved
 

@@ -13,6 +13,7 @@ async function call(route, options = {}) {
   if (/[^ -~]/.test(apiKey.value)) throw new Error("An API key can hold only ASCII characters.");
   if (apiKey.value) headers.set("authorization", `Bearer ${apiKey.value}`);
   const response = await fetch(urlOf(route), { ...options, headers }).catch(() => {
+    options.signal?.throwIfAborted();
     throw new Error("The server can't be reached.");
   });
   if (response.ok) return response;
@@ -21,7 +22,8 @@ async function call(route, options = {}) {
     throw new Error(`The server ${apiKey.value ? "refused this" : "needs an"} API key.`);
   }
   const reply = await response.json().catch(() => null); // a proxy's errors are not JSON
-  throw new Error(reply?.error?.message ?? `The server answered with status ${response.status}.`);
+  const message = reply?.error?.message ?? `The server answered with status ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status, param: reply?.error?.param });
 }
 
 export async function fetchModels() {
@@ -29,39 +31,47 @@ export async function fetchModels() {
   return models.map((model) => model.id);
 }
 
-/** Every usable name, and those of them that users stored. */
+/** Every usable name, the voices that users stored, and the size of the largest clip. */
 export async function fetchVoices() {
-  const reply = await (await call("voices")).json();
+  const response = await call("voices");
+  const reply = await response.json();
   return {
     names: reply.voices.map((voice) => voice.id ?? voice), // by the server's dialect
-    stored: reply.uploaded_voices.map((voice) => voice.name),
+    stored: reply.uploaded_voices,
+    maxClipBytes: Number(response.headers.get("x-max-clip-bytes") ?? Infinity),
   };
 }
 
 /** Gives the name as the server stored it. */
-export async function postVoice(fields) {
+export async function postVoice(fields, signal) {
   const body = new FormData();
   for (const [name, value] of Object.entries(fields)) {
     if (value !== undefined) body.set(name, value);
   }
-  return (await (await call("voices", { method: "POST", body })).json()).voice.name;
+  return (await (await call("voices", { method: "POST", body, signal })).json()).voice.name;
 }
 
-export const deleteVoice = (name) =>
-  call(`voices/${encodeURIComponent(name)}`, { method: "DELETE" });
+/** The server trims the space, which keeps a browser from reading a stored `..` as a step up. */
+const routeOf = (name) => `voices/${encodeURIComponent(`${name} `)}`;
+
+export const deleteVoice = (name) => call(routeOf(name), { method: "DELETE" });
+
+export const fetchClip = async (name, signal) =>
+  (await call(`${routeOf(name)}/audio`, { signal })).blob();
 
 /**
  * Say `fields`, cloning the file `clip` if there is one, and give the finish reason.
- * `onAudio` gets each Int16Array, with the seed.
+ * `onAudio` gets each Int16Array, with the seed, and `onWords` each list of timed words.
  * Only the server's closing event counts as success: a proxy can end a broken stream politely.
  */
-export async function streamSpeech({ fields, clip }, signal, { onSent, onAudio }) {
+export async function streamSpeech({ fields, clip }, signal, { onSent, onAudio, onWords }) {
   const body = JSON.stringify({
     ...fields,
     ref_audio: clip && (await dataUrlOf(clip)),
     response_format: "pcm",
     sample_rate: RATE,
     stream_format: "sse",
+    word_timestamps: true,
   });
   const headers = { "content-type": "application/json" };
   onSent();
@@ -70,7 +80,9 @@ export async function streamSpeech({ fields, clip }, signal, { onSent, onAudio }
     signal.throwIfAborted();
     if (event.type === "speech.audio.delta") {
       const bytes = Uint8Array.from(atob(event.audio), (byte) => byte.charCodeAt(0));
-      onAudio(new Int16Array(bytes.buffer), response.headers.get("x-seed"));
+      onAudio(new Int16Array(bytes.buffer), Number(response.headers.get("x-seed")));
+    } else if (event.type === "speech.audio.timestamps") {
+      onWords(event.words);
     } else if (event.type === "speech.audio.error") {
       throw new Error(event.error.message);
     } else if (event.type === "speech.audio.done") {

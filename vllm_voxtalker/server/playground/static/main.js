@@ -4,7 +4,8 @@ import { apiKey, fetchModels } from "./api.js";
 import { $, reporting } from "./dom.js";
 import { chosenRequest, showSnippet } from "./request_panel.js";
 import { speak, stopSpeech } from "./speech_panel.js";
-import { loadVoices } from "./voice_panel.js";
+import { forgetVoices, goneError, loadVoices } from "./voice_list.js";
+import "./voice_saving.js";
 
 async function loadModels() {
   const [models, selected] = [await fetchModels(), $("model").value];
@@ -31,12 +32,20 @@ function showKeyForm() {
 function completeRequest() {
   const request = chosenRequest();
   if (request.missing) throw new Error(request.missing);
+  if (!request.fields.input.trim()) throw new Error("Type something to say first.");
   return request;
+}
+
+async function dropDeletedVoice() {
+  const name = $("voice").value;
+  await loadVoices();
+  if ($("voice").value !== name) $("speech-error").textContent = goneError(name).message;
 }
 
 $("key").addEventListener("input", () => (apiKey.value = $("key").value.trim()));
 $("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
+  forgetVoices(); // another key may be another tenant's
   connect();
 });
 $("speech-form").addEventListener("submit", async (event) => {
@@ -44,8 +53,9 @@ $("speech-form").addEventListener("submit", async (event) => {
   // The key may have been typed without pressing Connect.
   if ($("server-error").textContent) connect();
   $("speech").scrollIntoView({ block: "nearest" });
-  await speak(completeRequest);
+  const failure = await speak(completeRequest);
   showKeyForm();
+  if (failure?.param === "voice") await reporting("server-error", dropDeletedVoice);
 });
 $("stop").addEventListener("click", stopSpeech);
 document.addEventListener("keydown", (event) => {

@@ -1,8 +1,9 @@
 // The Request card: what the controls ask for, shown as code to copy.
 
 import { apiKey, urlOf } from "./api.js";
-import { $, chosen } from "./dom.js";
+import { $, chosen, onChange } from "./dom.js";
 import { asCurl, asPython } from "./snippets.js";
+import { shownTake } from "./speech_panel.js";
 import { chosenVoice } from "./voice_panel.js";
 
 /** As `chosenVoice`, with all the other fields. Those left empty are undefined. */
@@ -20,8 +21,16 @@ export function chosenRequest() {
   return { ...voice, fields };
 }
 
+/** While the controls still ask for the take on show, code needs its seed to repeat it. */
+function withSeedUsed(request) {
+  const asked = shownTake?.request;
+  const isSame = JSON.stringify(asked?.fields) === JSON.stringify(request.fields);
+  if (!isSame || asked.clip !== request.clip) return request;
+  return { ...request, fields: { ...request.fields, seed: shownTake.seed } };
+}
+
 export function showSnippet() {
-  const request = chosenRequest();
+  const request = withSeedUsed(chosenRequest());
   const write = chosen("languages") === "curl" ? asCurl : asPython;
   $("snippet").textContent = request.missing || write(request, urlOf("speech").href, apiKey.needed);
   $("copy").disabled = Boolean(request.missing);
@@ -39,5 +48,5 @@ async function copySnippet() {
   }
 }
 
-document.addEventListener("input", showSnippet);
+onChange(showSnippet);
 $("copy").addEventListener("click", copySnippet);

@@ -1,9 +1,12 @@
-// A request as a program that writes speech.wav. The key comes from the environment, and a clip
+// A request as a program that writes a wav file. The key comes from the environment, and a clip
 // from the file of its name in the current folder.
 
 const CLIP_PREFIX = "data:;base64,"; // the server tells the format from the content
 
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+const outputFor = (clip) =>
+  clip?.name.toLowerCase() === "speech.wav" ? "speech-2.wav" : "speech.wav";
 
 /** The body's members, a line each. JSON's strings and numbers are also Python's. */
 function membersOf(fields) {
@@ -15,11 +18,12 @@ function membersOf(fields) {
 export function asCurl({ fields, clip }, url, needsKey) {
   const members = membersOf(fields).map((member) => `    ${member}`).join(",\n");
   const command = [
-    `curl --fail ${shellQuoted(url)}`,
+    `curl --fail-with-body ${shellQuoted(url)}`,
     ...(needsKey ? ['-H "Authorization: Bearer $VLLM_API_KEY"'] : []),
     "-H 'Content-Type: application/json'",
-    "-o speech.wav",
+    "-o reply.tmp",
     `-d ${clip ? "@-" : shellQuoted(`{\n${members}\n  }`)}`,
+    `&& mv reply.tmp ${outputFor(clip)} || { cat reply.tmp; false; }`,
   ].join(" \\\n  ");
   if (!clip) return command;
   // Through a pipe, because a clip is too long for an argument.
@@ -54,7 +58,7 @@ export function asPython({ fields, clip }, url, needsKey) {
     ")",
     "if not response.ok:",
     "    raise SystemExit(response.text)",
-    'Path("speech.wav").write_bytes(response.content)',
+    `Path("${outputFor(clip)}").write_bytes(response.content)`,
   ];
   return lines.filter((line) => typeof line === "string").join("\n");
 }

@@ -15,8 +15,3 @@ export function wavFile(parts, name) {
   const chunks = ["fmt ", u32(16), ...format, "data", u32(samples.size), samples];
   return new File([...riff, ...chunks], name, { type: "audio/wav" });
 }
-
-/** The first `seconds` of a file that `wavFile` made. */
-export function startOfWav(file, seconds) {
-  return wavFile([file.slice(WAV_HEADER_BYTES, WAV_HEADER_BYTES + 2 * RATE * seconds)], file.name);
-}

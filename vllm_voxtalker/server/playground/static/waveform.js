@@ -47,11 +47,10 @@ export class Waveform {
     this.#redraw();
   }
 
-  /** Move the playhead with `position()`, in seconds, until that gives null. */
-  follow(position) {
-    this.#position = position() ?? Infinity;
+  /** Move the playhead to `seconds`. Null takes it away. */
+  moveTo(seconds) {
+    this.#position = seconds ?? Infinity;
     this.#redraw();
-    if (this.#position !== Infinity) requestAnimationFrame(() => this.follow(position));
   }
 
   #redraw() {
