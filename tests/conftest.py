@@ -15,6 +15,7 @@ from tests.support.device import HAS_GPU
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
+pytest.register_assert_rewrite("tests.support.endings")
 pytest_plugins = ["tests.support.shared_server"]
 
 

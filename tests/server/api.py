@@ -111,6 +111,21 @@ class Api(httpx.Client):
         (core,) = (child for child in children if "EngineCore" in " ".join(child.cmdline()))
         return core
 
+    def listener(self):
+        children = psutil.Process(self.server.process.pid).children()
+        (found,) = (child for child in children if "listening.worker" in " ".join(child.cmdline()))
+        return found
+
+    @contextmanager
+    def held_listener(self):
+        process = self.listener()
+        process.suspend()
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
     @contextmanager
     def held_engine(self):
         """Stops the idle engine's process, so that it can't outrun a test on a busy machine."""

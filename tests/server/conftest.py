@@ -28,6 +28,8 @@ def strict(api, low, high, voices_folder, tmp_path_factory):
         max_voices=len(api.get(VOICES).json()["uploaded_voices"]) + 1,
         max_open_requests=5,
         stall_seconds=3,
+        max_fetch_seconds=1,
+        max_idle_seconds=8,
     )
     flags += ("--max-num-queued-reqs", "3", "--enable-server-load-tracking")
     flags += ("--served-model-name", "strict", "alias", "--enable-lora")

@@ -48,8 +48,8 @@ def test_refused_bodies_do_not_pile_up(api):
 
 def test_refused_messages_do_not_pile_up(api):
     def be_refused():
-        socket.send("session.config", ref_audio=CLIP, word_timestamps=True)
-        assert "word_timestamps" in socket.receive()["message"]
+        socket.send("session.config", ref_audio=CLIP, speaker_embedding=[0.1])
+        assert "speaker_embedding" in socket.receive()["message"]
 
     with api.socket({}) as socket:
         assert_flat(api, be_refused)

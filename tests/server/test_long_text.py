@@ -11,6 +11,7 @@ from tests.support.tiny import PATCH, hear, patches_of
 TWO_PIECES = "Red black white six two. Six two red white black."
 
 
+@pytest.mark.slow
 def test_200_words_come_whole_in_order_and_in_one_voice(api):
     text, words = prose(200)
     most = 0

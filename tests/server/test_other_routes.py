@@ -22,7 +22,11 @@ OURS = [
     ("GET", "/v1/audio/models"),
     ("GET", VOICES),
     ("POST", VOICES),
+    ("GET", VOICES + "/{name}/audio"),
     ("DELETE", VOICES + "/{name}"),
+    *(("POST", f"/cartesia/{path}") for path in ("tts/bytes", "tts/sse", "voices/clone")),
+    ("GET", "/cartesia/voices"),
+    *((method, "/cartesia/voices/{id}") for method in ("GET", "DELETE")),
 ]
 # None of these passes a caller's input to the engine.
 HARMLESS = {
@@ -30,11 +34,14 @@ HARMLESS = {
     *("/health", "/health_generate", "/ping", "/load", "/metrics", "/version"),
     *("/kv_event_sources", "/v1/models", "/playground", "/playground/{name}"),
 }
+OPEN = HARMLESS - {"/v1/models"}
 
 
 def test_every_route_is_ours_or_harmless_or_refused(api):
     routes = re.findall(r"Route: (\S+), Methods", api.server.log.read_text())
-    others = {path for path in routes if not path.startswith("/v1/audio/")} - HARMLESS
+    others = {
+        path for path in routes if not path.startswith(("/v1/audio/", "/cartesia/"))
+    } - HARMLESS
     assert {"/v1/completions", "/v1/chat/completions", "/invocations", "/tokenize"} <= others
     for path in others:
         response = api.post(re.sub("{.*}", "x", path), json={"prompt": "Red."})
@@ -48,14 +55,21 @@ def test_the_log_warns_of_a_cpu_and_says_why(api):
     assert bool(warning) != HAS_GPU
 
 
-@pytest.mark.parametrize(("method", "path"), OURS)
-def test_the_key_guards_our_routes(api, method, path):
-    assert httpx.request(method, api.server.url + path, trust_env=False).status_code == 401
-
-
-def test_the_key_guards_the_socket(api):
-    with pytest.raises(InvalidStatus, match="401"):
-        connect(f"{api.server.url.replace('http', 'ws')}{SPEECH}/stream", proxy=None)
+@pytest.mark.parametrize("headers", [{}, {"x-api-key": "wrong"}, {"authorization": "Bearer no"}])
+def test_only_the_open_routes_answer_with_no_key(api, headers):
+    """vLLM logs every route of its application. One that is turned off answers nobody."""
+    listed = re.findall(r"Route: (\S+), (?:Methods: (.*)|Endpoint)", api.server.log.read_text())
+    assert sum(not methods for _, methods in listed) == 2  # the sockets
+    for path, methods in listed:
+        if path in OPEN:
+            continue
+        url = api.server.url + re.sub("{.*?}", "x", path)
+        if not methods:
+            with pytest.raises(InvalidStatus, match="401"):
+                connect(url.replace("http", "ws"), additional_headers=headers, proxy=None)
+        for method in set(re.findall(r"\w+", methods)) - {"HEAD"}:
+            response = httpx.request(method, url, headers=headers, trust_env=False)
+            assert response.status_code == 401 or "turned off" in refusal(response)["message"], path
 
 
 def test_the_openapi_page_shows_what_works(api):

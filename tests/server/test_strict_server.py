@@ -52,6 +52,16 @@ def test_vllm_omni_defaults(strict):
     assert {"default", "alloy", "earlier"} <= set(strict.get(VOICES).json()["voices"])
 
 
+def test_with_no_listener_times_are_estimated_and_checks_are_refused(strict):
+    *_, times, _ = strict.events("Red blue", word_timestamps=True, max_new_tokens=7)
+    assert (times["estimated"], [word["word"] for word in times["words"]]) == (
+        True,
+        ["Red", "blue"],
+    )
+    error = refusal(strict.speech("Red", verify=True))
+    assert error["param"] == "verify" and "`listener` setting" in error["message"]
+
+
 def test_voices_are_shared_and_imported(strict, api, low, high):
     def voice_of(name):
         return hear(strict.samples("Tiger.", voice=name, max_new_tokens=4)).voices

@@ -1,5 +1,6 @@
 """What the routes of one server share."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.errors import NotFoundError
 from vllm_voxtalker.server.admission import Admission
 from vllm_voxtalker.server.openai.schemas import SpeechOptions
+from vllm_voxtalker.server.tenants.open_requests import OpenRequests
 from vllm_voxtalker.settings import Dialect
 from vllm_voxtalker.speech.service import SpeechService
 
@@ -30,8 +32,10 @@ _DEFAULTS: dict[Dialect, tuple[Format, int]] = {
 class Context:
     service: SpeechService
     admission: Admission
+    open_requests: OpenRequests
     served_names: Sequence[str]
     collector: RefusalCollector = field(default_factory=RefusalCollector)
+    resting: asyncio.Lock = field(default_factory=asyncio.Lock)  # see `LoopShare`
 
     @staticmethod
     def of(scope: Scope) -> "Context":

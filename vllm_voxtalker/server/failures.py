@@ -8,10 +8,15 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.errors import (
     InvalidRequestError,
+    LimitError,
+    NameTakenError,
     NotFoundError,
     OverloadedError,
+    StoppingError,
+    StorageError,
     SynthesisError,
     TooLargeError,
 )
@@ -24,14 +29,28 @@ class SlowRequestError(InvalidRequestError):
     """The client stopped sending its request."""
 
 
+class UnknownKeyError(InvalidRequestError):
+    """The request has no key, or one that is no tenant's."""
+
+
+class ForbiddenError(InvalidRequestError):
+    """The key is known, but may not do this."""
+
+
 _KINDS: dict[type[Exception], tuple[int, str]] = {
     InvalidRequestError: (400, "BadRequestError"),
+    UnknownKeyError: (401, "AuthenticationError"),
+    ForbiddenError: (403, "PermissionDeniedError"),
     NotFoundError: (404, "NotFoundError"),
     SlowRequestError: (408, "RequestTimeoutError"),
+    NameTakenError: (409, "ConflictError"),
     TooLargeError: (413, "RequestTooLargeError"),
+    LimitError: (429, "RateLimitError"),
     SynthesisError: (500, "InternalServerError"),
     VoiceFileError: (500, "InternalServerError"),
     OverloadedError: (503, "ServiceUnavailableError"),
+    StoppingError: (503, "ServiceUnavailableError"),
+    StorageError: (507, "InsufficientStorageError"),
 }
 FAILURES = tuple(_KINDS)
 _MAX_MESSAGE_LENGTH = 4096
@@ -57,15 +76,23 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 def report(error: Exception) -> Failure:
     """Describe one of `FAILURES` for the client, and log it if it is the server's fault."""
     code, kind = _KINDS[type(error)]
-    if code == 500:
+    if code in (500, 507):
         logger.error("A speech request failed: %s", error)
+    current_caller().endings.add(ending_of(code))
     param = error.param if isinstance(error, InvalidRequestError) else None
     return Failure(message=str(error)[:_MAX_MESSAGE_LENGTH], type=kind, param=param, code=code)
 
 
+def ending_of(code: int) -> str:
+    """A failure as the log and the metrics name it."""
+    return "refused" if code < 500 or code == 503 else "error"
+
+
 def failure_response(error: Exception) -> JSONResponse:
     failure = report(error)
-    headers = {"retry-after": "1"} if failure.code == 503 else None
+    headers = {"retry-after": "1"} if failure.code in (429, 503) else {}
+    if isinstance(error, StoppingError):
+        headers["connection"] = "close"  # so that the next try can reach another replica
     return JSONResponse({"error": failure.model_dump()}, failure.code, headers)
 
 
@@ -74,15 +101,15 @@ async def refuse_stock_route(request: Request) -> JSONResponse:
     return failure_response(InvalidRequestError(message))
 
 
-def schema_error(problems: Sequence[Mapping[str, Any]]) -> InvalidRequestError:
+def schema_error(problems: Sequence[Mapping[str, Any]], depth: int = 1) -> InvalidRequestError:
     """The first of pydantic's problems, without the value, which can be megabytes of base64."""
     problem = problems[0]
     if isinstance(cause := problem.get("ctx", {}).get("error"), InvalidRequestError):
         return cause
     if problem["type"] == "json_invalid":
         return InvalidRequestError(f"This is not valid JSON: {problem['ctx']['error']}.")
-    # A path opens with "body" or a message's type, and may name a branch of a union.
-    path = [str(part)[:100] for part in problem["loc"][1:] if part != "constrained-str"]
+    # A path opens with `depth` parts such as "body", and may name a branch of a union.
+    path = [str(part)[:100] for part in problem["loc"][depth:] if part != "constrained-str"]
     if not path:
         hint = "Send a JSON object as application/json. " if problem["loc"] else ""
         return InvalidRequestError(f"{hint}{problem['msg']}.")

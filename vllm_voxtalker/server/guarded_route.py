@@ -1,37 +1,50 @@
 """What all our HTTP routes have: limits, one shape of error, and an end when the client goes."""
 
 import asyncio
-import codecs
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
-import orjson
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, TooLargeError
+from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, StoppingError, TooLargeError
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.failures import (
     FAILURES,
     SlowRequestError,
     failure_response,
+    report,
     schema_error,
 )
-from vllm_voxtalker.server.openai.schemas import check_json_size
+from vllm_voxtalker.server.forms import read_form
+from vllm_voxtalker.server.json_body import parse_json
 from vllm_voxtalker.settings import Settings
 
 # nginx's code for a client that left. Only the metrics see it, and would otherwise count a 500.
 _CLIENT_LEFT = 499
+_SKIP_SECONDS = 0.5
+
+
+class _AnyName(PathConvertor):
+    regex = "(?s:.*)"  # with slashes and line breaks, so that every miss gets our own 404
+
+
+register_url_convertor("voice_name", _AnyName())
 
 
 class GuardedRoute(APIRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] not in self.methods:  # OPTIONS has no key, so it must hold nothing
+            await super().handle(scope, receive, send)
+            return
         context = Context.of(scope)
         settings = context.service.settings
         client = _Client(receive, send, settings)
@@ -40,6 +53,12 @@ class GuardedRoute(APIRoute):
             with context.admission.hold() as take_bytes:
                 await client.read_body(take_bytes)
                 await client.serve(super().handle(scope, client.replay, client.send))
+        except StoppingError as error:
+            if client.status is None:
+                await client.skip_body()
+                await failure_response(error)(scope, receive, send)
+            else:
+                report(error)  # for the request's line in the log
         except (OverloadedError, SlowRequestError, TooLargeError) as error:
             await failure_response(error)(scope, receive, send)
         except ClientDisconnect:
@@ -65,13 +84,17 @@ class GuardedRoute(APIRoute):
 
 
 class _QuickRequest(Request):
+    async def body(self) -> bytes:
+        return (await self.receive())["body"]  # Starlette would copy it
+
     async def json(self) -> Any:
-        body = await self.body()
         try:
-            check_json_size(body)
+            return await parse_json(await self.body())
         except InvalidRequestError as error:  # FastAPI would hide any other exception's message
             raise HTTPException(400, str(error)) from None
-        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+
+    async def form(self, **_: Any) -> Any:  # type: ignore[override]
+        return await read_form(self)
 
 
 class _Client:
@@ -102,6 +125,13 @@ class _Client:
         except TimeoutError:
             raise SlowRequestError("The request's body did not arrive in time.") from None
         self.body = b"".join(parts)
+
+    async def skip_body(self) -> None:
+        """To close a connection with bytes unread would reset it, and lose the reply."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SKIP_SECONDS):
+                while not self.body and (await self._receive()).get("more_body"):
+                    pass
 
     async def replay(self) -> Message:
         return {"type": "http.request", "body": self.body}

@@ -8,20 +8,29 @@ from fastapi import FastAPI
 from starlette.datastructures import State
 
 from vllm_voxtalker.engine.front.app import count_load, install_routes, served_names
+from vllm_voxtalker.engine.front.connections import guard_connections
+from vllm_voxtalker.engine.front.middleware import workers_folder
+from vllm_voxtalker.engine.front.process import supervise
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.server.admission import Admission
+from vllm_voxtalker.server.cartesia import socket_routes as cartesia_socket
+from vllm_voxtalker.server.cartesia import speech_routes as cartesia_speech
+from vllm_voxtalker.server.cartesia import voice_routes as cartesia_voices
 from vllm_voxtalker.server.context import Context
+from vllm_voxtalker.server.drain import drain
 from vllm_voxtalker.server.failures import refuse_stock_route
 from vllm_voxtalker.server.openai import batch_routes, socket_routes, speech_routes, voice_routes
 from vllm_voxtalker.server.playground import routes as playground_routes
+from vllm_voxtalker.server.tenants.install import install_tenants
+from vllm_voxtalker.server.tenants.open_requests import OpenRequests
 from vllm_voxtalker.speech.service import SpeechService
 from vllm_voxtalker.speech.warm_up import warm_up
 
-ROUTES = [
-    route
-    for module in (speech_routes, batch_routes, voice_routes, socket_routes, playground_routes)
-    for route in module.router.routes
-]
+_MODULES = (
+    *(speech_routes, batch_routes, voice_routes, socket_routes),
+    *(cartesia_socket, cartesia_speech, cartesia_voices, playground_routes),
+)
+ROUTES = [route for module in _MODULES for route in module.router.routes]
 
 
 class SpeechEndpoints:
@@ -39,10 +48,18 @@ class SpeechEndpoints:
             return
         engine.offer_adapters(state)
         service = SpeechService(engine)
+        service.voices.folder.check()
+        workers = engine.api_workers
+        open_requests = OpenRequests(engine.api_worker, workers, workers_folder(workers))
+        self._following = install_tenants(self._app, service, open_requests)
         if (folder := engine.settings.import_voices_from) is not None:
             service.voices.import_from(folder.expanduser())
         await service.encoders.start()
+        if service.listener is not None:
+            await service.listener.start()
         await warm_up(service)
         admission = Admission(engine.settings, partial(count_load, self._app))
-        state.voxtalker = Context(service, admission, served_names(args))
+        state.voxtalker = Context(service, admission, open_requests, served_names(args))
+        guard_connections(self._app, engine.settings.stall_seconds)
         install_routes(self._app, ROUTES, refuse_stock_route)
+        supervise(self._app, partial(drain, self._app, admission))

@@ -124,7 +124,7 @@ def test_errors_after_a_valid_config_leave_the_session_open(api):
         assert "nobody" in socket.receive()["message"]
         socket.send("input.text", text="red " * 50_001)
         assert "too long" in socket.receive()["message"]
-        assert "nothing to say" in socket.say("...")[0]["message"]
+        assert "10 s" in socket.say("[pause:11s]")[0]["message"]
         assert socket.say("") == [
             {"type": "session.done", "utterance_index": 1, "total_sentences": 0}
         ]

@@ -211,12 +211,12 @@ def test_fields_for_other_models_are_tolerated(api, red):
     [
         ({"input": None}, "input"),
         ({"input": " \n"}, "input"),
-        ({"input": "... 🙂 \u200b"}, "input"),
+        ({"input": "... 🙂 \u200b", "markup": False}, "input"),
         ({"input": ["Red."]}, "input"),
         ({"input": "red " * 50_001}, "input"),
         ({"speaker_embedding": [0.1]}, "speaker_embedding"),
         ({"word_timestamps": True}, "word_timestamps"),
-        ({"temperature": 0.5}, "temperature"),
+        ({"sped": 0.5}, "sped"),
         ({"extra_params": {"top_k": 5}}, "extra_params.top_k"),
         ({"extra_params": {"cfg_value": 1}, "cfg_value": 3}, "extra_params"),
         ({"seed": 2**63}, "seed"),
@@ -256,3 +256,10 @@ def test_json_from_a_windows_file(api):
     body = '{"input": "Red.", "seed": 0,\r\n"response_format": "pcm"}'.encode("utf-8-sig")
     response = api.post(SPEECH, content=body, headers={"content-type": "application/json"})
     assert hear(from_pcm(response.content), 24_000).words == ["red"]
+
+
+def test_other_servers_harmless_fields_pass_and_a_misspelling_of_ours_does_not(api):
+    extras = {"backend": "", "lang_code": "a", "normalization_options": {"normalize": True}}
+    extras |= {"exaggeration": 0.5, "cfg_weight": 0.5, "temperature": 0.8}
+    assert api.hear("Red.", **extras).text == "red"
+    assert refusal(api.speech("Red.", **extras, word_timestamp=True))["param"] == "word_timestamp"

@@ -20,6 +20,9 @@ def test_upload_use_list_and_delete(api, low):
     stored = reply["voice"]
     assert reply["success"] is True
     assert stored == {
+        "id": "Zoë",
+        "duration": 1.12,
+        "warnings": [],
         "name": "Zoë",
         "consent": "given",
         "created_at": stored["created_at"],

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -15,9 +16,11 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.failures import DOCUMENTED, FAILURES, report
 from vllm_voxtalker.server.guarded_route import GuardedRoute
-from vllm_voxtalker.server.openai.replies import Streamed, usage_of
+from vllm_voxtalker.server.openai.replies import summary_of
 from vllm_voxtalker.server.openai.schemas import BatchItem, BatchRequest
+from vllm_voxtalker.server.streaming import Streamed
 from vllm_voxtalker.speech.encoding import AudioFile, encode_whole
+from vllm_voxtalker.speech.hearing.timing import Timestamps, sending_times
 from vllm_voxtalker.speech.options import Sending
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
@@ -35,17 +38,15 @@ async def create_speech_batch(body: BatchRequest, request: Request) -> Response:
             f"A batch has at most {most} items, not {len(body.items)}.", "items"
         )
     context.service.check_length(sum(len(item.input) for item in body.items), "items")
-    items = [body.with_defaults(item) for item in body.items]
-    return Streamed(_reply(context, items), {"content-type": "application/json"})
+    return Streamed(_reply(context, body), {"content-type": "application/json"})
 
 
-async def _reply(context: Context, items: list[BatchItem]) -> AsyncGenerator[bytes, None]:
+async def _reply(context: Context, body: BatchRequest) -> AsyncGenerator[bytes, None]:
     with ExitStack() as files:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_say(context, item, files)) for item in items]
-        results = [task.result() for task in tasks]
+        items = map(body.with_defaults, body.items)
+        results = await context.service.batches.run(partial(_say, context, files), items)
         failed = sum(file is None for _, file in results)
-        totals = {"total": len(items), "succeeded": len(items) - failed, "failed": failed}
+        totals = {"total": len(results), "succeeded": len(results) - failed, "failed": failed}
         yield _left_open({"id": f"speech-batch-{uuid4().hex}", **totals}) + b',"results":['
         for index, (fields, file) in enumerate(results):
             yield (b"," if index else b"") + _left_open({"index": index, **fields})
@@ -56,31 +57,38 @@ async def _reply(context: Context, items: list[BatchItem]) -> AsyncGenerator[byt
                         yield pybase64.b64encode(block)
                 yield b'"'
             yield b"}"
+            await asyncio.sleep(0)  # a quick reader never makes sending wait
         yield b"]}"
 
 
-async def _say(context: Context, item: BatchItem, files: ExitStack) -> Result:
+async def _say(context: Context, files: ExitStack, item: BatchItem) -> Result:
     service = context.service
+    pieces: list[Timestamps] = []
+
+    async def keep(timestamps: Timestamps) -> None:
+        pieces.append(timestamps)
+
     try:
         output = context.output(item)
-        async with service.batch_slots:
-            context.check_model(item.model)
-            options = item.say_options()
-            narration, text = await service.prepare(item.input, options, Sending.BACKGROUND)
-            file = await encode_whole(
-                narration.say(text), output, service.encoders, is_newcomer=False
-            )
+        context.check_model(item.model)
+        narration, text = await service.prepare(item.input, item.say_options(), Sending.BACKGROUND)
+        async with sending_times(narration.word_times, keep):
+            chunks = narration.say(text)
+            file = await encode_whole(chunks, output, service.encoders, is_newcomer=False)
+            files.enter_context(file.spool)
     except FAILURES as error:
         return {"status": "error", "error": report(error).message}, None
-    files.enter_context(file.spool)
-    return {
+    fields = {
         "status": "success",
         "media_type": MEDIA_TYPES[output.format],
         "sample_rate": output.rate,
         "seed": narration.seed,
-        "finish_reason": narration.finish_reason,
-        "usage": usage_of(narration.usage),
-    }, file
+        **summary_of(narration),
+    }
+    if item.word_timestamps:
+        fields["words"] = [word for piece in pieces for word in piece.words]
+        fields["estimated"] = service.listener is None or any(piece.estimated for piece in pieces)
+    return fields, file
 
 
 def _left_open(fields: dict[str, Any]) -> bytes:

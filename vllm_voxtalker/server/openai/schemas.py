@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from vllm_voxtalker.audio.formats import (
     MAX_RATE,
@@ -18,44 +18,14 @@ from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
+from vllm_voxtalker.server.fields import Delay, Name, Note, Seed, Strict
 from vllm_voxtalker.settings import MOST_BATCH_ITEMS
 from vllm_voxtalker.speech.options import SayOptions
-from vllm_voxtalker.text.live_splitting import Granularity
-from vllm_voxtalker.voices.store import MAX_NOTE_LENGTH
+from vllm_voxtalker.text.reading import Granularity
 
-MIN_SEED, MAX_SEED = -(2**63), 2**63 - 1
-# Parsing and validating happen on the event loop, and take time for each value.
-MAX_JSON_MARKS = 500_000
-MAX_FIELDS = 100
-
-Name = Annotated[str, Field(max_length=1024)]
-Note = Annotated[str, Field(max_length=MAX_NOTE_LENGTH)]
 Guidance = Annotated[float, Field(ge=0, le=limits.MAX_GUIDANCE)]
 FlowSteps = Annotated[int, Field(ge=limits.MIN_FLOW_STEPS, le=limits.MAX_FLOW_STEPS)]
-Ignored = Field(None, description="Accepted for vllm-omni's clients. It has no effect.")
-
-
-def check_json_size(text: str | bytes) -> None:
-    """Before parsing: a bound on how many values there are."""
-    if len(text) > 2 * MAX_JSON_MARKS:  # any shorter text is quick to parse
-        data = text.encode() if isinstance(text, str) else text
-        if sum(map(data.count, b",[{")) > MAX_JSON_MARKS:
-            raise InvalidRequestError(
-                f"The JSON has too many values: over {MAX_JSON_MARKS} commas and brackets."
-            )
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            if len(given) > MAX_FIELDS:
-                raise InvalidRequestError(f"An object has too many fields: {len(given)}.")
-            return {name: value for name, value in given.items() if value is not None}
-        return given
+Ignored = Field(None, description="Accepted for other servers' clients. It has no effect.")
 
 
 class VoiceId(Strict):
@@ -82,10 +52,15 @@ class SpeechOptions(Strict):
     ref_audio: str | None = Field(None, description="A clip to clone: a data, http or file URL.")
     ref_text: Note | None = Field(None, description="What the clip says.")
     clone_mode: CloneMode | None = None
-    seed: int | None = Field(None, ge=MIN_SEED, le=MAX_SEED)
+    seed: Seed | None = None
     max_new_tokens: int | None = Field(None, ge=1, lt=2**31, description="In patches of 160 ms.")
     cfg_value: Guidance | None = None
     inference_timesteps: FlowSteps | None = None
+    markup: bool | None = Field(None, description="False reads marks and tags as plain text.")
+    lexicon: dict[str, str] | None = Field(None, description="How to spell words for the model.")
+    normalize: bool | None = Field(None, description="Spells out numbers, dates, money and units.")
+    word_timestamps: bool | None = Field(None, description="Gives the time of each word.")
+    verify: bool | None = Field(None, description="Says again a piece whose words come out wrong.")
 
     # vllm-omni's spellings of the fields above. Validation moves their values there.
     speaker: Name | VoiceId | None = None
@@ -97,8 +72,17 @@ class SpeechOptions(Strict):
     x_vector_only_mode: bool | None = Ignored
     initial_codec_chunk_frames: int | None = Ignored
     non_streaming_mode: bool | None = Ignored
+    backend: Any = Ignored
+    user: Any = Ignored
+    lang_code: Any = Ignored
+    download_format: Any = Ignored
+    return_download_link: Any = Ignored
+    normalization_options: Any = Ignored
+    volume_multiplier: Any = Ignored
+    exaggeration: Any = Ignored
+    cfg_weight: Any = Ignored
+    temperature: Any = Ignored
     speaker_embedding: Any = Field(None, description="Refused: VoxCPM2 clones from audio.")
-    word_timestamps: bool | None = Field(None, description="Refused if true.")
 
     @model_validator(mode="after")
     def _settle(self) -> Self:
@@ -106,10 +90,6 @@ class SpeechOptions(Strict):
             raise InvalidRequestError(
                 "speaker_embedding can't be used: VoxCPM2 clones from ref_audio.",
                 "speaker_embedding",
-            )
-        if self.word_timestamps:
-            raise InvalidRequestError(
-                "word_timestamps can't be given: VoxCPM2 has no alignment.", "word_timestamps"
             )
         if isinstance(self.voice, VoiceId):
             self.voice = self.voice.id
@@ -141,12 +121,17 @@ class SpeechOptions(Strict):
             clone_mode=self.clone_mode,
             seed=self.seed,
             speed=self.speed or 1,
+            markup=self.markup is not False,
+            lexicon=self.lexicon,
+            normalize=bool(self.normalize),
+            word_timestamps=bool(self.word_timestamps),
+            verify=bool(self.verify),
             args=SpeechArgs(guidance, steps, self.max_new_tokens),
         )
 
     def output(self, source_rate: int, default_format: Format, pcm_rate: int) -> Output:
         format = self.response_format or default_format
-        rates = {"pcm": pcm_rate, **TELEPHONE_RATES}
+        rates = {"pcm": pcm_rate, "f32": pcm_rate, **TELEPHONE_RATES}
         rate = self.sample_rate or rates.get(format, source_rate)
         check_format(format, rate)
         return Output(format, source_rate, rate, self.speed or 1)
@@ -181,15 +166,32 @@ class SessionConfig(SpeechOptions):
     type: Literal["session.config"]
     stream_audio: bool = False
     split_granularity: Granularity = "sentence"
+    max_buffer_delay_ms: Delay | None = None
+
+    @model_validator(mode="after")
+    def _check_delay(self) -> Self:
+        if self.max_buffer_delay_ms is not None and self.split_granularity == "none":
+            raise InvalidRequestError(
+                "max_buffer_delay_ms can't be used with split_granularity 'none', which waits for "
+                "input.flush or input.done.",
+                "max_buffer_delay_ms",
+            )
+        return self
 
 
 class InputText(Strict):
     type: Literal["input.text"]
     text: str
+    context_id: Name | None = None
 
 
 class Command(Strict):
-    type: Literal["input.done", "input.cancel", "session.close"]
+    type: Literal["input.flush", "input.done", "input.cancel"]
+    context_id: Name | None = None
 
 
-ClientMessage = Annotated[SessionConfig | InputText | Command, Field(discriminator="type")]
+class Close(Strict):
+    type: Literal["session.close"]
+
+
+ClientMessage = Annotated[SessionConfig | InputText | Command | Close, Field(discriminator="type")]

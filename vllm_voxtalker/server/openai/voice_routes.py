@@ -1,34 +1,35 @@
 """Listing, storing and deleting voices."""
 
-from typing import Annotated, Any
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, File, Form, Request, UploadFile
-from starlette.convertors import PathConvertor, register_url_convertor
+from fastapi import APIRouter, File, Form, Request, Response, UploadFile
 
+from vllm_voxtalker.audio.wav import wav_header
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.audio.write.pcm import to_int16
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.failures import DOCUMENTED
+from vllm_voxtalker.server.fields import MAX_SEED, MIN_SEED
 from vllm_voxtalker.server.guarded_route import GuardedRoute
-from vllm_voxtalker.server.openai.schemas import MAX_SEED, MIN_SEED
-from vllm_voxtalker.speech.voice_library import names_of
+from vllm_voxtalker.speech.clips.voice_library import names_of
+from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.file import VoiceInfo
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["voices"])
 
 Note = Annotated[str, Form()]
+Switch = Annotated[bool, Form()]
 
-
-class _AnyName(PathConvertor):
-    regex = "(?s:.*)"  # with slashes and line breaks, so that every miss gets our own 404
-
-
-register_url_convertor("voice_name", _AnyName())
+_WRITERS = Threads("sending stored clips", 2)
 
 
 @router.get("/v1/audio/voices")
-async def list_voices(request: Request) -> dict[str, Any]:
+async def list_voices(request: Request, response: Response) -> dict[str, Any]:
     service = Context.of(request.scope).service
-    uploads = await service.voices.uploads()
+    response.headers["x-max-clip-bytes"] = str(service.settings.max_clip_bytes)
+    uploads = await service.voices.folder.uploads()
     names = names_of(uploads)
     as_objects = service.settings.dialect == "openai"
     return {
@@ -46,33 +47,64 @@ async def create_voice(
     ref_text: Note = "",
     speaker_description: Note = "",
     seed: Annotated[int | None, Form(ge=MIN_SEED, le=MAX_SEED)] = None,
+    prepare: Switch = True,
+    overwrite: Switch = True,
+    # OpenAI's way to ask for a design.
+    type: Annotated[Literal["audio_sample", "prompt"] | None, Form()] = None,
+    prompt: Note = "",
+    script_hint: Note = "",
 ) -> dict[str, Any]:
     """Store a clip under a name. With no clip, design a voice from `speaker_description`."""
-    service = Context.of(request.scope).service
+    voices = Context.of(request.scope).service.voices
+    description = speaker_description or prompt
     info = VoiceInfo(
-        name=name, consent=consent, ref_text=ref_text, speaker_description=speaker_description
+        name=name,
+        consent=consent,
+        ref_text=ref_text or script_hint,
+        speaker_description=description,
     )
     # A browser sends an empty part with no file name when no file was chosen.
     if audio_sample is not None and (audio_sample.size or audio_sample.filename):
         if seed is not None:
             raise InvalidRequestError("seed is only for designing a voice.", "seed")
-        data, mime_type = await audio_sample.read(), audio_sample.content_type
-        stored = await service.voices.save(await service.clips.decode_upload(info, data, mime_type))
-    elif speaker_description.strip():
-        stored = await service.voices.design(info, seed)
+        if type == "prompt":
+            raise InvalidRequestError("A voice of the type 'prompt' takes no audio_sample.", "type")
+        type, data, mime_type = "audio_sample", await audio_sample.read(), audio_sample.content_type
+        stored = await voices.record(info, data, mime_type, prepare=prepare, overwrite=overwrite)
+    elif description.strip() and type != "audio_sample":
+        type, stored = "prompt", await voices.design(info, seed, overwrite)
     else:
         raise InvalidRequestError(
             "Give audio_sample to clone a voice, or speaker_description to design one.",
             "audio_sample",
         )
-    return {"success": True, "voice": _describe(stored)}
+    # OpenAI's clients read the voice from the top, and vllm-omni's from `voice`.
+    voice = _describe(stored)
+    return voice | {"object": "audio.voice", "type": type, "success": True, "voice": voice}
+
+
+@router.get(
+    "/v1/audio/voices/{name:voice_name}/audio",
+    response_class=Response,
+    responses={200: {"content": {"audio/wav": {}}}},
+)
+async def get_clip(name: str, request: Request) -> Response:
+    """The clip of one of the caller's stored voices, as a 16-bit wav."""
+    voice = await Context.of(request.scope).service.voices.folder.load(name)
+    wav = await _WRITERS.run(_as_wav, voice.audio)
+    return Response(wav, media_type="audio/wav", headers={"cache-control": "no-store"})
 
 
 @router.delete("/v1/audio/voices/{name:voice_name}")
 async def delete_voice(name: str, request: Request) -> dict[str, Any]:
-    await Context.of(request.scope).service.voices.delete(name)
+    await Context.of(request.scope).service.voices.folder.delete(name)
     return {"success": True, "message": f"The voice {name!r} was deleted."}
 
 
 def _describe(info: VoiceInfo) -> dict[str, Any]:
-    return {key: value for key, value in vars(info).items() if value is not None}
+    known = {key: value for key, value in asdict(info).items() if value is not None}
+    return {"id": info.name, **known}
+
+
+def _as_wav(audio: Audio) -> bytes:
+    return wav_header(audio.sample_rate, len(audio.samples)) + to_int16(audio.samples).tobytes()

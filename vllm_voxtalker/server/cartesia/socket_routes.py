@@ -1,0 +1,127 @@
+"""WebSocket /cartesia/tts/websocket."""
+
+import time
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from cachetools import FIFOCache
+from fastapi import APIRouter, WebSocket
+from pydantic import BaseModel, ValidationError
+
+from vllm_voxtalker.engine.front.middleware import CARTESIA
+from vllm_voxtalker.errors import OverloadedError, StoppingError
+from vllm_voxtalker.server.cartesia import messages
+from vllm_voxtalker.server.cartesia.schemas import Envelope, Input, Manner
+from vllm_voxtalker.server.failures import FAILURES, report, schema_error
+from vllm_voxtalker.server.sockets.outbox import Outbox
+from vllm_voxtalker.server.sockets.session import Session
+from vllm_voxtalker.speech.hearing.timing import Timestamps
+from vllm_voxtalker.speech.live.contexts import MAX_WAITING_UTTERANCES
+from vllm_voxtalker.speech.live.turn import Setup, Turn
+from vllm_voxtalker.speech.live.utterance import Buffering
+from vllm_voxtalker.speech.options import Sending
+
+router = APIRouter(prefix=CARTESIA)
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@router.websocket("/tts/websocket")
+async def stream_speech(socket: WebSocket) -> None:
+    await CartesiaSession(socket).serve()
+
+
+class CartesiaSession(Session):
+    """Nothing follows a context's error or cancel: the SDK would give it to another context."""
+
+    denials = (StoppingError, OverloadedError)
+
+    def __init__(self, socket: WebSocket) -> None:
+        super().__init__(socket)
+        self.messages = _Messages(self.outbox)
+        self._latest: tuple[Manner, Setup] | None = None
+        # Contexts that were refused, and whose client may still be writing to them.
+        self._refused: FIFOCache[str, None] = FIFOCache(MAX_WAITING_UTTERANCES)
+
+    async def obey_next(self) -> None:
+        envelope = await self.inbox.receive(Envelope.model_validate_json, depth=0)
+        name, fields = envelope.context_id, envelope.model_extra or {}
+        name = str(uuid4()) if name is None else name
+        try:
+            message = _checked(Input, fields)
+            if message.cancel:
+                await self.contexts.cancel(name)
+            elif name not in self._refused:
+                await self._write(name, message, fields)
+        except FAILURES as error:
+            await self.contexts.cancel(name)
+            self._refused[name] = None
+            await self.outbox.send_json(messages.error(name, report(error)))
+        if fields.get("continue") is not True:
+            self._refused.pop(name, None)
+
+    def describe(self, error: Exception, turn: Turn | None = None) -> dict[str, Any]:
+        return messages.error(turn.context if turn else None, report(error))
+
+    def last_words(self, error: Exception) -> list[dict[str, Any]]:
+        """Clients skip a message that names no context of theirs."""
+        names = dict.fromkeys(turn.context for turn in self.contexts if not turn.has_failed)
+        failure = report(error)
+        return [messages.error(name, failure) for name in names or [None]]
+
+    async def send_done(self, turn: Turn) -> None:
+        if not turn.has_failed:
+            await self.outbox.send_json(messages.done(turn.context))
+
+    async def _write(self, name: str, message: Input, fields: dict[str, Any]) -> None:
+        self.check_room(message.transcript + " " * message.flush, "transcript")
+        if (turn := self.contexts.writing(name)) is None:
+            turn = self.begin_turn(name, await self._setup_for(_checked(Manner, fields)))
+        turn.utterance.feed(message.transcript)
+        if message.flush:
+            turn.utterance.flush()
+        if not message.continues:
+            turn.utterance.end()
+
+    async def _setup_for(self, manner: Manner) -> Setup:
+        """Repeating a manner keeps the voice that the model chose; a clip may have changed."""
+        if self._latest and self._latest[0] == manner:
+            setup = self._latest[1]
+            if not setup.conversation.casting.clips:
+                return setup
+        engine = self.service.engine
+        output, options = manner.output(engine), manner.say_options(engine)
+        conversation = await self.set_up(self.service.converse(options, Sending.STREAM))
+        setup = Setup(conversation, output, Buffering(max_delay_ms=manner.max_buffer_delay_ms))
+        self._latest = manner, setup
+        return setup
+
+
+class _Messages:
+    def __init__(self, outbox: Outbox) -> None:
+        self._send = outbox.send_json
+        self._since = time.monotonic()
+
+    async def open_sentence(self, turn: Turn, text: str) -> None:
+        self._since = time.monotonic()
+
+    async def send_audio(self, turn: Turn, data: bytes) -> None:
+        chunk, self._since = messages.chunk(turn.context, data, self._since), time.monotonic()
+        await self._send(chunk | {"flush_id": turn.flushes + 1})
+
+    async def close_sentence(self, turn: Turn, size: int, finish_reason: str | None) -> None:
+        """The protocol has no sentences."""
+
+    async def send_flushed(self, turn: Turn) -> None:
+        if not turn.has_failed:
+            await self._send(messages.flush_done(turn.context, turn.flushes))
+
+    async def send_times(self, turn: Turn, timestamps: Timestamps) -> None:
+        await self._send(messages.timestamps(turn.context, timestamps))
+
+
+def _checked(model: type[Model], fields: dict[str, Any]) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise schema_error(error.errors(include_input=False), depth=0) from None

@@ -1,0 +1,1 @@
+"""What all WebSockets have, whatever their protocol: pace, deadlines, places and draining."""

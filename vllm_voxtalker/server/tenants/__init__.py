@@ -1,0 +1,1 @@
+"""Keys, whose they are, and each tenant's share of the server."""

@@ -1,0 +1,102 @@
+"""Reading `tenants_file`. Any text in a bad file may be a key, so errors give line numbers."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import yaml
+from yaml.constructor import SafeConstructor
+from yaml.reader import ReaderError
+
+from vllm_voxtalker.caller import Tenant
+
+# A name is also a folder's, a metric's label and a word in the log.
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_KEY = re.compile(r"[!-~]{1,4096}")
+_NUMBER = re.compile(r"[0-9]{1,9}")
+_LEAST = {"max_open_requests": 1, "max_voices": 0}
+_NULL = "tag:yaml.org,2002:null"
+_EXAMPLE = "`acme: {keys: [key-1, key-2]}`"
+
+
+class TenantsFileError(ValueError):
+    """The message is a clause that holds no key."""
+
+
+def parse_tenants(data: bytes) -> dict[str, Tenant]:
+    """Each key's tenant. Names and keys are taken as written: `007` and `no` are text."""
+    try:
+        return _read_tenants(yaml.compose(data, yaml.SafeLoader))
+    except ReaderError:
+        raise TenantsFileError("it is not plain text in UTF-8 or UTF-16") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "it"
+        raise TenantsFileError(f"{place} is not valid YAML") from None
+    except RecursionError:
+        raise TenantsFileError("it is nested too deeply") from None
+
+
+def _read_tenants(root: yaml.Node | None) -> dict[str, Tenant]:
+    if root is None:  # also what a reader sees while an editor saves
+        raise TenantsFileError("it is empty; write {} for no tenants")
+    tenants: dict[str, Tenant] = {}
+    names = set()
+    for name, fields in _entries(root):
+        if not _NAME.fullmatch(name.value):
+            raise _error(
+                name,
+                "a tenant's name has 1 to 64 ASCII letters, digits, dots, hyphens and "
+                "underscores, and opens with a letter or a digit",
+            )
+        if name.value.lower() in names:  # on some file systems they would share a folder
+            raise _error(name, "two tenants' names differ only in case")
+        names.add(name.value.lower())
+        tenant, keys = _read_tenant(name, fields)
+        for key in keys:
+            if not (isinstance(key.value, str) and _KEY.fullmatch(key.value)) or key.tag == _NULL:
+                raise _error(key, f"a key of {tenant.name} is not visible ASCII with no spaces")
+            if (owner := tenants.setdefault(key.value, tenant)) is not tenant:
+                raise _error(key, f"{tenant.name} has a key that {owner.name} has too")
+    return tenants
+
+
+def _read_tenant(name: yaml.Node, fields: yaml.Node) -> tuple[Tenant, list[yaml.Node]]:
+    keys, limits = None, {}
+    for field, value in _entries(fields):
+        if field.value == "keys":
+            keys = value
+        elif field.value not in _LEAST:
+            # In `{keys: key-1, key-2}` the second key reads as a field with no value.
+            shown = f" {field.value!r}" if value.value else ""
+            raise _error(field, f"the field{shown} is not keys, {' or '.join(_LEAST)}")
+        elif value.tag != _NULL:
+            limits[field.value] = _read_limit(field.value, value)
+    if not isinstance(keys, yaml.SequenceNode):
+        raise _error(keys or name, f"{name.value} needs a list of keys, as in {_EXAMPLE}")
+    return Tenant(name.value, **limits), keys.value
+
+
+def _read_limit(field: str, node: yaml.Node) -> int:
+    with suppress(TypeError):
+        if _NUMBER.fullmatch(node.value) and int(node.value) >= _LEAST[field]:
+            return int(node.value)
+    raise _error(node, f"{field} must be a whole number from {_LEAST[field]} to 999999999")
+
+
+def _entries(node: yaml.Node) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+    """A mapping's, with those that `<<` merges in. YAML would let a repeated name win unseen."""
+    if not isinstance(node, yaml.MappingNode):
+        raise _error(node, f"expected a mapping, as in {_EXAMPLE}")
+    seen = set()
+    for name, _ in node.value:
+        if not isinstance(name, yaml.ScalarNode) or name.value in seen:
+            raise _error(name, "a name is given twice, or is not text")
+        seen.add(name.value)
+    SafeConstructor().flatten_mapping(node)
+    node.value = list({str(name.value): (name, value) for name, value in node.value}.values())
+    return iter(node.value)
+
+
+def _error(node: yaml.Node, problem: str) -> TenantsFileError:
+    return TenantsFileError(f"on line {node.start_mark.line + 1}, {problem}")

@@ -1,0 +1,40 @@
+"""Puts keys, tenants' limits and the request log in front of a server's routes."""
+
+import asyncio
+import logging
+from functools import partial
+
+from fastapi import FastAPI
+
+from vllm_voxtalker.caller import OPERATOR
+from vllm_voxtalker.engine.front.middleware import api_keys, install_middleware
+from vllm_voxtalker.server.request_log import RequestLog
+from vllm_voxtalker.server.tenants.keys import Keys
+from vllm_voxtalker.server.tenants.middleware import Authentication, TenantLimit
+from vllm_voxtalker.server.tenants.open_requests import OpenRequests
+from vllm_voxtalker.speech.service import SpeechService
+
+logger = logging.getLogger("vllm.voxtalker")
+
+
+def install_tenants(
+    app: FastAPI, service: SpeechService, open_requests: OpenRequests
+) -> "asyncio.Task[None] | None":
+    """Returns the task that follows `tenants_file`, which lives only while it is held."""
+    file = service.settings.tenants_file
+    keys = Keys(api_keys(app), file and file.expanduser())
+    install_middleware(
+        app,
+        RequestLog,
+        partial(Authentication, keys=keys),
+        partial(TenantLimit, open_requests=open_requests),
+    )
+    if not keys.has_tenants:
+        return None
+    if OPERATOR not in keys.tenant_names and service.voices.folder.root.list().voices:
+        logger.warning(
+            "The voices that were stored with no tenants belong to the tenant %r, which has no "
+            "key. To use them, add it to the tenants_file, or give --api-key.",
+            OPERATOR,
+        )
+    return asyncio.create_task(keys.follow())
