@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.device import HAS_GPU
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -34,6 +36,7 @@ def test_the_gpu_tests_fail_without_a_gpu():
     assert "needs a CUDA GPU" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_short_load_run_passes_on_the_real_engine():
     dtype = "bfloat16" if HAS_GPU else "float32"
     result = run(

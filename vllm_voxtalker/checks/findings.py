@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from vllm_voxtalker.text.printable import printable
+
 
 class CheckError(RuntimeError):
     """A check can't go on. The message says why."""
@@ -33,4 +35,5 @@ class Findings:
 
     @staticmethod
     def _print(mark: str, name: str, measured: str, details: Iterable[str]) -> None:
-        print(f"{mark:4} {name}: {measured}", *details, sep="\n       ", flush=True)
+        lines = f"{mark:4} {name}: {measured}", *details  # these may quote a server
+        print(*map(printable, lines), sep="\n       ", flush=True)

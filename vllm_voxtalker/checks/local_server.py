@@ -45,12 +45,13 @@ def launch(
     flags: list[str],
     log: Path | None = None,
     env: Mapping[str, str | None] | None = None,
+    port: int | None = None,
 ) -> Iterator[Server]:
     """Yield a server that is still starting.
 
     Its log is kept only if `log` is given. A value of None in `env` unsets that variable.
     """
-    port = _free_port()
+    port = port or free_port()
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
     command += ["--host", HOST, "--port", str(port), *flags]
     with tempfile.TemporaryDirectory(prefix="voxtalker-") as folder:
@@ -89,7 +90,7 @@ def serve(model: str, flags: list[str], log: Path | None = None) -> Iterator[Ser
         yield server
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((HOST, 0))
         return probe.getsockname()[1]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vllm_voxtalker.checks import sentences
-from vllm_voxtalker.checks.bench.kinds import KINDS
+from vllm_voxtalker.checks.bench.kinds import CALL_KINDS, KINDS
 
 WHISPER = "openai/whisper-large-v3"
 MIN_POOL = 4  # holds each kind of request
@@ -16,6 +16,7 @@ SCENARIOS = {
     "clip": "N clients, each request with the same 10 s clip inline",
     "voice": "the same, with the clip stored as a voice",
     "new-clips": "N clients, and a new 10 s clip arriving among them four times a second",
+    "calls": "N callers hearing speech at once on sockets, with an LLM's text and barge-ins",
 }
 
 
@@ -34,8 +35,8 @@ def scenario(text: str) -> str:
     if pattern not in SCENARIOS or not number.isdecimal() or int(number) < 1:
         patterns = ", ".join(f"{pattern}:N" for pattern in SCENARIOS)
         raise argparse.ArgumentTypeError(f"{text!r} is none of {patterns}, with N from 1 up")
-    if has_kind and kind not in KINDS:
-        raise argparse.ArgumentTypeError(f"the client {kind!r} is none of {', '.join(KINDS)}")
+    if has_kind and kind not in (kinds := CALL_KINDS if pattern == "calls" else KINDS):
+        raise argparse.ArgumentTypeError(f"the client {kind!r} is none of {', '.join(kinds)}")
     return text
 
 
@@ -83,6 +84,16 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
     add("--requests", type=at_least(0), default=10_000, help="in the soak (%(default)s)")
     add("--clients", type=at_least(1), default=128, help="in the soak (%(default)s)")
     add("--require-preemptions", action="store_true", help="fail if the soak preempts nothing")
+    add(
+        "--unruly",
+        type=at_least(0, float),
+        nargs="?",
+        const=3,
+        default=0,
+        metavar="SECONDS",
+        help="also time a client beside each kind of unruly one, for so long (%(const)s)",
+    )
+    add("--lock", type=Path, metavar="FOLDER", help="the server's voices, for --unruly to lock")
     add("--timeout", type=at_least(0, float), help="stop, report and fail after this many seconds")
 
 
@@ -94,7 +105,7 @@ def add_speed_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--seconds",
         type=at_least(0.1, float),
-        help="how long each scenario is measured for (5; 15 above 128 clients; 60 for overload)",
+        help="each scenario's window (5; 15 above 128 clients; 20 for calls; 60 for overload)",
     )
     add(
         "--random-weights",

@@ -8,7 +8,7 @@ from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.load.judges import TemplateJudge, Wanted, WhisperJudge
 from vllm_voxtalker.checks.sentences import language_of
 from vllm_voxtalker.checks.weights.oracle import Oracle
-from vllm_voxtalker.checks.whisper import count_errors
+from vllm_voxtalker.checks.word_errors import count_errors
 
 JUDGE = TemplateJudge(TEMPLATES)
 WANTED = Wanted("red monkey blue", "low")

@@ -9,6 +9,8 @@ from vllm_voxtalker.checks.client import Call
 from vllm_voxtalker.checks.findings import Findings
 from vllm_voxtalker.checks.weights import comparison, listening
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def takes():

@@ -6,6 +6,7 @@ import base64
 import io
 import itertools
 import json
+import resource
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -22,7 +23,8 @@ import uvloop
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.checks import sentences
-from vllm_voxtalker.checks.bench.kinds import KINDS
+from vllm_voxtalker.checks.bench.calls import Calls
+from vllm_voxtalker.checks.bench.kinds import CALL_RATE, DEFAULT_CALL_KIND, KINDS
 from vllm_voxtalker.checks.bench.playtime import audio_in_events, playtimes
 from vllm_voxtalker.checks.bench.workload import (
     STANDARD,
@@ -69,7 +71,17 @@ class Bench:
                 cloner = self._speaker(*map(_inline, await self._clips(NEW_CLIPS)))
                 others, clips = await asyncio.gather(clients(self._speaker()), arrivals(cloner, 4))
                 return others | {f"clips_{name}": value for name, value in clips.items()}
+            case "calls":
+                connect = partial(self.session.ws_connect, f"{_SPEECH}/stream", max_msg_size=0)
+                async with self._stored(*await self._clips(1)) as name:
+                    return await Calls(count, self.workload).run(connect, self._call_config(name))
         raise ValueError(f"There is no scenario {pattern!r}.")
+
+    def _call_config(self, voice: str) -> dict[str, Any]:
+        config = self._fields(voice=voice, stream_audio=True, sample_rate=CALL_RATE)
+        config |= KINDS[self.workload.kind].fields
+        config.pop("stream_format", None)
+        return config
 
     def _fields(self, **fields: Any) -> dict[str, Any]:
         shared = {"model": self.model, "inference_timesteps": self.workload.flow_steps}
@@ -129,6 +141,8 @@ async def run(
     model: str | None = None,
     api_key: str | None = None,
 ) -> dict[str, Figures]:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # the usual limit is 1,024 sockets
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     results = {}
     async with aiohttp.ClientSession(
         f"{url.rstrip('/')}/",
@@ -138,11 +152,12 @@ async def run(
     ) as session:
         for scenario in scenarios:
             pattern, count, *kind = scenario.split(":")
-            bench = Bench(session, replace(workload, kind=kind[0]) if kind else workload, model)
+            kind.append(DEFAULT_CALL_KIND if pattern == "calls" else workload.kind)
+            bench = Bench(session, replace(workload, kind=kind[0]), model)
             try:
                 results[scenario] = await bench.play(pattern, int(count))
             except* (aiohttp.ClientError, TimeoutError, CheckError) as errors:
-                reason = str(errors.exceptions[0]) or "it did not answer in time"
+                reason = str(_first_of(errors)) or "it did not answer in time"
                 raise CheckError(f"{scenario} failed at {url}: {reason}") from None
             print(scenario, json.dumps(results[scenario]), file=sys.stderr, flush=True)
     return results
@@ -165,13 +180,17 @@ def report(args: argparse.Namespace) -> int:
 
 
 async def _require_success(response: aiohttp.ClientResponse) -> None:
-    if response.status != 200:
+    if response.status not in (200, 101):
         reason = f"HTTP {response.status}: {(await response.text())[:300]}"
         if response.status != 503:
             raise CheckError(reason)
         if not response.headers.get("retry-after", "").isdecimal():
             raise CheckError(f"Retry-After gives no seconds in {reason}")
         raise RefusedError(reason)
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _wav(samples: np.ndarray) -> bytes:

@@ -11,6 +11,7 @@ class Kind(NamedTuple):
     fields: dict[str, Any]
 
 
+_EVENTS: dict[str, Any] = {"response_format": "pcm", "stream_format": "sse"}
 KINDS = {
     "raw": Kind("pcm at 48 kHz", "pcm", {"response_format": "pcm", "sample_rate": 48_000}),
     "pcm": Kind("pcm at the server's default rate", "pcm", {"response_format": "pcm"}),
@@ -21,5 +22,10 @@ KINDS = {
     "aac": Kind("a stream of aac", "aac", {"response_format": "aac"}),
     "flac": Kind("a whole flac", "flac", {"response_format": "flac"}),
     "wav": Kind("a whole wav", "wav", {"response_format": "wav"}),
+    "words": Kind("pcm in events, with word times", "pcm", _EVENTS | {"word_timestamps": True}),
+    "verify": Kind("pcm in events, verified", "pcm", _EVENTS | {"verify": True}),
 }
 DEFAULT_KIND = "raw"
+# A call plays pcm, by default at the rate that Pipecat and LiveKit ask for.
+CALL_KINDS = [name for name, kind in KINDS.items() if kind.format == "pcm"]
+DEFAULT_CALL_KIND, CALL_RATE = "pcm", 24_000

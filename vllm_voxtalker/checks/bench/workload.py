@@ -60,12 +60,20 @@ class Workload:
         # The lengths repeat from run to run. The texts must not, or the prefix cache has them.
         return "".join(random.choices(string.ascii_lowercase, k=63)), rng.randint(30, 70)
 
-    def window(self, speak: Speak, ramp: float = 2.0, length: float = 5.0) -> "Window":
+    def spans(self, ramp: float, length: float) -> tuple[float, float]:
+        """A scenario's usual ramp and window, scaled to `seconds`."""
         scale = (self.seconds or length) / length
-        return Window(speak, self, ramp * scale, length * scale)
+        return ramp * scale, length * scale
+
+    def window(self, speak: Speak, ramp: float = 2.0, length: float = 5.0) -> "Window":
+        return Window(speak, self, *self.spans(ramp, length))
 
 
 STANDARD = Workload()
+
+
+def ms(times: list[float], share: float) -> float:
+    return round(1000 * float(np.quantile(times, share, method="higher")), 1)
 
 
 @dataclass
@@ -112,10 +120,6 @@ class Window:
                 f"The engine is overloaded: no request began or ended in the {self.length:g} s "
                 "window. Give a lighter scenario, or more --seconds."
             )
-
-        def ms(times: list[float], share: float) -> float:
-            return round(1000 * float(np.quantile(times, share, method="higher")), 1)
-
         return {
             "requests": len(self.first_audio),
             "audio_s_per_s": round(self.audio / self.length, 1),

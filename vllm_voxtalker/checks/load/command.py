@@ -11,6 +11,8 @@ from vllm_voxtalker.checks.load.run import Plan, run_load
 
 
 def read_plan(args: argparse.Namespace) -> Plan:
+    if args.lock and not args.unruly:
+        raise CheckError("--lock is only for --unruly.")
     judge: Judge
     if args.templates:
         judge, judges = TemplateJudge(args.templates), min(4, (os.cpu_count() or 1) // 4 + 1)
@@ -30,6 +32,8 @@ def read_plan(args: argparse.Namespace) -> Plan:
         clients=args.clients,
         require_preemptions=args.require_preemptions,
         timeout=args.timeout,
+        unruly_seconds=args.unruly,
+        voices_folder=args.lock,
     )
 
 

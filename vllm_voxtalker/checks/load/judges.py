@@ -5,11 +5,14 @@ import random
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.checks.templates import PATCH, RATE, Matcher
-from vllm_voxtalker.checks.whisper import Whisper, count_errors
+from vllm_voxtalker.checks.word_errors import count_errors
+
+if TYPE_CHECKING:
+    from vllm_voxtalker.listening.whisper import Whisper
 
 Kind = Literal["short", "long", "cloning"]
 
@@ -77,7 +80,9 @@ class WhisperJudge:
     LENGTH_FACTOR = 1.5
 
     @cached_property
-    def _whisper(self) -> Whisper:
+    def _whisper(self) -> "Whisper":
+        from vllm_voxtalker.listening.whisper import Whisper  # the other judge needs no PyTorch
+
         return Whisper(self.model, self.device)
 
     def draw_text(self, kind: Kind, rng: random.Random) -> str:

@@ -4,15 +4,18 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from vllm_voxtalker.checks.client import Call, Client, HangUp, connect
 from vllm_voxtalker.checks.findings import CheckError, Findings
 from vllm_voxtalker.checks.load import scenarios
+from vllm_voxtalker.checks.load.bystander import Bystander
 from vllm_voxtalker.checks.load.judge_pool import JudgePool, start_judges
 from vllm_voxtalker.checks.load.judges import Judge, Wanted
 from vllm_voxtalker.checks.load.pool import Request, make_pool
 from vllm_voxtalker.checks.load.scenarios import Scenario
 from vllm_voxtalker.checks.load.tally import Baseline, Take, describe_overlap, tally
+from vllm_voxtalker.checks.load.unruly import Target
 
 DRAIN_SECONDS = 10
 _NO_METRICS = "the server gave no such figure at /metrics"
@@ -30,6 +33,8 @@ class Plan:
     clients: int
     require_preemptions: bool
     timeout: float | None
+    unruly_seconds: float
+    voices_folder: Path | None
 
 
 async def run_load(
@@ -45,7 +50,7 @@ async def run_load(
             start = time.monotonic()
             try:
                 async with asyncio.timeout(plan.timeout):
-                    await _Run(client, judges, plan, findings).play_all(on_tenth)
+                    await _Run(client, judges, plan, findings).play_all(url, api_key, on_tenth)
             except TimeoutError:
                 findings.require("whole run", False, f"stopped by the {plan.timeout:g} s timeout")
             except CheckError as error:
@@ -60,7 +65,7 @@ class _Run:
         self._baseline: Baseline | None = None
         self._calls: list[Call] = []
 
-    async def play_all(self, on_tenth: Callable[[], None]) -> None:
+    async def play_all(self, url: str, api_key: str | None, on_tenth: Callable[[], None]) -> None:
         plan = self._plan
         pool = await make_pool(self._client, plan.judge, plan.pool)
         takes = await self._play(scenarios.alone(pool))
@@ -73,6 +78,14 @@ class _Run:
             async with asyncio.TaskGroup() as tasks:
                 for each in series:
                     tasks.create_task(self._play_in_order(each))
+
+        if plan.unruly_seconds:
+            sentences = tuple(request.text for request in pool if request.kind == "long")
+            target = Target(url, api_key, sentences, plan.voices_folder)
+            bystander = Bystander(
+                self._client, target, pool, self._play, self._settle, self._findings
+            )
+            await bystander.meet_all(plan.unruly_seconds)
 
         if plan.requests:
             soak = scenarios.soak(pool, plan.requests, plan.clients, on_tenth)
@@ -121,13 +134,17 @@ class _Run:
         details = [f"{seconds:.1f} s, {overlap}, preemptions {preemptions}", *result.examples]
         self._findings.require(name, result.is_met, result.summary, details)
 
-    async def _require_idle(self) -> None:
-        """A request that outlives its client would hold a slot for good."""
+    async def _settle(self) -> float | None:
+        """Waits for the engine to be idle, and returns how many requests are left in it."""
         names = "num_requests_running", "num_requests_waiting"
         deadline = time.monotonic() + DRAIN_SECONDS
         while (left := await self._client.metric(*names)) and time.monotonic() < deadline:
             await asyncio.sleep(0.2)
-        if left is None:
+        return left
+
+    async def _require_idle(self) -> None:
+        """A request that outlives its client would hold a slot for good."""
+        if (left := await self._settle()) is None:
             self._findings.not_measurable("idle afterwards", _NO_METRICS)
         else:
             self._findings.require("idle afterwards", not left, f"{left:g} requests in the engine")

@@ -7,11 +7,12 @@ from pathlib import Path
 import torch
 from huggingface_hub import snapshot_download
 
-from vllm_voxtalker.checks import sentences, whisper
+from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.findings import CheckError, Findings
 from vllm_voxtalker.checks.local_server import serve
 from vllm_voxtalker.checks.weights import comparison, listening
 from vllm_voxtalker.checks.weights.oracle import require_voxcpm
+from vllm_voxtalker.listening.whisper import Whisper
 
 
 def check(args: argparse.Namespace, findings: Findings) -> None:
@@ -32,7 +33,7 @@ def check(args: argparse.Namespace, findings: Findings) -> None:
     rounded = comparison.follow_cases(folder, "bfloat16", device, said)
     comparison.report(said, exact, rounded, findings)
 
-    listener = whisper.Whisper(args.whisper, device)
+    listener = Whisper(args.whisper, device)
     listening.report_errors(recordings, listener, args.max_error_rate, findings)
     listening.report_utmos(recordings, device, findings)
 

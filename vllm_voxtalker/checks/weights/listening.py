@@ -14,7 +14,8 @@ from vllm_voxtalker.checks.client import Call, connect, samples_of, speech_body
 from vllm_voxtalker.checks.findings import Findings
 from vllm_voxtalker.checks.load.tally import commonest, describe_overlap
 from vllm_voxtalker.checks.templates import RATE
-from vllm_voxtalker.checks.whisper import Whisper, count_errors, units_of
+from vllm_voxtalker.checks.word_errors import count_errors, units_of
+from vllm_voxtalker.listening.whisper import Whisper
 
 CROWD = 32
 # Takes differ with the batch, and a point is only about three words of the built-in sentences.
