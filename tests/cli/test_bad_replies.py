@@ -35,8 +35,9 @@ def say(voxtalker):
     return say
 
 
-def test_a_full_server_is_asked_again(say):
-    assert say((503, {}, b""), (200, WHOLE, FLAC)).status == 0
+@pytest.mark.parametrize("status", [503, 429])
+def test_a_full_server_is_asked_again(say, status):
+    assert say((status, {}, b""), (200, WHOLE, FLAC)).status == 0
     assert soundfile.info("a.wav").frames == 4_800
 
 

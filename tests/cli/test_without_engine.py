@@ -8,13 +8,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import soundfile
 
 from tests.cli.running import COMMAND, run_apart
-from vllm_voxtalker.cli.book.manuscript import PASSAGE_WORDS, read_texts
-from vllm_voxtalker.cli.files import replacing
+from vllm_voxtalker.cli.files import remove_abandoned, replacing
 
 COMMANDS = ["say", "book", "voices", "bench", "load", "real-weights"]
 COMMANDS += [f"voices {action}" for action in ("list", "add", "design", "delete")]
@@ -64,7 +62,9 @@ def closed_url():
         ("say Red -o a.opus --sample-rate 44100", 1, "opus can't carry 44100 Hz"),
         ("say Red -o missing/a.wav", 1, "missing: No such file or directory"),
         ("say Red -o .", 1, "Is a directory"),
-        ("say ... -o a.wav", 1, "nothing to say"),
+        ("say ... --no-markup -o a.wav", 1, "nothing to say"),
+        ("say [pause:99s] -o a.wav", 1, "10 s"),
+        ("say Red --lexicon missing.txt -o a.wav", 1, "Can't read the lexicon missing.txt"),
         ("say -f missing.txt -o a.wav", 1, "missing.txt: No such file"),
         ("say -f latin.txt -o a.wav", 1, "with --encoding"),
         ("say Red -o a.wav --ref-audio red.txt", 1, "red.txt: The clip is not audio"),
@@ -148,40 +148,16 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     assert link.is_symlink()
 
 
+def test_only_a_killed_commands_unfinished_files_are_removed(tmp_path):
+    (tmp_path / ".voxtalker-0.partial").touch()
+    with replacing(tmp_path / "file"):
+        remove_abandoned(tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["file"]
+
+
 def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         with replacing(pipe) as file:
             file.write(b"audio")
         assert reader.read() == b"audio"
-
-
-def test_an_edit_moves_no_cut_in_another_paragraph(tmp_path):
-    def passages(opening):
-        long = " ".join(f"This is sentence {number} here." for number in range(60))
-        (file := tmp_path / "book").write_text(f"{opening}\n\n{long}\n\n(An aside) and the end.")
-        (text,) = read_texts([file], None, by_line=False)
-        return [text.as_input(passage) for passage in text.passages]
-
-    before, after = passages("It was a dark night."), passages("It was a dark and stormy night.")
-    assert before[1:] == after[1:]
-    assert len(before) > 4
-    assert max(len(passage.split()) for passage in before) <= PASSAGE_WORDS
-    assert before[-1] == "An aside and the end."
-
-
-def test_the_children_of_a_killed_command_end():
-    script = (
-        "import multiprocessing, time\n"
-        "from vllm_voxtalker.cli.client.own_engine import _children_end_with_us\n"
-        "child = multiprocessing.get_context('fork').Process(target=time.sleep, args=(60,))\n"
-        "child.start()\n"
-        "with _children_end_with_us():\n"
-        "    print(child.pid, flush=True)\n"
-        "    time.sleep(60)"
-    )
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as command:
-        assert psutil.pid_exists(int(command.stdout.readline()))
-        command.kill()
-        # The child holds the pipe open for as long as it lives.
-        assert command.communicate(timeout=30) == (b"", None)

@@ -21,7 +21,7 @@ def split_server(adapter_folders):
     size = "1" if HAS_GPU else "2"
     with serve(
         *("--config", str(ROOT / "stage_configs" / "cpu.yaml")),
-        *("--api-server-count", "2"),
+        *("--api-server-count", "2", "--shutdown-timeout", "300"),
         *("--data-parallel-size", size),
         *("--tensor-parallel-size", size),
         *("--kv-cache-memory-bytes", "64M"),

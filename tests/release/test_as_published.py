@@ -14,10 +14,13 @@ import pytest
 import soundfile
 
 from tests.release.hub import hub
-from tests.support import tiny
+from tests.support import endings, tiny
 from tests.support.server import serve
 from vllm_voxtalker import Audio
-from vllm_voxtalker.checks.whisper import Whisper, units_of
+from vllm_voxtalker.checks.word_errors import units_of
+from vllm_voxtalker.listening.whisper import Whisper
+
+pytestmark = pytest.mark.slow
 
 REPOSITORY = "makers/tiny-voxcpm2"
 # Whisper mishears espeak-ng, on which the checkpoint was trained; these words it hears well.
@@ -72,11 +75,5 @@ def test_whisper_hears_each_of_eight_concurrent_requests_say_its_own_words(serve
     assert "Traceback" not in server.log.read_text()
 
 
-def test_stopping_the_server_breaks_an_open_stream(server):
-    body = {"input": " ".join(TEXTS), "response_format": "pcm"}
-    url = f"{server.url}/v1/audio/speech"
-    with httpx.stream("POST", url, json=body, timeout=60, trust_env=False) as reply:
-        server.process.terminate()
-        with pytest.raises(httpx.RemoteProtocolError):
-            reply.read()
-    server.process.wait(60)
+def test_a_killed_server_leaves_no_engine_and_no_encoder(server):
+    endings.assert_leaves_nothing_when_killed(server)

@@ -10,6 +10,8 @@ from tests.support.lora import adapt
 from tests.support.oracle import Oracle
 from tests.support.tiny import RATE, TINY
 
+pytestmark = pytest.mark.slow
+
 FIELDS = {"response_format": "pcm", "sample_rate": RATE, "seed": 4}
 
 

@@ -9,10 +9,12 @@ import httpx
 import pytest
 import soundfile
 
-from tests.support import tiny
+from tests.support import endings, tiny
 from tests.support.device import HAS_GPU, relative_error
 from tests.support.metrics import scrape
 from tests.support.oracle import Oracle
+
+pytestmark = pytest.mark.slow
 
 ENGINES = {"0"} if HAS_GPU else {"0", "1"}
 
@@ -86,3 +88,7 @@ def test_metrics_are_the_sum_over_front_ends(split_server):
         assert changed["finished_total length"] == changed["first_audio_seconds_count whole"] == 8
         assert changed["audio_seconds_total"] == pytest.approx(8 * 0.16)
         assert not changed["live_streams"]
+
+
+def test_ctrl_c_reaches_every_process_and_still_lets_open_requests_finish(split_server):
+    endings.assert_drains(split_server, endings.press_ctrl_c)

@@ -1,6 +1,7 @@
 """What release 0.1.0 gave its users stays. That code made all of `0.1.0/`: never regenerate it.
 
-Its class paths are tried in tests/engine/test_start_up.py, beside the flags that are refused.
+Its class paths are tried in tests/engine/test_start_up.py, beside the flags that are refused,
+and its books in tests/cli/book/test_released.py.
 """
 
 import re
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.running import hear_file, voxtalker
+from tests.cli.running import voxtalker
 from tests.release.surface import ROOT, surface
 from tests.support.tiny import hear
 from vllm_voxtalker.settings import Settings
@@ -18,7 +19,6 @@ from vllm_voxtalker.voices.store import VoiceStore
 __all__ = ["voxtalker"]
 
 RELEASED = Path(__file__).with_name("0.1.0")
-NO_ENGINE = "--vllm-flags=--never-read"
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_every_name_flag_setting_route_and_metric_is_still_there():
 def test_all_our_logging_is_under_one_name():
     sources = (file.read_text() for file in (ROOT / "vllm_voxtalker").rglob("*.py"))
     names = re.findall(r"(?:init_logger|getLogger)\((.*?)\)", "".join(sources))
-    assert set(names) == {'"vllm.voxtalker"'}
+    assert set(names) == {'"vllm.voxtalker"', '"vllm.voxtalker.requests"'}
 
 
 def test_voices_are_kept_under_the_home_folder_by_default(monkeypatch, tmp_path):
@@ -49,21 +49,3 @@ def test_a_stored_voice_is_found_where_it_was_left(voxtalker, old_files):
     voice = VoiceStore(Settings().voices_folder, max_voices=1).load("ann")
     assert (voice.info.consent, voice.info.ref_text) == ("given", "Red blue.")
     assert hear(voice.audio.samples, voice.audio.sample_rate) == (["red", "blue"], ["low"] * 2)
-
-
-@pytest.mark.parametrize(
-    ("command", "file", "word", "voice"),
-    [
-        ("designed.txt -o designed.wav", "designed.wav", "six", "high"),
-        (
-            "lines.txt --lines -o lines/ --voice Ann --cfg-value 2.5",
-            "lines/lines-0002.wav",
-            "lion",
-            "low",
-        ),
-    ],
-)
-def test_a_book_resumes_from_its_parts(voxtalker, old_files, command, file, word, voice):
-    result = voxtalker("book", *command.split(), "--seed", 0, NO_ENGINE)
-    assert result.status == 0, result.err
-    assert hear_file(file) == ([word], [voice])

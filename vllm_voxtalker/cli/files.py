@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import errno
+import fcntl
 import os
 import shutil
 import sys
@@ -12,6 +13,8 @@ from typing import IO
 from uuid import uuid4
 
 STANDARD_OUTPUT = Path("-")
+
+_PARTIAL = ".voxtalker-*.partial"
 
 
 def check_writable(path: Path) -> None:
@@ -37,17 +40,27 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
     else:
         path = path.resolve()  # a link keeps pointing at the file
-        partial = path.with_name(f".voxtalker-{uuid4().hex}.partial")
+        partial = path.with_name(_PARTIAL.replace("*", uuid4().hex))
         try:
             with partial.open("xb") as file:
+                with suppress(OSError):  # where nothing can be locked, nothing is removed
+                    fcntl.flock(file, fcntl.LOCK_EX)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            with suppress(FileNotFoundError):
-                shutil.copymode(path, partial)
-            partial.replace(path)
+                with suppress(FileNotFoundError):
+                    shutil.copymode(path, partial)
+                partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """The unfinished files of a command that was killed. A living one keeps its own locked."""
+    for partial in folder.glob(_PARTIAL):
+        with suppress(OSError), partial.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            partial.unlink()
 
 
 def _is_device(path: Path) -> bool:

@@ -3,6 +3,8 @@
 import sys
 from enum import IntEnum
 
+from vllm_voxtalker.text.printable import printable
+
 
 class Status(IntEnum):
     DONE = 0
@@ -18,4 +20,4 @@ class CommandError(RuntimeError):
 
 def tell(message: str) -> None:
     """One line on standard error, because standard output may be carrying audio."""
-    print("voxtalker:", *message.split(), file=sys.stderr, flush=True)
+    print("voxtalker:", printable(" ".join(message.split())), file=sys.stderr, flush=True)

@@ -2,13 +2,10 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, get_args
 
-import numpy as np
 import soundfile
 
 from vllm_voxtalker.audio.formats import TELEPHONE_RATES, Format, check_format
@@ -49,31 +46,17 @@ class Encoding:
             )
         return cls.of(args, format)
 
-    def write(self, path: Path, parts: Iterable[Path | IO[bytes]], pause: float = 0) -> None:
-        """Join one or more flac files of one rate, in flat memory."""
-        with ExitStack() as stack:
-            encoder = None
-            for part in parts:
-                with _reading(part) as flac:
-                    if encoder is None:
-                        encoder = FileEncoder(self.format, flac.samplerate, self.rate, self.speed)
-                        stack.enter_context(encoder)
-                    elif pause:
-                        encoder.write(np.zeros(round(pause * flac.samplerate), np.float32))
-                    for block in flac.blocks(_BLOCK, dtype="float32"):
-                        encoder.write(block)
-            assert encoder is not None
-            encoder.finish()
-            with replacing(path) as file:
-                file.writelines(encoder.chunks())
-
-
-@contextmanager
-def _reading(part: Path | IO[bytes]) -> Iterator[soundfile.SoundFile]:
-    try:
-        with soundfile.SoundFile(part) as flac:
-            yield flac
-    except soundfile.LibsndfileError as error:
-        if isinstance(part, Path):
-            raise CommandError(f"{part} is damaged: delete it, and run this again.") from error
-        raise CommandError("The server's audio is damaged.") from error
+    def write(self, path: Path, flac: IO[bytes]) -> None:
+        """Convert a reply in flat memory. The server has set its speed, and spared the pauses."""
+        try:
+            with (
+                soundfile.SoundFile(flac) as reply,
+                FileEncoder(self.format, reply.samplerate, self.rate, 1) as encoder,
+            ):
+                for block in reply.blocks(_BLOCK, dtype="float32"):
+                    encoder.write(block)
+                encoder.finish()
+                with replacing(path) as file:
+                    file.writelines(encoder.chunks())
+        except soundfile.LibsndfileError as error:
+            raise CommandError("The server's audio is damaged.") from error

@@ -4,6 +4,7 @@ import argparse
 
 import torch
 
+from vllm_voxtalker.audio.pool.sizing import usable_cores
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.kernels import tables
 from vllm_voxtalker.kernels.launch import architecture
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     path = tables.own_path(device)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        found = search(["bf16", "vae", *["fp8"] * args.fp8])
+        found = search(["bf16", "vae", *["fp8"] * args.fp8], usable_cores())
     except torch.OutOfMemoryError as error:
         raise CommandError("The GPU has too little free memory. Stop what else uses it.") from error
     tables.write_table(earlier | found, path)

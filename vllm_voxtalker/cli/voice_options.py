@@ -24,11 +24,11 @@ def speech_fields(args: Namespace) -> dict[str, Any]:
     return fields
 
 
-def read_clip(file: Path) -> tuple[bytes, Audio]:
+def read_clip(file: Path, max_seconds: float = MAX_CLIP_SECONDS) -> tuple[bytes, Audio]:
     """Decoded here, so that a bad clip is refused by name and before an engine is started."""
     data = file.read_bytes()
     try:
-        return data, decode_clip(data, min_seconds=MIN_CLIP_SECONDS, max_seconds=MAX_CLIP_SECONDS)
+        return data, decode_clip(data, min_seconds=MIN_CLIP_SECONDS, max_seconds=max_seconds)
     except InvalidRequestError as error:
         raise CommandError(f"{file}: {error}") from error
 

@@ -4,17 +4,20 @@ import asyncio
 import mimetypes
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from vllm_voxtalker.cli.client.api import Api
 from vllm_voxtalker.cli.client.connection import connect
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.cli.voice_options import read_clip
+from vllm_voxtalker.listening.listener import Listener
 from vllm_voxtalker.model.config import VaeConfig
 from vllm_voxtalker.settings import Settings
-from vllm_voxtalker.speech.recordings import recorded_voice
+from vllm_voxtalker.speech.clips.upload import Upload, longest_upload, recorded_voice
+from vllm_voxtalker.text.printable import printable
 from vllm_voxtalker.voices.builtin import RECIPES
-from vllm_voxtalker.voices.file import VoiceInfo, fold_name
+from vllm_voxtalker.voices.file import Voice, VoiceInfo, fold_name
 from vllm_voxtalker.voices.store import VoiceStore, check_info
 
 Result = TypeVar("Result")
@@ -24,7 +27,8 @@ def show(args: Namespace) -> Status:
     rows = {name: (name, "built in", recipe.description) for name, recipe in RECIPES.items()}
     for voice in stored_voices(args):
         note = voice.get("speaker_description") or voice.get("ref_text") or ""
-        rows[fold_name(voice["name"])] = voice["name"], "stored", " ".join(note.split())
+        shown = printable(voice["name"]), "stored", printable(" ".join(note.split()))
+        rows[fold_name(voice["name"])] = shown
     width = max(len(name) for name, _, _ in rows.values())
     for name, kind, note in rows.values():
         print(f"{name:{width}}  {kind:8}  {note}".rstrip(), flush=True)
@@ -33,13 +37,21 @@ def show(args: Namespace) -> Status:
 
 def add(args: Namespace) -> Status:
     info = _info(args, args.consent)
-    data, _ = read_clip(args.clip)
+    data, _ = read_clip(args.clip, longest_upload(args.prepare))
     if args.url:
-        _call(args, lambda api: api.store_voice(info, clip=(f"clip{args.clip.suffix}", data)))
+        clip = f"clip{args.clip.suffix}", data
+        stored = _call(args, lambda api: api.store_voice(info, clip=clip, prepare=args.prepare))
     else:
-        limits = Settings.from_additional_config({}).max_clip_bytes, VaeConfig().sample_rate
-        _store(args).save(recorded_voice(info, data, mimetypes.guess_type(args.clip)[0], *limits))
-    tell(f"Stored the voice {info.name!r}.")
+        upload = Upload(data, mimetypes.guess_type(args.clip)[0], args.prepare)
+        voice = asyncio.run(_recorded_here(info, upload, args.listener))
+        stored = asdict(_store(args).save(voice).info)
+    # A server of an earlier release reports neither a length nor warnings.
+    length = f", with a clip of {stored['duration']:.1f} s" if "duration" in stored else ""
+    tell(f"Stored the voice {info.name!r}{length}.")
+    if (transcript := stored.get("ref_text")) and transcript != info.ref_text:
+        tell(f"Its transcript is: {transcript}")
+    for warning in stored.get("warnings", ()):
+        tell(f"Warning: {warning['message']}")
     return Status.DONE
 
 
@@ -66,7 +78,24 @@ def stored_voices(args: Namespace) -> list[dict[str, Any]]:
     listing = _store(args).list()
     for problem in listing.problems:
         tell(problem)
-    return [vars(info) for info in listing.voices]
+    return [asdict(info) for info in listing.voices]
+
+
+async def _recorded_here(info: VoiceInfo, upload: Upload, model: str | None) -> Voice:
+    settings = Settings.from_additional_config({})
+    limits = settings.max_clip_bytes, VaeConfig().sample_rate
+    if model is None:
+        return await recorded_voice(info, upload, None, *limits)
+    listener = Listener(model, "cpu", settings.max_listen_seconds)  # one clip needs no GPU
+    try:
+        await listener.start()
+    except ValueError as error:
+        reason = str(error).partition("voxtalker.listener: ")[2]
+        raise CommandError(f"--listener {reason}") from error
+    try:
+        return await recorded_voice(info, upload, listener, *limits)
+    finally:
+        await listener.close()
 
 
 def _info(args: Namespace, consent: str = "") -> VoiceInfo:

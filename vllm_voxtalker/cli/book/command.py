@@ -1,87 +1,137 @@
-"""`voxtalker book`: many passages in one voice, each kept as soon as it is said."""
+"""`voxtalker book`: many passages, each kept as soon as it is said, and joined as they come."""
 
 import asyncio
 from argparse import Namespace
-from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tqdm import tqdm
 
-from vllm_voxtalker.cli.book.manuscript import Text, read_texts
-from vllm_voxtalker.cli.book.parts import Part, parts_of
+from vllm_voxtalker.audio.pool.sizing import usable_cores
+from vllm_voxtalker.cli.book import reports
+from vllm_voxtalker.cli.book.manuscript import Passage, Text
+from vllm_voxtalker.cli.book.parts import Part, Parts
+from vllm_voxtalker.cli.book.read.texts import read_texts
+from vllm_voxtalker.cli.book.released import with_released
 from vllm_voxtalker.cli.book.voice import BookVoice
+from vllm_voxtalker.cli.book.write.listings import subtitles_of, write_index
+from vllm_voxtalker.cli.book.write.outputs import Outputs
+from vllm_voxtalker.cli.book.write.recorder import Recorder
+from vllm_voxtalker.cli.book.write.rendering import renderers
 from vllm_voxtalker.cli.client.api import Api
 from vllm_voxtalker.cli.client.connection import connect
-from vllm_voxtalker.cli.files import STANDARD_OUTPUT
+from vllm_voxtalker.cli.client.heard import listening_fields
+from vllm_voxtalker.cli.files import remove_abandoned
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
-from vllm_voxtalker.cli.output import Encoding
+from vllm_voxtalker.cli.subtitles import write_subtitles
+
+_MOST_RENDERERS = 16
+# For fewer, starting a process takes longer than the work that it would share.
+_PASSAGES_FOR_A_RENDERER = 16
+
+
+class _Job(NamedTuple):
+    text: Text
+    passage: Passage
+    part: Part
 
 
 def run(args: Namespace) -> Status:
-    texts = read_texts(args.files, args.encoding, args.lines)
-    encoding, outputs, folder = _lay_out(args, texts)
-    voice = BookVoice(args, folder, texts)
-    folder.mkdir(parents=True, exist_ok=True)
+    texts = read_texts(args)
+    outputs = Outputs(args, texts)
+    voice = BookVoice(args, outputs.parts, texts)
+    index = outputs.parts / "index.tsv"
+    if args.redo and not (outputs.parts.is_dir() and voice.is_cast):
+        raise CommandError(f"There is nothing to --redo: {outputs.parts} has no such book yet.")
+    outputs.parts.mkdir(parents=True, exist_ok=True)
+    for folder in (outputs.parts, outputs.files[0].path.resolve().parent):
+        remove_abandoned(folder)
 
-    # With nothing left to say, no engine is started.
-    if not voice.is_cast or not all(p.is_done for p in parts_of(texts, folder, voice.manner())):
-        asyncio.run(_say_the_rest(args, voice, texts, folder))
+    jobs, recorder = asyncio.run(_make(args, texts, voice, outputs))
 
-    manner = voice.manner()
-    with _bar("Writing", sum(len(text.passages) for text in texts)) as bar:
-        for path, its_texts in outputs.items():
-            encoding.write(path, _files(parts_of(its_texts, folder, manner), bar), args.pause)
-    tell(f"Wrote {args.output}. Its parts stay in {folder}, to be reused after an edit.")
-    cut = [part for part in parts_of(texts, folder, manner) if not part.is_done]
-    for part in cut:
-        tell(f"{part.place}: The speech was cut short. The next run says it again.")
+    for output in outputs.files:
+        if output.subtitles:
+            placed = recorder.timelines[output.path].placed
+            write_subtitles(
+                output.subtitles, subtitles_of(placed, args.speed, args.word_timestamps)
+            )
+    write_index(index, recorder.timelines)
+    tell(f"Wrote {args.output}. Its parts stay in {outputs.parts}, and {index.name} lists them.")
+    placed = [each for timeline in recorder.timelines.values() for each in timeline.placed]
+    reports.report_cues(placed)
+    reports.report_loudness(recorder.shortfalls, args.loudness)
+    cut = [job.text.place_of(job.passage) for job in jobs if not job.part.is_done]
+    reports.report_cut(cut)
+    if args.word_timestamps:
+        reports.report_estimates(placed)
+    if args.verify:
+        reports.report_doubts(placed)
     return Status.CUT_SHORT if cut else Status.DONE
 
 
-def _lay_out(args: Namespace, texts: list[Text]) -> tuple[Encoding, dict[Path, list[Text]], Path]:
-    """How to encode, the texts of each output file, and the folder for the parts."""
-    output = Path(args.output)
-    if output == STANDARD_OUTPUT:
-        raise CommandError("A book keeps its progress beside its output: give a file or a folder/.")
-    if not (args.output.endswith("/") or output.is_dir()):
-        return Encoding.for_file(args), {output: texts}, output.with_name(f"{output.name}.parts")
-    encoding = Encoding.of(args, args.format or "wav")
-    outputs: dict[Path, list[Text]] = {}
-    for text in texts:
-        path = output / f"{text.name}.{encoding.format}"
-        if path in outputs:
-            raise CommandError(f"{outputs[path][0].source} and {text.source} would both be {path}.")
-        outputs[path] = [text]
-    return encoding, outputs, output / ".parts"
+async def _make(
+    args: Namespace, texts: list[Text], voice: BookVoice, outputs: Outputs
+) -> tuple[list[_Job], Recorder]:
+    """With nothing left to say, no engine is started."""
+    async with AsyncExitStack() as stack:
+        api = None
+        if not voice.is_cast:
+            api = await stack.enter_async_context(connect(args))
+            await voice.cast(api)
+        jobs = _plan(args, voice, outputs)
+        missing = {job.part: job for job in reversed(jobs) if job.part.needs_saying(args.verify)}
+        said = {part: asyncio.Event() for part in missing}
+        total = len({job.part for job in jobs})
+        if missing:
+            api = api or await stack.enter_async_context(connect(args))
+            tell(f"Passages to say: {len(missing)} of {total}.")
+
+        count = max(1, min(usable_cores(), _MOST_RENDERERS, len(jobs) // _PASSAGES_FOR_A_RENDERER))
+        recorder = Recorder(outputs, stack.enter_context(renderers(count)), count)
+        saying = stack.enter_context(_bar("Saying", total, total - len(missing)))
+        writing = stack.enter_context(_bar("Writing", len(jobs)))
+        to_say = (missing.pop(job.part) for job in jobs if job.part in missing)
+        to_place, listening = iter(jobs), listening_fields(args.verify, args.word_timestamps)
+
+        async def say(api: Api) -> None:
+            for text, passage, part in to_say:
+                try:
+                    await part.make(api, passage.text, voice.fields(text, passage) | listening)
+                except CommandError as error:
+                    raise CommandError(f"{text.place_of(passage)}: {error}") from error
+                said.pop(part).set()
+                saying.update()
+
+        async def next_speech() -> Path:
+            if (part := next(to_place).part) in said:
+                await said[part].wait()
+            return part.file
+
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(min(args.concurrency, len(missing))):
+                assert api
+                tasks.create_task(say(api))
+            tasks.create_task(recorder.place(next_speech))
+            tasks.create_task(recorder.write(writing.update))
+    return jobs, recorder
 
 
-async def _say_the_rest(args: Namespace, voice: BookVoice, texts: list[Text], folder: Path) -> None:
-    async with connect(args) as api:
-        await voice.cast(api)
-        parts = dict.fromkeys(parts_of(texts, folder, voice.manner()))
-        missing = [part for part in parts if not part.is_done]
-        tell(f"Passages to say: {len(missing)} of {len(parts)}.")
-        queue, fields = iter(missing), voice.fields()
-        with _bar("Saying", len(parts), len(parts) - len(missing)) as bar:
-            async with asyncio.TaskGroup() as workers:
-                for _ in missing[: args.concurrency]:
-                    workers.create_task(_work(api, fields, queue, bar))
-
-
-async def _work(api: Api, fields: dict[str, Any], queue: Iterator[Part], bar: tqdm) -> None:
-    for part in queue:
-        try:
-            await part.make(api, fields)
-        except CommandError as error:
-            raise CommandError(f"{part.place}: {error}") from error
-        bar.update()
-
-
-def _files(parts: list[Part], bar: tqdm) -> Iterator[Path]:
-    for part in parts:
-        yield part.file
-        bar.update()
+def _plan(args: Namespace, voice: BookVoice, outputs: Outputs) -> list[_Job]:
+    """In reading order, which gives the passages their numbers."""
+    parts, jobs = Parts(outputs.parts), list[_Job]()
+    redo = [numbers for given in args.redo for numbers in given]
+    for output in outputs.files:
+        for index, text in enumerate(output.texts):
+            if parts.released and text.content:
+                text = with_released(text, voice.manner(), parts.released, voice.is_as_written)
+                output.texts[index] = text
+            for passage in text.passages:
+                is_redone = any(len(jobs) + 1 in numbers for numbers in redo)
+                jobs.append(_Job(text, passage, parts.next(voice.key(text, passage), is_redone)))
+    if (last := max((numbers[-1] for numbers in redo), default=0)) > len(jobs):
+        raise CommandError(f"There is no passage {last} to --redo: the book has {len(jobs)}.")
+    return jobs
 
 
 def _bar(doing: str, total: int, done: int = 0) -> tqdm:

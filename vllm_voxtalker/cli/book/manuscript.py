@@ -1,44 +1,49 @@
-"""A book's files as texts, and each text as passages that are said apart from one another."""
+"""A book as texts, and each text as passages that are said apart from one another."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from vllm_voxtalker.cli.outcome import CommandError
-from vllm_voxtalker.text.cleaning import clean_text, has_speech, split_description, unbracket
-from vllm_voxtalker.text.files import STANDARD_INPUT, name_of, read_text
-from vllm_voxtalker.text.splitting import split_text
+from vllm_voxtalker.audio.write.mp4 import Tags
 
-# A passage ends with its paragraph at the latest, so an edit moves no cut in another paragraph.
-PASSAGE_WORDS = 100
+
+class Gap(NamedTuple):
+    """Silence: `seconds` that the text asks for, or so many times the pause between paragraphs."""
+
+    pauses: float = 0
+    seconds: float | None = None
+
+
+class Cue(NamedTuple):
+    """When a subtitle is shown, in seconds from the start of its text, and its line in the file."""
+
+    start: float
+    end: float
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    text: str  # to say, with no markup left
+    written: str  # the author's own words
+    gap: Gap = field(default_factory=Gap)  # before it
+    voice: str | None = None  # if not the book's own
+    chapter: str | None = None  # the title of one that starts here
+    cue: Cue | None = None
+    span: tuple[int, int] = (0, 0)  # in its text's `content`
+    released_key: str | None = None  # of its speech, if release 0.1.0 made that
 
 
 @dataclass(frozen=True)
 class Text:
     name: str  # of its audio file, without the extension
-    source: str
-    description: str | None
-    passages: tuple[str, ...]
+    source: str  # for messages
+    passages: tuple[Passage, ...]
+    description: str | None = None
+    closing_seconds: float = 0  # a stated pause after the last passage
+    tags: Tags = field(default_factory=Tags)
+    content: str = ""  # of a text file
 
-    def as_input(self, passage: str) -> str:
-        """Only the text's own description may open a request: other brackets are read aloud."""
-        return f"({self.description}){passage}" if self.description else unbracket(passage)
-
-
-def read_texts(files: list[Path], encoding: str | None, by_line: bool) -> list[Text]:
-    texts = []
-    for file in files:
-        content = read_text(file, encoding)
-        name, source = "stdin" if file == STANDARD_INPUT else file.stem, name_of(file)
-        if not has_speech(clean_text(content)):
-            raise CommandError(f"{source} has nothing to say: no letters or digits.")
-        if by_line:
-            for number, line in enumerate(content.split("\n"), 1):
-                texts.append(_text(f"{name}-{number:04}", f"{source}, line {number}", line))
-        else:
-            texts.append(_text(name, source, content))
-    return [text for text in texts if text.passages]
-
-
-def _text(name: str, source: str, content: str) -> Text:
-    description, rest = split_description(clean_text(content))
-    return Text(name, source, description, tuple(split_text(rest, PASSAGE_WORDS)))
+    def place_of(self, passage: Passage) -> str:
+        """For messages."""
+        line = f", line {passage.cue.line}" if passage.cue else ""
+        return f"{self.source}{line}, at {passage.written[:40]!r}"

@@ -1,4 +1,4 @@
-"""The one voice of a book. If none was given, it is a clip of the opening words, made once."""
+"""Who says each passage, and so its request. A speaker with no clip is first given one."""
 
 import io
 from argparse import Namespace
@@ -9,7 +9,7 @@ import soundfile
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.file import encode_file
-from vllm_voxtalker.cli.book.manuscript import Text
+from vllm_voxtalker.cli.book.manuscript import Passage, Text
 from vllm_voxtalker.cli.book.parts import digest
 from vllm_voxtalker.cli.client.api import Api
 from vllm_voxtalker.cli.files import replacing
@@ -17,45 +17,89 @@ from vllm_voxtalker.cli.outcome import CommandError
 from vllm_voxtalker.cli.voice_options import data_url, speech_fields
 from vllm_voxtalker.cli.voices import stored_voices
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.speech.plan import anchor_from, anchor_text
+from vllm_voxtalker.model.config import VaeConfig
+from vllm_voxtalker.speech.plan import Speaker, speaker_of
+from vllm_voxtalker.speech.roles import anchor_from, anchor_text
+from vllm_voxtalker.text.pronunciation.lexicon_files import read_lexicon
+from vllm_voxtalker.voices.builtin import RECIPES
 from vllm_voxtalker.voices.file import fold_name, names_a_voice
+
+# A passage in a <voice> takes none of these from the book's own speaker.
+_OWN_FIELDS = "voice", "ref_audio", "ref_text", "clone_mode", "instructions"
+
+Lines = list[tuple[Text, Passage]]
 
 
 class BookVoice:
+    """The book's own speaker is None. `key` and `fields` need every speaker to be cast."""
+
     def __init__(self, args: Namespace, folder: Path, texts: list[Text]) -> None:
-        self._fields = speech_fields(args)
-        self._texts = texts
+        self._lexicon = read_lexicon(args.lexicon, args.encoding) if args.lexicon else None
+        self._normalize = args.normalize
         self._model = args.model
-        self._clip: Path | None = None
-        self._stored: list[tuple[int, int]] = []
-        if names_a_voice(name := fold_name(args.voice or "")):
-            # A voice that was stored anew under the same name is another speaker.
-            same = (voice for voice in stored_voices(args) if fold_name(voice["name"]) == name)
-            self._stored = [(voice["created_at"], voice["file_size"]) for voice in same]
-        elif not args.ref_audio:
-            # Not the opening's words, or an edit to them would recast the whole book.
-            casting = digest(args.model, args.instructions, texts[0].description, args.seed)
-            self._clip = folder / f"narrator-{casting}.flac"
+        self._lines: dict[Speaker, Lines] = {}
+        for text in texts:
+            for passage in text.passages:
+                self._lines.setdefault(speaker_of(passage.voice), []).append((text, passage))
+        own = speech_fields(args)
+        shared = {name: value for name, value in own.items() if name not in _OWN_FIELDS}
+        named = {name: shared | {"voice": name} for name in self._lines}
+        self._fields: dict[Speaker, dict[str, Any]] = named | {None: own}
+        self._stamps = _stamps(args, self._lines)
+        self._manners: dict[Speaker, str] = {}
+        self._clips: dict[Speaker, Path] = {}
+        for speaker, ((text, _), *_) in self._lines.items():
+            fields = self._fields[speaker]
+            if not (names_a_voice(fields.get("voice", "")) or "ref_audio" in fields):
+                # Not the first words, or an edit to them would recast the whole book.
+                look = (speaker,) if speaker else (args.instructions, text.description)
+                name = f"narrator-{digest(args.model, *look, args.seed)}.flac"
+                self._clips[speaker] = folder / name
 
     @property
     def is_cast(self) -> bool:
-        return self._clip is None or self._clip.exists()
-
-    def fields(self) -> dict[str, Any]:
-        """Of each passage's request."""
-        clip = {"ref_audio": data_url(self._clip.read_bytes())} if self._clip else {}
-        return self._fields | clip
-
-    def manner(self) -> str:
-        """A digest of all that decides how a passage sounds."""
-        return digest(self.fields(), self._model, self._stored)
+        return all(clip.exists() for clip in self._clips.values())
 
     async def cast(self, api: Api) -> None:
-        if self._clip is None or self.is_cast:
-            return
-        first, flac = self._texts[0], io.BytesIO()
-        words = anchor_text(passage for text in self._texts for passage in text.passages)
-        await api.say(first.as_input(words), self._fields | {"max_new_tokens": None}, flac)
+        for speaker, clip in self._clips.items():
+            if not clip.exists():
+                await self._make_clip(api, self._lines[speaker], clip)
+
+    def manner(self, speaker: Speaker = None) -> str:
+        """A digest of a speaker's voice and the options."""
+        if speaker not in self._manners:
+            fields = self._fields[speaker]
+            if speaker in self._clips:
+                fields["ref_audio"] = data_url(self._clips[speaker].read_bytes())
+            stamp = self._stamps.get(fold_name(fields.get("voice", "")), [])
+            self._manners[speaker] = digest(fields, self._model, stamp)
+        return self._manners[speaker]
+
+    def key(self, text: Text, passage: Passage) -> str:
+        """A digest of all that decides how a passage sounds."""
+        speaker = speaker_of(passage.voice)
+        description = None if speaker else text.description
+        manner, reading = self.manner(speaker), self._reading(passage.text)
+        return passage.released_key or digest(manner, description, passage.text, reading)
+
+    def fields(self, text: Text, passage: Passage) -> dict[str, Any]:
+        speaker = speaker_of(passage.voice)
+        fields = self._fields[speaker] | self._reading(passage.text)
+        descriptions = fields.get("instructions"), None if speaker else text.description
+        instructions = ", ".join(filter(None, descriptions)) or None
+        return fields | {"markup": False, "instructions": instructions}
+
+    def is_as_written(self, passage: Passage) -> bool:
+        """Whether the book's own speaker says the passage, with no word respelled."""
+        return passage.voice is None and not self._reading(passage.text)
+
+    async def _make_clip(self, api: Api, lines: Lines, path: Path) -> None:
+        (text, first), flac = lines[0], io.BytesIO()
+        words = anchor_text(passage.text for _, passage in lines)
+        fields = self.fields(text, Passage(words, words, voice=first.voice))
+        # Every request carries the clip, and the model hears it at this rate.
+        fields |= {"max_new_tokens": None, "sample_rate": VaeConfig().sample_rate}
+        await api.say(words, fields, flac)
         samples, rate = soundfile.read(io.BytesIO(flac.getvalue()), dtype="float32")
         try:
             clip = anchor_from([Audio(samples, rate)])
@@ -63,5 +107,28 @@ class BookVoice:
             raise CommandError(
                 f"The opening words gave no voice for the rest. {error} Give a --voice."
             ) from error
-        with replacing(self._clip) as file:
+        with replacing(path) as file:
             file.write(encode_file(clip.samples, "flac", rate, rate))
+
+    def _reading(self, words: str) -> dict[str, Any]:
+        """Only the lexicon's entries that occur, so that a new one says only its passages again."""
+        edits = self._lexicon.find_edits(words) if self._lexicon else ()
+        lexicon = {words[start:end]: spelling.strip() for start, end, spelling in edits}
+        fields = {"lexicon": lexicon, "normalize": self._normalize}
+        return {name: value for name, value in fields.items() if value}
+
+
+def _stamps(args: Namespace, lines: dict[Speaker, Lines]) -> dict[str, list[tuple[int, int]]]:
+    """By name. A voice that was stored anew under the same name is another speaker."""
+    names = [name for name in lines if name and names_a_voice(name)]
+    if not (names or names_a_voice(args.voice or "")):
+        return {}
+    stamps = {
+        fold_name(voice["name"]): [(voice["created_at"], voice["file_size"])]
+        for voice in stored_voices(args)
+    }
+    for name in names:
+        if name not in stamps and name not in RECIPES:
+            text, passage = lines[name][0]
+            raise CommandError(f"{text.place_of(passage)}: Unknown voice {passage.voice!r}.")
+    return stamps

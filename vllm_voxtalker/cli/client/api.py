@@ -8,35 +8,55 @@ from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
+import pybase64
 
+from vllm_voxtalker.cli.client.clients import Clients
+from vllm_voxtalker.cli.client.heard import Heard
 from vllm_voxtalker.cli.outcome import CommandError
 from vllm_voxtalker.voices.file import VoiceInfo
 
 _SPEECH, _VOICES = "/v1/audio/speech", "/v1/audio/voices"
-_VOICE_FIELDS = "name", "consent", "ref_text", "speaker_description", "seed"
+_BATCH = f"{_SPEECH}/batch"
+_VOICE_FIELDS = "name", "consent", "ref_text", "speaker_description"
 
 
 class Api:
     """A full server is asked again each second, until it has taken nothing for `patience` s."""
 
-    def __init__(self, http: httpx.AsyncClient, model: str | None, patience: float) -> None:
-        self._http = http
+    def __init__(self, clients: Clients, url: str, model: str | None, patience: float) -> None:
+        self._clients = clients
+        self._url = url
         self._model = model
         self._patience = patience
         self._last_answer = 0.0
 
-    async def say(self, text: str, fields: Mapping[str, Any], file: IO[bytes]) -> bool:
-        """Write the speech to `file` as flac, and return whether it is complete.
+    async def say(self, text: str, fields: Mapping[str, Any], file: IO[bytes]) -> Heard:
+        """Write the speech to `file` as flac.
 
         Only in a whole file is every runaway said again, so other formats are made from this.
         """
         body = {"input": text, "model": self._model, "response_format": "flac", **fields}
+        if body.get("word_timestamps"):
+            return await self._say_with_times(body, file)
         async with self._ask("POST", _SPEECH, json=body) as response:
             if "x-finish-reason" not in response.headers:
                 raise self._no_speech_api()
             async for block in response.aiter_bytes():
                 file.write(block)
-            return response.headers["x-finish-reason"] == "stop"
+            return Heard(finish_reason=response.headers["x-finish-reason"])
+
+    async def _say_with_times(self, body: dict[str, Any], file: IO[bytes]) -> Heard:
+        """A batch is the one reply with both a whole file and its words."""
+        async with self._ask("POST", _BATCH, json={"items": [body]}) as response:
+            await response.aread()
+        try:
+            (result,) = response.json()["results"]
+            if "error" in result:
+                raise CommandError(str(result["error"]))
+            file.write(pybase64.b64decode(result["audio_data"]))
+            return Heard.model_validate(result)
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
 
     async def stored_voices(self) -> list[dict[str, Any]]:
         async with self._ask("GET", _VOICES) as response:
@@ -47,14 +67,18 @@ class Api:
             raise self._no_speech_api() from None
 
     async def store_voice(
-        self, info: VoiceInfo, *, clip: tuple[str, bytes] | None = None, seed: int | None = None
-    ) -> None:
+        self, info: VoiceInfo, *, clip: tuple[str, bytes] | None = None, **options: Any
+    ) -> dict[str, Any]:
         """`clip` is a file's name and bytes. With none, the voice is designed."""
-        fields = vars(info) | {"seed": seed}
-        data = {name: fields[name] for name in _VOICE_FIELDS if fields[name] is not None}
+        fields = {name: vars(info)[name] for name in _VOICE_FIELDS} | options
+        data = {name: value for name, value in fields.items() if value is not None}
         files = {"audio_sample": clip} if clip else None
-        async with self._ask("POST", _VOICES, data=data, files=files):
-            pass
+        async with self._ask("POST", _VOICES, data=data, files=files) as response:
+            await response.aread()
+        try:
+            return dict(response.json()["voice"])
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
 
     async def delete_voice(self, name: str) -> None:
         # A name of dots would be read as a step up the path.
@@ -64,33 +88,37 @@ class Api:
     @asynccontextmanager
     async def _ask(self, method: str, path: str, **content: Any) -> AsyncIterator[httpx.Response]:
         began = time.monotonic()
+        # For speech, 429 is a tenant's limit on open requests. For voices, waiting won't help.
+        full = (503, 429) if path in (_SPEECH, _BATCH) else (503,)
         try:
             while True:
-                async with self._http.stream(method, path, **content) as response:
+                async with self._clients.stream(method, path, **content) as response:
                     if response.status_code == httpx.codes.OK:
                         self._last_answer = time.monotonic()
                         yield response
                         return
                     is_late = time.monotonic() > max(began, self._last_answer) + self._patience
-                    if response.status_code != httpx.codes.SERVICE_UNAVAILABLE or is_late:
+                    if response.status_code not in full or is_late:
                         await response.aread()
                         raise self._refusal(response)
                 await asyncio.sleep(1)
         except httpx.RequestError as error:
             reason = str(error).rstrip(".") or type(error).__name__
-            raise CommandError(f"The request to {self._http.base_url} failed: {reason}.") from error
+            raise CommandError(f"The request to {self._url} failed: {reason}.") from error
 
     def _refusal(self, response: httpx.Response) -> CommandError:
         if response.status_code == httpx.codes.UNAUTHORIZED:
-            return CommandError("The server wants its API key: give --api-key, or VLLM_API_KEY.")
+            return CommandError(
+                "The server refused the API key, or wants one: give --api-key, or VLLM_API_KEY."
+            )
         with suppress(ValueError, LookupError, TypeError):
             return CommandError(response.json()["error"]["message"])
         if response.status_code == httpx.codes.NOT_FOUND:
             return self._no_speech_api()
-        return CommandError(f"{self._http.base_url} answered with HTTP {response.status_code}.")
+        return CommandError(f"{self._url} answered with HTTP {response.status_code}.")
 
     def _no_speech_api(self) -> CommandError:
         return CommandError(
-            f"{self._http.base_url} has no speech API. "
+            f"{self._url} has no speech API. "
             "Is it a server of VoxCPM2, started with VLLM_PLUGINS=voxtalker?"
         )

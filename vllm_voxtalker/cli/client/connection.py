@@ -4,29 +4,40 @@ import math
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import httpx
 
 from vllm_voxtalker.cli.client.api import Api
+from vllm_voxtalker.cli.client.clients import Clients
 from vllm_voxtalker.cli.client.own_engine import own_engine
 
 # A whole file's first byte comes only when its last word has been said.
-_TIMEOUT = httpx.Timeout(None, connect=10)
+_TIMEOUT = httpx.Timeout(None, connect=30)
 # The server closes a connection that idles for 5 s, which could race with its reuse.
-_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=2)
+_LIMITS = httpx.Limits(keepalive_expiry=2)
 _PATIENCE_SECONDS = 60
+_OWN_URL = "http://engine"
 
 
 @asynccontextmanager
 async def connect(args: Namespace) -> AsyncIterator[Api]:
     if args.url:
         headers = {"authorization": f"Bearer {args.api_key}"} if args.api_key else {}
-        async with httpx.AsyncClient(
-            base_url=args.url, headers=headers, timeout=_TIMEOUT, limits=_LIMITS
-        ) as http:
-            yield Api(http, args.model, _PATIENCE_SECONDS)
+        make = partial(
+            httpx.AsyncClient,
+            base_url=args.url,
+            headers=headers,
+            timeout=_TIMEOUT,
+            limits=_LIMITS,
+            verify=httpx.create_ssl_context(),  # which is slow to make
+        )
+        async with Clients(make) as clients:
+            yield Api(clients, args.url, args.model, _PATIENCE_SECONDS)
     else:
         async with own_engine(args) as app:
             transport = httpx.ASGITransport(app)
-            async with httpx.AsyncClient(base_url="http://engine", transport=transport) as http:
-                yield Api(http, None, math.inf)  # only our own requests fill this engine
+            make = partial(httpx.AsyncClient, base_url=_OWN_URL, transport=transport)
+            async with Clients(make) as clients:
+                # Only our own requests fill this engine.
+                yield Api(clients, _OWN_URL, None, math.inf)

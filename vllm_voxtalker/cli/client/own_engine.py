@@ -1,10 +1,8 @@
 """Runs the server's own application in this process, so that it speaks as a server would."""
 
-import multiprocessing
 import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 from argparse import Namespace
@@ -22,8 +20,9 @@ from typing import IO, Any
 
 from pydantic import ValidationError
 
+from vllm_voxtalker.cli.options import DEFAULT_CHECKPOINT
 from vllm_voxtalker.cli.outcome import CommandError, tell
-from vllm_voxtalker.cli.parser import DEFAULT_CHECKPOINT
+from vllm_voxtalker.listening.access import ADVISED_LISTENER
 
 _STDOUT, _STDERR = 1, 2
 # The last line of a traceback, or argparse's complaint.
@@ -53,17 +52,24 @@ async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
 
             flags = parse_flags(["--model", checkpoint, *args.vllm_flags])
             flags.api_key = None
-            if args.voices_folder:
-                settings = flags.additional_config.setdefault("voxtalker", {})
-                settings["voices_folder"] = str(args.voices_folder)
+            _add_settings(args, flags.additional_config.setdefault("voxtalker", {}))
             app = await stack.enter_async_context(open_app(flags))
         except _START_FAILURES as error:
             raise CommandError(f"The engine did not start: {_why(error, log)}") from error
         finally:
             signal.signal(signal.SIGINT, on_interrupt)
         # vLLM's loggers hold the old streams by now, and stay diverted.
-        with redirect_stdout(own_stdout), redirect_stderr(own_stderr), _children_end_with_us():
+        with redirect_stdout(own_stdout), redirect_stderr(own_stderr):
             yield app
+
+
+def _add_settings(args: Namespace, settings: dict[str, Any]) -> None:
+    if args.voices_folder:
+        settings["voices_folder"] = str(args.voices_folder)
+    if args.listener:
+        settings["listener"] = args.listener
+    elif args.verify:
+        settings.setdefault("listener", ADVISED_LISTENER)
 
 
 @contextmanager
@@ -97,18 +103,6 @@ def _diverted(log: IO[str]) -> Iterator[tuple[IO[str], IO[str]]]:
             stack.callback(os.dup2, real.fileno(), number)
             stack.callback(stream.flush)
         yield out, err
-
-
-@contextmanager
-def _children_end_with_us() -> Iterator[None]:
-    """If this process is killed, vLLM's would live on and keep the GPU. A shell then ends them."""
-    children = [str(child.pid) for child in multiprocessing.active_children()]
-    command = ["sh", "-c", 'read -r _ || kill "$@"', "sh", *children]
-    watcher = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-    try:
-        yield
-    finally:
-        watcher.communicate(b"\n")
 
 
 def _why(error: BaseException, log: IO[str] | None) -> str:

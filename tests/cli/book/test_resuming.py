@@ -1,0 +1,128 @@
+"""What a book says again, and what it keeps, against the shared server."""
+
+import os
+import re
+import signal
+import subprocess
+import termios
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from tests.cli.book.samples import index_of, parts_in, seconds
+from tests.cli.running import COMMAND, hear_file
+from tests.server.api import wav_of
+from tests.support.tiny import PATCH, RATE, patches_of
+
+
+def test_a_book_keeps_its_narrator_and_says_only_what_changed(served, voxtalker):
+    Path("1.txt").write_text("(low voice)Red.")
+    Path("2.txt").write_text("Two six red white.\r\n\r\n(Black) two six red.")
+    book = "book", "1.txt", "2.txt", "-o", "book.flac", "--seed", 0, "--pause", 0.16
+    assert served(*book).status == 0
+    words = "red two six red white black two six red"
+    assert hear_file("book.flac") == (words.split(), ["low"] * 9)
+    assert soundfile.info("book.flac").frames == (1 + patches_of(words) + 2) * PATCH
+    before = parts_in("book.flac.parts")
+
+    Path("1.txt").write_text("(low voice)Lion.")
+    assert served(*book).status == 0
+    assert hear_file("book.flac") == (["lion", *words.split()[1:]], ["low"] * 9)
+    after = parts_in("book.flac.parts")
+    assert (len(before), len(after), before < after) == (3, 4, True)
+
+    # With no --url, and nothing left to say.
+    status, _, messages = voxtalker(*book, "--vllm-flags=--never-read", "--sample-rate", 16_000)
+    assert (status, soundfile.info("book.flac").samplerate) == (0, 16_000)
+    assert "engine" not in messages
+
+
+def test_a_changed_option_or_voice_is_said_again(api, served, name, low, high):
+    Path("a.txt").write_text("Two.\n\n...\nTwo.\n")
+
+    def say(*options):
+        arguments = "a.txt", "--lines", "-o", "out/", "--voice", name, "--seed", 0, *options
+        assert served("book", *arguments).status == 0
+        return hear_file("out/a-0004.wav").voices, len(parts_in("out/.parts"))
+
+    api.upload(name, wav_of(low))
+    assert say() == say() == (["low"], 1)
+    assert sorted(file.name for file in Path("out").glob("*.wav")) == ["a-0001.wav", "a-0004.wav"]
+    assert say("--cfg-value", 2.5) == (["low"], 2)
+    api.upload(name, wav_of(high[:-1]))
+    assert say() == (["high"], 3)
+
+
+def test_a_book_resumes_after_an_interrupt_and_a_kill(api, served):
+    words = ["red", "two", "six", "white", "black", "three", "eight"]
+    Path("a.txt").write_text("(high voice)" + "\n".join(words))
+    Path("a.wav").write_bytes(b"old")
+    book = "book", "a.txt", "--lines", "-o", "a.wav", "--pause", "0", "--seed", "0"
+
+    def stop(number):
+        before, (terminal, screen) = parts_in("a.wav.parts"), os.openpty()
+        termios.tcsetwinsize(screen, (24, 80))
+        command = [COMMAND, *book, "--url", api.server.url, "-j", "1"]
+        # A background job inherits a SIGINT that is ignored.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with subprocess.Popen(command, stderr=screen, preexec_fn=heed) as process:
+            while parts_in("a.wav.parts") == before and process.poll() is None:
+                time.sleep(0.002)
+            process.send_signal(number)
+        shown = os.read(terminal, 1 << 16).decode()
+        os.close(terminal)
+        os.close(screen)
+        assert re.search(rf"Saying[^\r]*\| {len(before)}/7 \[", shown), (
+            "the bar starts from what is done"
+        )
+        assert "Traceback" not in shown
+        assert Path("a.wav").read_bytes() == b"old"
+        return process.returncode
+
+    assert stop(signal.SIGINT) == 130
+    (narrator,) = Path("a.wav.parts").glob("narrator-*")
+    cast = narrator.stat().st_mtime_ns
+    assert stop(signal.SIGKILL) == -signal.SIGKILL
+    before = parts_in("a.wav.parts")
+    assert served(*book).status == 0
+    after = parts_in("a.wav.parts")
+    assert (before < after, len(after), narrator.stat().st_mtime_ns) == (True, 7, cast)
+    assert hear_file("a.wav") == (words, ["high"] * 7)
+    assert not list(Path().rglob("*.partial"))
+
+
+def test_redo_gives_just_those_passages_another_take_that_stays(served, voxtalker):
+    Path("a.txt").write_text("(low voice)Red.\nTwo.\nTwo.\nSix.")
+    book = "book", "a.txt", "--lines", "-o", "a.wav", "--seed", 0, "--pause", 0.16
+
+    def takes(result):
+        assert result.status == 0, result.err
+        samples, rows = soundfile.read("a.wav")[0], index_of("a.wav.parts")
+        edges = [[round(seconds(row[edge]) * RATE) for edge in ("start", "end")] for row in rows]
+        return [samples[start:end] for start, end in edges]
+
+    def changed(before, after):
+        return [not np.array_equal(*pair) for pair in zip(before, after, strict=True)]
+
+    first = takes(served(*book))
+    second = takes(served(*book, "--redo", 3))
+    assert changed(first, second) == [False, False, True, False]
+    assert not any(changed(second, takes(voxtalker(*book, "--vllm-flags=--never-read"))))
+    assert changed(second, takes(served(*book, "--redo", "3-4", 1))) == [True, False, True, True]
+    assert hear_file("a.wav") == (["red", "two", "two", "six"], ["low"] * 4)
+    assert "no passage 5 to --redo: the book has 4" in served(*book, "--redo", "1,5").complaint()
+
+
+def test_a_damaged_part_is_named(served):
+    Path("a.txt").write_text("(low voice)Red.")
+    book = "book", "a.txt", "-o", "a.m4b", "--seed", 0
+    assert served(*book).status == 0
+    whole = Path("a.m4b").read_bytes()
+    (part,) = Path("a.m4b.parts").glob("*-0.flac")
+    for damaged in (part.read_bytes()[:-500], b"junk"):
+        part.write_bytes(damaged)
+        assert f"{part} is damaged: delete it" in served(*book).complaint()
+    assert Path("a.m4b").read_bytes() == whole

@@ -1,0 +1,1 @@
+"""From the passages' speech to the finished files."""
