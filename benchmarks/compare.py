@@ -6,12 +6,13 @@ while the rest stand idle.
 """
 
 import argparse
+import asyncio
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -21,7 +22,7 @@ from typing import Any, NamedTuple
 import torch
 import uvloop
 
-from benchmarks import other_cards, peer
+from benchmarks import book, other_cards, peer
 from benchmarks.random_adapter import write_adapter
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.checks.bench import command as speed
@@ -30,38 +31,36 @@ from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.checks.local_server import Server, launch
 
 RESULTS = Path(__file__).with_name("results.json")
-CONFIGS = Path(__file__).resolve().parents[1] / "stage_configs"
+SETTING = "--additional-config.voxtalker"
 
 # vLLM would otherwise give the whole card to one server's cache.
 SHARING = ["--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05"]
 SLOTS = ["--max-num-seqs", "128"]
 
 
+KEY = "a-tenants-key"
+ADAPTERS = ("first", "second")
+
+
 class Variant(NamedTuple):
     flags: list[str]
-    clients: tuple[int, ...]
+    loads: tuple[str, ...]  # each follows `clients:`
     model: str | None = None
-    seconds: float | None = None  # a longer window, for a slow server
-
-
-def config(name: str) -> list[str]:
-    return ["--config", str(CONFIGS / f"{name}.yaml")]
 
 
 VARIANTS = {
-    "other_cards": Variant([*other_cards.FLAGS, *SLOTS], (1, 32, 128)),
-    "fp8": Variant(["--quantization", "fp8", *SLOTS], (128,)),
-    "lora": Variant(["--enable-lora", "--max-loras", "2", *SLOTS], (1, 128), model="first"),
-    "small_gpu": Variant(config("small_gpu"), (32,)),
-    "low_latency": Variant(config("low_latency"), (32,)),
-    "high_throughput": Variant([*config("high_throughput"), *SLOTS], (128,)),
-    "eager": Variant(["--enforce-eager", *SLOTS], (1,), seconds=15),
+    "other_cards": Variant(other_cards.FLAGS, ("1", "32", "128")),
+    "fp8": Variant(["--quantization", "fp8"], ("128",)),
+    "lora": Variant(["--enable-lora", "--max-loras", "2"], ("1", "128"), ADAPTERS[0]),
+    "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], ("1", "128")),
+    "tenants": Variant([], ("1", "128")),
+    "listener": Variant([], ("1", "32", "32:words", "32:verify")),
 }
 PEER_CLIENTS = (1, 32, 128)
 DEFAULT_SCENARIOS = [
     *(f"clients:{clients}{kind}" for clients in (1, 32, 128) for kind in ("", ":mp3")),
     *(f"clients:128:{kind}" for kind in ("pcm", "sse", "opus", "aac", "flac", "wav", "speed")),
-    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64"),
+    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64", "calls:600", "calls:700"),
 ]
 # By flow steps, as many clients as bring a step near its longest.
 PEAK_CLIENTS = {10: 512, 50: 128}
@@ -71,15 +70,25 @@ MEAN_SECONDS = 8  # of a request's audio
 Figures = dict[str, Any]
 
 
+async def _play(server: Server, scenario: str, workload: Workload, model: str | None) -> Figures:
+    return await speed.run(server.url, [scenario], workload=workload, model=model, api_key=KEY)
+
+
 def measure(
     server: Server, scenario: str, workload: Workload = STANDARD, model: str | None = None
 ) -> Figures:
     """A scenario that fails is recorded as such, so that it doesn't cost the rest of the run."""
     try:
-        return uvloop.run(speed.run(server.url, [scenario], workload=workload, model=model))
+        return uvloop.run(_play(server, scenario, workload, model))
     except CheckError as error:
         print(error, file=sys.stderr)
         return {scenario: {"failed": str(error)}}
+
+
+async def measure_mix(server: Server) -> Figures:
+    """Half of 128 clients on each adapter, so that every step has both."""
+    halves = await asyncio.gather(*(_play(server, "clients:64", STANDARD, a) for a in ADAPTERS))
+    return {f"clients:64:{a}": half["clients:64"] for a, half in zip(ADAPTERS, halves, strict=True)}
 
 
 def measure_overload(server: Server, flow_steps: int) -> Figures:
@@ -111,45 +120,62 @@ def ask_peer(process: subprocess.Popen[str], question: int | None = None) -> str
     raise RuntimeError("The peer ended without an answer.")
 
 
-def flags_of(variant: Variant, checkpoint: str, folder: Path) -> list[str]:
-    flags = [*variant.flags, *SHARING]
-    if variant.model:
-        names = enumerate((variant.model, "second"))
-        modules = [f"{n}={write_adapter(folder / n, checkpoint, i, rank=16)}" for i, n in names]
-        flags += ["--lora-modules", *modules]
+def flags_of(name: str, args: argparse.Namespace, folder: Path) -> list[str]:
+    flags = [*VARIANTS[name].flags, *SLOTS, *SHARING]
+    match name:
+        case "lora":
+            flags.append("--lora-modules")
+            for seed, adapter in enumerate(ADAPTERS):
+                path = write_adapter(folder / adapter, args.checkpoint, seed, rank=16)
+                flags.append(f"{adapter}={path}")
+        case "tenants":
+            tenants = {"acme": {"keys": [KEY], "max_open_requests": 256}}
+            (file := folder / "tenants.yaml").write_text(json.dumps(tenants))
+            flags.append(f"{SETTING}.tenants_file={file}")
+        case "listener":
+            flags.append(f"{SETTING}.listener={args.listener}")
     return flags
 
 
-def run_all(checkpoint: str, names: Sequence[str], logs: Path) -> Iterator[tuple[str, Figures]]:
+def run_all(args: argparse.Namespace) -> Iterator[tuple[str, Figures]]:
+    checkpoint, logs = args.checkpoint, args.logs
     with ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         rival = running.enter_context(start_peer(checkpoint))
 
-        def start(name: str, flags: list[str]) -> Server:
-            return running.enter_context(launch(checkpoint, flags, logs / f"{name}.log"))
+        def start(name: str, flags: list[str], **env: str) -> Server:
+            return running.enter_context(launch(checkpoint, flags, logs / f"{name}.log", env))
 
-        servers = {
-            name: start(name, flags_of(VARIANTS[name], checkpoint, folder)) for name in names
-        }
+        def start_default(name: str) -> tuple[Server, Figures]:
+            began, server = time.monotonic(), start(name, [], TRITON_CACHE_DIR=f"{folder}/kernels")
+            server.wait_until_healthy()
+            return server, {f"{name}_s": round(time.monotonic() - began)}
+
+        servers = {name: start(name, flags_of(name, args, folder)) for name in args.variants}
         ask_peer(rival)
         for server in servers.values():
             server.wait_until_healthy()
-        started, default = time.monotonic(), start("default", [])
-        default.wait_until_healthy()
-        yield "default", {"start_s": round(time.monotonic() - started)}
+        default, timing = start_default("first_start")
+        yield "default", timing
 
-        for flow_steps in PEAK_CLIENTS:
-            yield f"{flow_steps}_steps", measure_overload(default, flow_steps)
         for scenario in DEFAULT_SCENARIOS:
             yield "default", measure(default, scenario)
         for clients in PEER_CLIENTS:
             yield "peer", {f"clients:{clients}": json.loads(ask_peer(rival, clients))}
         for name, server in servers.items():
-            _, counts, model, seconds = VARIANTS[name]
-            for clients in counts:
-                yield name, measure(server, f"clients:{clients}", Workload(seconds=seconds), model)
-        for server in (default, *servers.values()):
-            server.process.terminate()  # all at once, rather than as each is waited for
+            _, loads, model = VARIANTS[name]
+            for load in loads:
+                yield name, measure(server, f"clients:{load}", model=model)
+            if name == "lora":
+                yield name, uvloop.run(measure_mix(server))
+            server.process.terminate()
+        for flow_steps in PEAK_CLIENTS:
+            yield f"{flow_steps}_steps", measure_overload(default, flow_steps)
+        book.write_book(folder, book.WORDS)
+        yield "book", book.measure(default.url, folder, [])
+        default.process.terminate()
+        default.process.wait()
+        yield "default", start_default("later_start")[1]
 
 
 def main() -> None:
@@ -158,6 +184,7 @@ def main() -> None:
     parser.add_argument(
         "--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS), help="10 GiB each"
     )
+    parser.add_argument("--listener", default="openai/whisper-base", help="for that variant")
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--logs", type=Path, default=Path("logs"), help="for the servers' logs")
     args = parser.parse_args()
@@ -167,7 +194,7 @@ def main() -> None:
         "card": torch.cuda.get_device_name(),
         "versions": {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)},
     }
-    for name, figures in run_all(args.checkpoint, args.variants, args.logs):
+    for name, figures in run_all(args):
         results.setdefault(name, {}).update(figures)
         args.out.write_text(json.dumps(results, indent=1) + "\n")
 

@@ -9,6 +9,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
+from benchmarks.random_checkpoint import STOP_CHANNELS
 from vllm_voxtalker.model.lora import CONFIG_FILE, IN_EVERY_LAYER, PROJECTIONS, WEIGHTS_FILE
 
 ADAPTED = ("base_lm.", "residual_lm.", "feat_decoder.estimator.", *PROJECTIONS)
@@ -32,6 +33,7 @@ def write_adapter(
                 size = STRENGTH * stored.get_slice(name)[:1].float().std() * math.sqrt(rank) / alpha
                 tensors[f"{layer}.lora_A"] = torch.randn(rank, inputs, generator=generator)
                 tensors[f"{layer}.lora_B"] = size * torch.randn(outputs, rank, generator=generator)
+                tensors[f"{layer}.lora_B"][:STOP_CHANNELS] = 0
     config = {
         **dict.fromkeys(("enable_lm", "enable_dit", "enable_proj"), True),
         "r": rank,

@@ -5,7 +5,9 @@ import asyncio
 import re
 import shlex
 import sys
+import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.watched_load.memory import MemoryWatch
@@ -39,7 +41,8 @@ def watch(server: Server, plan: Plan, findings: Findings) -> None:
         if (status := server.process.poll()) is not None:
             findings.require("server alive", False, f"it exited with status {status}")
         check_log(server.log.read_bytes()[started:].decode(errors="replace"), findings)
-        memory.report(findings)
+        if plan.requests:
+            memory.report(findings)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -53,8 +56,13 @@ def main(argv: list[str] | None = None) -> int:
     args = parser.parse_args(argv)
     findings, start = Findings(), time.monotonic()
     try:
-        plan = read_plan(args)
-        with serve(args.checkpoint, args.serve, args.log) as server:
+        with ExitStack() as stack:
+            if args.unruly:
+                folder = args.lock or stack.enter_context(tempfile.TemporaryDirectory())
+                args.lock = Path(folder)
+                args.serve.append(f"--additional-config.voxtalker.voices_folder={folder}")
+            plan = read_plan(args)
+            server = stack.enter_context(serve(args.checkpoint, args.serve, args.log))
             lines = server.log.read_text(errors="replace").splitlines()
             set_up = [line.rpartition("] ")[2] for line in lines if _SET_UP.search(line)]
             findings.note("start-up", f"{time.monotonic() - start:.0f} s", set_up)

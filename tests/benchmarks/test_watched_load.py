@@ -28,7 +28,8 @@ def test_warming_up_and_other_processes_are_not_growth(monkeypatch):
 
 
 def test_both_kinds_of_leak_are_reported(monkeypatch):
-    failed, _ = soak(monkeypatch, lambda tenth: {os.getpid(): 500 + 20 * tenth}, leak_mib=20)
+    """The blocks are too large for the allocator to make them from memory that it has kept."""
+    failed, _ = soak(monkeypatch, lambda tenth: {os.getpid(): 500 + 20 * tenth}, leak_mib=40)
     assert failed == ["flat resident memory", "flat GPU memory"]
 
 

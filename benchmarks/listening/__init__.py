@@ -1,0 +1,1 @@
+"""How well the listener hears, and what it costs."""
