@@ -1,28 +1,37 @@
 MODEL ?= tests/data/tiny-voxcpm2
 PORT ?= 8000
-PYTEST = .venv/bin/pytest -q -rfEs
+# QUICK=1 leaves out the tests marked slow.
+PYTEST = .venv/bin/pytest -q -rfEs $(if $(QUICK),-m "not slow")
 # CLIENTS=1 adds Pipecat and LiveKit, which are large downloads, to the tests of the shared server.
 CLIENT_TESTS = $(if $(CLIENTS),tests/clients)
 HAS_BROWSER = { command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null
-TEST_GROUPS = test-server test-engine test-rest test-release
+HAS_NGINX = PATH="$$PATH:/usr/sbin:.venv/nginx/usr/sbin" command -v nginx >/dev/null
+TEST_GROUPS = test-server test-engine test-rest test-own-servers test-release
+# These use no shared server, so they can run beside the longest group.
+OWN_SERVERS = $(addprefix tests/server/,tenants cartesia/test_guards.py test_no_room.py test_other_model.py)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, vLLM takes minutes to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients lint install browser $(TEST_GROUPS)
+.PHONY: demo test test-clients lint install browser nginx ffprobe $(TEST_GROUPS)
 
 demo: .venv/.runtime
 	@examples/demo.sh $(MODEL) hello.wav $(PORT)
 
 # Two groups run at a time, each in its own process, so that its engines end with it.
-test: install browser
+test: install browser nginx ffprobe
 	@$(MAKE) --jobs 2 --output-sync --keep-going $(TEST_GROUPS); status=$$?; \
 	  $(HAS_BROWSER) || echo "SKIPPED the playground's browser tests: install Chromium to run them."; \
+	  $(HAS_NGINX) || echo "SKIPPED the restarts behind a proxy: install nginx to run them."; \
+	  command -v ffprobe >/dev/null || echo "SKIPPED the checks of M4B files: install FFmpeg to run them."; \
 	  exit $$status
 
 test-server:
-	$(PYTEST) tests/cli $(CLIENT_TESTS) tests/server
+	$(PYTEST) tests/cli $(CLIENT_TESTS) tests/server $(addprefix --ignore=,$(OWN_SERVERS))
+
+test-own-servers:
+	$(PYTEST) $(OWN_SERVERS)
 
 test-engine:
 	$(PYTEST) tests/engine tests/test_offline.py
@@ -50,6 +59,20 @@ browser:
 	  || { test "$$(id -u)" = 0 && apt-get update -qq \
 	    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium; } \
 	  || echo "No browser: install Chromium to run the playground's tests."
+
+# The package is unpacked, not installed, as that would start a web server on port 80.
+nginx: install browser
+	@$(HAS_NGINX) \
+	  || { mkdir -p .venv/nginx && cd .venv/nginx && { test "$$(id -u)" != 0 || apt-get update -qq; } \
+	    && apt-get download -qq nginx && dpkg --extract nginx_*.deb .; } \
+	  || echo "No nginx: install it to run the restarts behind a proxy."
+
+# Only the tests use it, to read an M4B as others' programs do.
+ffprobe: nginx
+	@command -v ffprobe >/dev/null \
+	  || { test "$$(id -u)" = 0 && apt-get update -qq \
+	    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends ffmpeg; } \
+	  || echo "No ffprobe: install FFmpeg to run the checks of M4B files."
 
 .venv/bin/uv:
 	@test -d .venv || python3 -m venv .venv || uv venv --quiet --clear --seed .venv

@@ -28,6 +28,15 @@ steps:
     artifact_paths: load-server.log
     timeout_in_minutes: 30
 
+  - label: Unruly clients
+    depends_on: lint
+    command:
+      - make install
+      - >-
+        .buildkite/load.sh --unruly --pool 16 --gap-scales --requests 0
+        --serve='--num-gpu-blocks-override 2048 --additional-config.voxtalker.piece_words=8'
+    timeout_in_minutes: 30
+
   - label: Speed
     depends_on: lint
     command: [make install, .buildkite/speed.sh]
