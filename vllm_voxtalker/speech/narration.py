@@ -13,14 +13,14 @@ from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.speech.casting import LoadedVoice
 from vllm_voxtalker.speech.chunks import capped, cut, join, silence
-from vllm_voxtalker.speech.hearing.checking import Audition
+from vllm_voxtalker.speech.hearing.checking import PieceCheck
 from vllm_voxtalker.speech.hearing.follower import Follower
 from vllm_voxtalker.speech.hearing.wording import Wording
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.speech.pacing import run_paced
-from vllm_voxtalker.speech.plan import Cue, OwnCasting, Plan, Speaker, Take, plausible_patches
-from vllm_voxtalker.speech.studio import Studio
+from vllm_voxtalker.speech.piece_maker import PieceMaker
+from vllm_voxtalker.speech.plan import Cue, OwnCasting, Plan, Take, VoiceName, plausible_patches
 from vllm_voxtalker.text.reading import Reader
 from vllm_voxtalker.text.script import Piece
 
@@ -108,26 +108,28 @@ class Narration:
         """The speech of the plan's cues, which may still be on their way."""
         return self._metered(self._read(cues))
 
-    async def anchors(self) -> dict[Speaker, tuple[Audio, ...]]:
+    async def anchors(self) -> dict[VoiceName, tuple[Audio, ...]]:
         """Once the stream is closed: the clips of the voices that came with none."""
-        await self._studio.anchor_all()
+        await self._maker.anchor_all()
         roles = self.plan.roles.items()
         return {speaker: role.casting.clips for speaker, role in roles if role.anchor_seconds}
 
     @cached_property
-    def _studio(self) -> Studio:
-        return Studio(self._engine, self.plan, self._speak, self._audit, self._sending, self.meter)
+    def _maker(self) -> PieceMaker:
+        return PieceMaker(
+            self._engine, self.plan, self._speak, self._new_check, self._sending, self.meter
+        )
 
-    def _audit(self, piece: Piece) -> Audition | None:
+    def _new_check(self, piece: Piece) -> PieceCheck | None:
         if self.verification is None:
             return None
-        return Audition(self.plan, Wording(piece, self._reader))
+        return PieceCheck(self.plan, Wording(piece, self._reader))
 
-    def _begin(self, cue: Cue, audition: Audition | None) -> None:
+    def _begin(self, cue: Cue, check: PieceCheck | None) -> None:
         self.piece = cue.piece
         if self._follower and cue.piece:
-            wording = audition.wording if audition else Wording(cue.piece, self._reader)
-            self._follower.expect(wording, audition)
+            wording = check.wording if check else Wording(cue.piece, self._reader)
+            self._follower.expect(wording, check)
 
     def _step(self, reader: Reader) -> bool:
         has_more, most = reader.step(), _MOST_GROWTH * self._engine.settings.max_text_characters
@@ -149,7 +151,7 @@ class Narration:
 
     async def _read(self, cues: AsyncIterator[Cue]) -> AsyncGenerator[Chunk, None]:
         cap = self._args.max_new_tokens or math.inf
-        async with aclosing(self._studio.record(cues)) as started:
+        async with aclosing(self._maker.record(cues)) as started:
             async for cue, recording in started:
                 if recording and self.usage.patches == cap:
                     self.finish_reason = "length"
@@ -165,7 +167,7 @@ class Narration:
                 elif (spare := self._spare_seconds()) > 0:
                     await asyncio.wait([recording.task], timeout=spare)
                 chunks = capped(recording.follow(), cap - self.usage.patches)
-                self._begin(cue, recording.audition)
+                self._begin(cue, recording.check)
                 async with aclosing(self._send(recording.take, chunks)) as sent:
                     async for chunk in sent:
                         yield chunk

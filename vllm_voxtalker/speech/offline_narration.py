@@ -15,7 +15,7 @@ from vllm_voxtalker.listening.heard import Hearing
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice
 from vllm_voxtalker.speech.chunks import silence
 from vllm_voxtalker.speech.clips.voice_library import names_of
-from vllm_voxtalker.speech.hearing.checking import Audition, Verification
+from vllm_voxtalker.speech.hearing.checking import PieceCheck, Verification
 from vllm_voxtalker.speech.hearing.timeline import Said
 from vllm_voxtalker.speech.hearing.wording import TimedWord, Wording
 from vllm_voxtalker.speech.plan import Cue, Plan, Take
@@ -33,7 +33,7 @@ class Made(NamedTuple):
 
     cue: Cue
     chunk: Chunk | None = None
-    audition: Audition | None = None
+    check: PieceCheck | None = None
 
 
 def say_whole(
@@ -57,9 +57,9 @@ def say_whole(
             chunks = _say(engine, plan, batch, args)
             made += map(Made, batch, chunks)
         else:
-            auditions = [Audition(plan, Wording(cue.piece, reader)) for cue in batch if cue.piece]
-            chunks = _say_checked(engine, list(map(plan.begin, batch)), auditions, args, checker)
-            made += map(Made, batch, chunks, auditions)
+            checks = [PieceCheck(plan, Wording(cue.piece, reader)) for cue in batch if cue.piece]
+            chunks = _say_checked(engine, list(map(plan.begin, batch)), checks, args, checker)
+            made += map(Made, batch, chunks, checks)
         for cue, chunk in zip(batch, chunks, strict=True):
             plan.roles[cue.speaker] = plan.roles[cue.speaker].anchored([chunk.audio])
     said = iter(made)
@@ -76,9 +76,9 @@ def audio_from(made: list[Made], rate: int) -> Audio:
 
 def verification_of(made: list[Made], reader: Reader) -> Verification:
     verification = Verification()
-    for said, audition in _placed(made, reader):
-        assert audition is not None
-        verification.add(audition, said.start, said.end)
+    for said, check in _placed(made, reader):
+        assert check is not None
+        verification.add(check, said.start, said.end)
     return verification
 
 
@@ -91,15 +91,15 @@ def words_of(made: list[Made], reader: Reader, recogniser: "Recogniser | None") 
     return [word for timestamps in timed for word in timestamps.words]
 
 
-def _placed(made: list[Made], reader: Reader) -> Iterator[tuple[Said, Audition | None]]:
+def _placed(made: list[Made], reader: Reader) -> Iterator[tuple[Said, PieceCheck | None]]:
     start, after = 0.0, 0
-    for cue, chunk, audition in made:
+    for cue, chunk, check in made:
         start += cue.pause
         if cue.piece and chunk:
-            wording = audition.wording if audition else Wording(cue.piece, reader)
+            wording = check.wording if check else Wording(cue.piece, reader)
             said = Said(wording, chunk.audio, chunk.finish_reason == "length", start, after=after)
             start, after = said.end, wording.span[1]
-            yield said, audition
+            yield said, check
 
 
 def _batches(cues: list[Cue], plan: Plan, most: int) -> Iterator[list[Cue]]:
@@ -129,11 +129,11 @@ def _say(engine: OfflineEngine, plan: Plan, cues: list[Cue], args: SpeechArgs) -
 def _say_checked(
     engine: OfflineEngine,
     firsts: list[Take],
-    auditions: list[Audition],
+    checks: list[PieceCheck],
     args: SpeechArgs,
     checker: "Recogniser",
 ) -> list[Chunk]:
-    due = dict(zip(auditions, firsts, strict=True))
+    due = dict(zip(checks, firsts, strict=True))
     while due:
         takes = due.values()
         spoken = engine.speak([take.prompt for take in takes], args, [take.seed for take in takes])
@@ -146,7 +146,7 @@ def _say_checked(
             for each, take in due.items()
             if (again := each.offer(take, chunks[each], hearings.get(each)))
         }
-    return [audition.best.chunk for audition in auditions]
+    return [check.best.chunk for check in checks]
 
 
 def _find(engine: OfflineEngine, name: str) -> LoadedVoice:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 TAKES = 3  # as in the reference
 
 # A folded name from a <voice> tag, or None for the request's own voice.
-Speaker = str | None
+VoiceName = str | None
 # The request's own voice, given the description that its text opens with.
 OwnCasting = Callable[[str | None], Casting]
 
@@ -33,7 +33,7 @@ class Cue(NamedTuple):
 
     pause: float
     piece: Piece | None = None
-    speaker: Speaker = None
+    speaker: VoiceName = None
 
 
 class Take(NamedTuple):
@@ -55,9 +55,9 @@ class Plan:
         self._pieces = count()
         self._cues: deque[Cue] = deque()
         self._pause = 0.0
-        self._opened: set[Speaker] = set()
+        self._opened: set[VoiceName] = set()
         self._description: str | None = None
-        self.roles: dict[Speaker, Role] = {}
+        self.roles: dict[VoiceName, Role] = {}
         # 53 bits survive JavaScript's JSON numbers.
         self.seed = engine.seeds.getrandbits(53) if seed is None else seed
 
@@ -121,7 +121,7 @@ class Plan:
         """The next take, if this one ran away and was not the last."""
         return next_take(self.seed, take) if has_run_away(patches, text_tokens) else None
 
-    def _room(self, speaker: Speaker) -> Room:
+    def _room(self, speaker: VoiceName) -> Room:
         role = self.roles[speaker]
         return role.room if speaker in self._opened else role.opening_room
 
@@ -143,7 +143,7 @@ def plausible_patches(text_tokens: int) -> int:
     return patch_cap((text_tokens + 1) // 2)
 
 
-def speaker_of(name: str | None) -> Speaker:
+def speaker_of(name: str | None) -> VoiceName:
     return None if name is None else fold_name(name) or DEFAULT_VOICE
 
 

@@ -18,7 +18,7 @@ from vllm_voxtalker.cli.voice_options import data_url, speech_fields
 from vllm_voxtalker.cli.voices import stored_voices
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.config import VaeConfig
-from vllm_voxtalker.speech.plan import Speaker, speaker_of
+from vllm_voxtalker.speech.plan import VoiceName, speaker_of
 from vllm_voxtalker.speech.roles import anchor_from, anchor_text
 from vllm_voxtalker.text.pronunciation.lexicon_files import read_lexicon
 from vllm_voxtalker.voices.builtin import RECIPES
@@ -37,17 +37,17 @@ class BookVoice:
         self._lexicon = read_lexicon(args.lexicon, args.encoding) if args.lexicon else None
         self._normalize = args.normalize
         self._model = args.model
-        self._lines: dict[Speaker, Lines] = {}
+        self._lines: dict[VoiceName, Lines] = {}
         for text in texts:
             for passage in text.passages:
                 self._lines.setdefault(speaker_of(passage.voice), []).append((text, passage))
         own = speech_fields(args)
         shared = {name: value for name, value in own.items() if name not in _OWN_FIELDS}
         named = {name: shared | {"voice": name} for name in self._lines}
-        self._fields: dict[Speaker, dict[str, Any]] = named | {None: own}
+        self._fields: dict[VoiceName, dict[str, Any]] = named | {None: own}
         self._stamps = _stamps(args, self._lines)
-        self._manners: dict[Speaker, str] = {}
-        self._clips: dict[Speaker, Path] = {}
+        self._manners: dict[VoiceName, str] = {}
+        self._clips: dict[VoiceName, Path] = {}
         for speaker, ((text, _), *_) in self._lines.items():
             fields = self._fields[speaker]
             if not (names_a_voice(fields.get("voice", "")) or "ref_audio" in fields):
@@ -65,7 +65,7 @@ class BookVoice:
             if not clip.exists():
                 await self._make_clip(api, self._lines[speaker], clip)
 
-    def manner(self, speaker: Speaker = None) -> str:
+    def manner(self, speaker: VoiceName = None) -> str:
         """A digest of a speaker's voice and the options."""
         if speaker not in self._manners:
             fields = self._fields[speaker]
@@ -118,7 +118,7 @@ class BookVoice:
         return {name: value for name, value in fields.items() if value}
 
 
-def _stamps(args: Namespace, lines: dict[Speaker, Lines]) -> dict[str, list[tuple[int, int]]]:
+def _stamps(args: Namespace, lines: dict[VoiceName, Lines]) -> dict[str, list[tuple[int, int]]]:
     """By name. A voice that was stored anew under the same name is another speaker."""
     names = [name for name in lines if name and names_a_voice(name)]
     if not (names or names_a_voice(args.voice or "")):

@@ -40,15 +40,15 @@ class Verification:
     in_doubt: int = 0
     passages: list[Passage] = field(default_factory=list)
 
-    def add(self, audition: "Audition", start: float, end: float) -> None:
-        wording, found = audition.wording, audition.best.hearing.doubts
+    def add(self, check: "PieceCheck", start: float, end: float) -> None:
+        wording, found = check.wording, check.best.hearing.doubts
         doubts = list(dict.fromkeys(Doubt(fault, wording.written_at(at)) for fault, at in found))
         self.pieces += 1
-        self.retaken += audition.takes > 1
+        self.retaken += check.takes > 1
         self.in_doubt += bool(doubts)
-        if doubts or audition.takes > 1:
+        if doubts or check.takes > 1:
             place = round(start, 3), round(end, 3)
-            self.passages.append(Passage(wording.text, *place, audition.takes, doubts))
+            self.passages.append(Passage(wording.text, *place, check.takes, doubts))
 
 
 class HeardTake(NamedTuple):
@@ -62,7 +62,7 @@ class HeardTake(NamedTuple):
         return is_whole, not self.hearing.doubts, self.hearing.score
 
 
-class Audition:
+class PieceCheck:
     """One piece's takes. Offer each whole take, with a hearing if it `is_worth_hearing`."""
 
     def __init__(self, plan: "Plan", wording: Wording) -> None:

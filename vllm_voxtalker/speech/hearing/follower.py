@@ -6,7 +6,7 @@ from contextlib import aclosing
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.listening.listener import Listener
 from vllm_voxtalker.speech.chunks import join
-from vllm_voxtalker.speech.hearing.checking import Audition, Verification
+from vllm_voxtalker.speech.hearing.checking import PieceCheck, Verification
 from vllm_voxtalker.speech.hearing.timeline import Said
 from vllm_voxtalker.speech.hearing.timing import WordTimes
 from vllm_voxtalker.speech.hearing.wording import Wording
@@ -23,11 +23,11 @@ class Follower:
         self.verification = Verification() if options.verify else None
         self._speed = options.speed
         self._can_wait = sending in (Sending.WHOLE, Sending.BACKGROUND)
-        self._audition: Audition | None = None
+        self._check: PieceCheck | None = None
         self._runs = self._text_end = 0
 
-    def expect(self, wording: Wording, audition: Audition | None) -> None:
-        self._wording, self._audition = wording, audition
+    def expect(self, wording: Wording, check: PieceCheck | None) -> None:
+        self._wording, self._check = wording, check
 
     async def watch(self, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
         speech: list[Chunk] = []
@@ -53,15 +53,15 @@ class Follower:
 
     async def _note(self, speech: list[Chunk], start: float) -> float:
         """Returns when the piece ends."""
-        wording, audition = self._wording, self._audition
+        wording, check = self._wording, self._check
         whole = join(speech)
         place = start, self._speed, self._text_end, self._runs
         said = Said(wording, whole.audio, whole.finish_reason == "length", *place)
         self._text_end = wording.span[1]
-        if self.verification is not None and audition is not None:
-            self.verification.add(audition, start, said.end)
+        if self.verification is not None and check is not None:
+            self.verification.add(check, start, said.end)
         if self.word_times is not None:
             if self._can_wait:
                 await self.word_times.room()
-            self.word_times.add(said, audition.best.hearing if audition else None)
+            self.word_times.add(said, check.best.hearing if check else None)
         return said.end

@@ -14,7 +14,7 @@ from vllm_voxtalker.speech.live.utterance import Buffering, Utterance
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import FindVoice, Narration
 from vllm_voxtalker.speech.options import SayOptions, Sending
-from vllm_voxtalker.speech.plan import Cue, Speaker, speaker_of
+from vllm_voxtalker.speech.plan import Cue, VoiceName, speaker_of
 from vllm_voxtalker.text.reading import ReadingOptions
 
 # Is told of each cue before it is begun, and of each flush, as None.
@@ -40,7 +40,7 @@ class Conversation:
         self._ended: deque[tuple[Narration, str | None]] = deque()  # each with its description
         self._anchoring = asyncio.Lock()
         self._description: str | None = None
-        self._anchors: dict[Speaker, tuple[Audio, ...]] = {}
+        self._anchors: dict[VoiceName, tuple[Audio, ...]] = {}
         self.casting = casting
 
     def utterance(self, buffering: Buffering) -> Utterance:

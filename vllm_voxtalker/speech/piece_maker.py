@@ -8,10 +8,10 @@ from contextlib import aclosing
 from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.speech.chunks import join
-from vllm_voxtalker.speech.hearing.checking import Audition
+from vllm_voxtalker.speech.hearing.checking import PieceCheck
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.options import Sending
-from vllm_voxtalker.speech.plan import Cue, Plan, Speaker, Take
+from vllm_voxtalker.speech.plan import Cue, Plan, Take, VoiceName
 from vllm_voxtalker.text.script import Piece
 from vllm_voxtalker.threads import Threads
 
@@ -20,7 +20,7 @@ _ANCHORING = Threads("making anchors", 2)
 
 Speak = Callable[[Take], AsyncGenerator[Chunk, None]]
 # None for a piece that is not to be checked.
-Audit = Callable[[Piece], Audition | None]
+NewCheck = Callable[[Piece], PieceCheck | None]
 
 
 class Recording:
@@ -28,8 +28,8 @@ class Recording:
 
     task: "asyncio.Task[None]"
 
-    def __init__(self, take: Take, audition: Audition | None) -> None:
-        self.take, self.audition = take, audition
+    def __init__(self, take: Take, check: PieceCheck | None) -> None:
+        self.take, self.check = take, check
         self.chunks: list[Chunk] = []
         self.is_heard = False  # from then on, its take stands
         self.changed = asyncio.Event()
@@ -49,22 +49,22 @@ class Recording:
 Started = tuple[Cue, Recording | None]
 
 
-class Studio:
+class PieceMaker:
     def __init__(
         self,
         engine: SpeechEngine,
         plan: Plan,
         speak: Speak,
-        audit: Audit,
+        new_check: NewCheck,
         sending: Sending,
         meter: Meter | None,
     ) -> None:
         self._engine = engine
         self._plan = plan
-        self._speak, self._audit = speak, audit
+        self._speak, self._new_check = speak, new_check
         self._sending = sending
         self._meter = meter
-        self._unanchored: dict[Speaker, Recording] = {}  # yet to be offered as an anchor
+        self._unanchored: dict[VoiceName, Recording] = {}  # yet to be offered as an anchor
         self._open: deque[Recording] = deque()  # started, and not yet heard to the end
         self._is_admitted = False
         self._changed = asyncio.Event()
@@ -101,7 +101,7 @@ class Studio:
         for speaker in list(self._unanchored):
             await self._anchor(speaker)
 
-    async def _anchor(self, speaker: Speaker) -> None:
+    async def _anchor(self, speaker: VoiceName) -> None:
         """Offer a voice's latest speech as its anchor."""
         recording = self._unanchored.get(speaker)
         # A scrap that nobody heard would make a poor clip, and there is no voice to keep.
@@ -126,7 +126,7 @@ class Studio:
             started.put_nowait((cue, self._start(cue)))
             await asyncio.sleep(0)  # lets the engine count this piece before the next is weighed
 
-    def _may_start(self, speaker: Speaker) -> bool:
+    def _may_start(self, speaker: VoiceName) -> bool:
         # Later pieces are never refused, so none may start while the opening still could be.
         if self._open and not self._is_admitted:
             return False
@@ -138,7 +138,7 @@ class Studio:
 
     def _start(self, cue: Cue) -> Recording:
         assert cue.piece is not None
-        recording = Recording(self._plan.begin(cue), self._audit(cue.piece))
+        recording = Recording(self._plan.begin(cue), self._new_check(cue.piece))
         recording.task = asyncio.create_task(self._make(recording))
         recording.task.add_done_callback(lambda _: recording.changed.set())
         recording.task.add_done_callback(lambda _: self._changed.set())
@@ -163,10 +163,10 @@ class Studio:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            if recording.audition is None:
+            if recording.check is None:
                 take = self._retake(recording)
             else:
-                take = await self._check(recording, recording.audition)
+                take = await self._check(recording, recording.check)
             if take is None:
                 return
             recording.take, recording.chunks = take, []
@@ -180,18 +180,18 @@ class Studio:
             self._meter.count_retake()
         return take
 
-    async def _check(self, recording: Recording, audition: Audition) -> Take | None:
+    async def _check(self, recording: Recording, check: PieceCheck) -> Take | None:
         """The next take. If there is none, the recording is left with its best."""
         whole, hearing = join(recording.chunks), None
-        if audition.is_worth_hearing(recording.take, whole):
+        if check.is_worth_hearing(recording.take, whole):
             assert self._engine.listener is not None
-            hearing = await self._engine.listener.hear(whole.audio, audition.wording.spoken)
-        if take := audition.offer(recording.take, whole, hearing):
+            hearing = await self._engine.listener.hear(whole.audio, check.wording.spoken)
+        if take := check.offer(recording.take, whole, hearing):
             if hearing is None and self._meter:
                 self._meter.count_retake()
             return take
-        best = audition.best
+        best = check.best
         recording.take, recording.chunks = best.take, [best.chunk]
         if self._meter:
-            self._meter.count_verified(audition.takes, bool(best.hearing.doubts))
+            self._meter.count_verified(check.takes, bool(best.hearing.doubts))
         return None
