@@ -174,6 +174,7 @@ def _never_stop(model):
     model.networks.stop_head._margin.data.zero_()
 
 
+@pytest.mark.slow
 def test_narrate_times_words_and_checks_them(llm):
     text = "Yellow monkey, purple kitten.[pause:0.64s]Blue elephant chicken forest."
     timed, checked = (

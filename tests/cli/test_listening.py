@@ -8,6 +8,8 @@ from tests.cli.book.samples import passages
 from tests.support.listening import assert_timed
 from vllm_voxtalker.cli.subtitles import Subtitle, as_lines
 
+pytestmark = pytest.mark.slow
+
 GOOD, BAD = "Yellow monkey, purple tiger.", "Blue elephant chicken forest."
 SLOTS = [(0, 4), (4, 8), (8, 12), (12, 16)]
 LOW = "--seed", 0, "--instructions", "low voice"

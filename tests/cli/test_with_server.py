@@ -123,6 +123,7 @@ def measure(voxtalker, *command):
     return json.loads(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_benchmark_has_each_kind_of_client(request, voxtalker, kind):
     api = request.getfixturevalue("listening_api" if kind == "verify" else "api")

@@ -51,6 +51,7 @@ def test_a_batch_changes_no_hearing(recogniser, speech):
     assert [each[:2] for each in recogniser.hear(takes)] == [each[:2] for each in alone]
 
 
+@pytest.mark.slow
 def test_audio_longer_than_a_window_is_timed_throughout(api, recogniser):
     texts = [SAID, "Hello world.", "Black computer, white chicken.", "Happy summer, silver winter."]
     said = [api.samples(f"(low voice){text}") for text in texts]

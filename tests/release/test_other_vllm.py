@@ -4,7 +4,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.tiny import TINY
+
+pytestmark = pytest.mark.slow
 
 # The installed vLLM under another number, with a module that our CPU platform needs moved away.
 OTHER_VLLM = """

@@ -124,6 +124,7 @@ def test_a_fetch_and_an_idle_socket_have_their_deadlines(strict, silent_host):
     wait_for(lambda: strict.load() == 0)
 
 
+@pytest.mark.slow
 def test_a_full_temporary_folder_fails_only_what_needs_it(api, low):
     large = {"input": "Red blue green. " * 6, "response_format": "wav", "speed": 0.25, "seed": 0}
     wide = with_soundfile(np.tile(low[:, None], (2, 8)), RATE, subtype="DOUBLE")

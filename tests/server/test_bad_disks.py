@@ -4,6 +4,8 @@ import fcntl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
+
 from tests.server.api import VOICES, assert_same, refusal, wav_of
 from vllm_voxtalker.voices.file import read_voice, read_voice_info
 
@@ -25,6 +27,7 @@ def a_file_in_place_of(folder):
         aside.rename(folder)
 
 
+@pytest.mark.slow
 def test_uploads_time_out_on_a_held_lock_while_speech_goes_on(api, voices_folder, low, high):
     api.upload("held", wav_of(low)).raise_for_status()
     with (voices_folder / "lock").open("ab") as lock, ThreadPoolExecutor(12) as pool:
@@ -42,6 +45,7 @@ def test_uploads_time_out_on_a_held_lock_while_speech_goes_on(api, voices_folder
         api.delete(f"{VOICES}/{name}").raise_for_status()
 
 
+@pytest.mark.slow
 def test_a_damaged_builtin_is_made_again_and_a_damaged_upload_says_what_to_do(
     api, voices_folder, low
 ):

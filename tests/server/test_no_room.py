@@ -8,6 +8,8 @@ from tests.server.api import FLAGS, SPEECH, Api, frames_of, refusal, settings_fl
 from tests.support.server import serve
 from tests.support.tiny import never_stopping
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = "red " * 200  # one piece, which runs on for 1,210 patches
 
 

@@ -77,6 +77,7 @@ def test_the_openapi_page_shows_what_works(api):
     assert {(m.upper(), p) for p in paths for m in paths[p] if p not in HARMLESS} == set(OURS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "path", "mode"),
     [(*route, GenerationMode.POSITIVE) for route in OURS]

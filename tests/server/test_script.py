@@ -55,6 +55,7 @@ def over_socket(api, text, size, **config):
         return session.until("session.done")
 
 
+@pytest.mark.slow
 def test_a_script_sounds_the_same_on_every_way_in(api, reader):
     samples = api.samples(SCRIPT, lexicon=LEXICON)
     heading, pause = 4 * PATCH, len(samples) - (4 + 7 + 5 + 6 + 4) * PATCH - 12_000

@@ -74,6 +74,7 @@ def test_voices_are_shared_and_imported(strict, api, low, high):
     assert refusal(strict.speech("Tiger.", voice="earlier"))["param"] == "voice"
 
 
+@pytest.mark.slow
 def test_a_runaway_opening_is_retaken_unless_it_is_streamed(strict):
     def takes(request):
         before = strict.patches_made()
@@ -145,6 +146,7 @@ def test_too_many_open_requests(strict):
     wait_for(lambda: strict.load() == 0)
 
 
+@pytest.mark.slow
 def test_vllms_queue_limit_turns_newcomers_away_but_cuts_no_speech(strict, low):
     fields = {"ref_audio": data_url(wav_of(low)), "max_new_tokens": 36}
     with ExitStack() as streams:

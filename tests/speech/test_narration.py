@@ -124,6 +124,7 @@ def test_a_pause_gives_the_listener_time_for_retakes(say, engine):
     assert not samples[-CAP * PATCH - 300 * 48_000 : -CAP * PATCH].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sending", "first", "others"),
     [

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 
 from tests.cli.book.samples import index_of, parts_in, seconds
@@ -18,6 +19,7 @@ from tests.server.api import wav_of
 from tests.support.tiny import PATCH, RATE, patches_of
 
 
+@pytest.mark.slow
 def test_a_book_keeps_its_narrator_and_says_only_what_changed(served, voxtalker):
     Path("1.txt").write_text("(low voice)Red.")
     Path("2.txt").write_text("Two six red white.\r\n\r\n(Black) two six red.")
@@ -94,6 +96,7 @@ def test_a_book_resumes_after_an_interrupt_and_a_kill(api, served):
     assert not list(Path().rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_redo_gives_just_those_passages_another_take_that_stays(served, voxtalker):
     Path("a.txt").write_text("(low voice)Red.\nTwo.\nTwo.\nSix.")
     book = "book", "a.txt", "--lines", "-o", "a.wav", "--seed", 0, "--pause", 0.16

@@ -15,6 +15,8 @@ from tests.support.tiny import TINY
 from vllm_voxtalker import SynthesisError, audio_of, make_params, make_prompt, narrate
 from vllm_voxtalker.model.lora import ATTENTION, IN_EVERY_LAYER
 
+pytestmark = pytest.mark.slow
+
 TEXT = "Red tiger."
 PATCHES = 4
 PARAMS = make_params(seed=3, max_new_tokens=PATCHES)

@@ -17,6 +17,8 @@ from vllm_voxtalker import audio_of, make_params
 from vllm_voxtalker.engine.shared.channel import read_latents
 from vllm_voxtalker.model import flow
 
+pytestmark = pytest.mark.slow
+
 # The first turn is longer than a cache block, and ends by the stop head with a step in flight.
 TURNS = [("a, b, c, d, e, f, g, h, i, red blue", None), ("tiger lion", 3), ("ocean", 5)]
 

@@ -63,6 +63,7 @@ def test_a_clip_that_is_not_prepared_is_kept_whole(store, speech):
     assert_same(store(padded, prepare="false", ref_text=SAID)[2], padded)
 
 
+@pytest.mark.slow
 def test_a_long_recording_is_cut_at_a_pause_with_its_transcript(api, store):
     sentences = [SAID, "Green forest, orange river.", "Black computer, white chicken."]
     sentences += ["Seven lemon, eight apple.", "Hello world, blue lion.", "Nine rabbit, red ocean."]

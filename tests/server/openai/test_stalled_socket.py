@@ -7,6 +7,8 @@ from websockets.exceptions import ConnectionClosedError
 from tests.server.api import wait_for
 from tests.support.metrics import scrape
 
+pytestmark = pytest.mark.slow
+
 PIECE, PIECE_PATCHES = "red " * 8, 58  # from a model that never stops
 PIECES_HELD = 4  # pieces_ahead, and the one being sent
 STALL_SECONDS = 3

@@ -12,6 +12,8 @@ from playwright.sync_api import expect
 from tests.server.api import KEY, VOICES, assert_same, decode, wait_for, wav_of
 from tests.server.playground.browser import Playground, stored_voices
 
+pytestmark = pytest.mark.slow
+
 WATCH_WORDS = """() => {
   window.lit = [];
   new MutationObserver((changes) => {

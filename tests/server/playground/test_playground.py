@@ -193,6 +193,7 @@ def test_a_recorded_voice(ui, api):
     assert stored_voices(api)["Recorded"]["file_size"] == len(clip)
 
 
+@pytest.mark.slow
 def test_the_copied_requests_run(ui, low, tmp_path):
     text = """Red's "six" $HOME `id` \\n\n世 100%!"""
     env = os.environ | {"VLLM_API_KEY": KEY, "no_proxy": "127.0.0.1"}
