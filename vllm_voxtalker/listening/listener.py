@@ -4,16 +4,13 @@ import asyncio
 import itertools
 import logging
 import math
-import os
 import pickle
-import socket
-import subprocess
-import sys
 import time
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
-from vllm_voxtalker.audio.pool.wire import Reader, Type, header
+from vllm_voxtalker.audio.pool.child import ChildProcess
+from vllm_voxtalker.audio.pool.wire import Reader, Type
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import OverloadedError, SynthesisError
 from vllm_voxtalker.listening.files import bad_listener
@@ -22,7 +19,6 @@ from vllm_voxtalker.listening.heard import Hearing, Transcript
 logger = logging.getLogger("vllm.voxtalker")
 
 RETRY_SECONDS = 2
-_SOCKET_BYTES = 4 << 20  # the system may grant less
 _MOST_WAITING_BYTES = 1 << 30
 _DIED = "The listener's process died. Send the request again."
 
@@ -103,10 +99,8 @@ class Listener:
                 self.process = process
 
 
-class _Process(asyncio.Protocol):
+class _Process(ChildProcess):
     """Takes work as soon as it has started, and does it once the model has loaded."""
-
-    _transport: asyncio.Transport
 
     def __init__(self) -> None:
         self.answers: dict[int, asyncio.Future[Any]] = {}
@@ -117,37 +111,16 @@ class _Process(asyncio.Protocol):
         self._reader = Reader()
 
     async def start(self, name: str, device: str) -> None:
-        ours, theirs = socket.socketpair()
-        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-        env = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
-        with theirs:
-            await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
-            # In its own session, it outlasts a Ctrl-C for as long as the server's streams do.
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "vllm_voxtalker.listening.worker", name, device],
-                stdin=theirs.fileno(),
-                env=os.environ | env,
-                start_new_session=True,
-            )
+        await self.spawn("vllm_voxtalker.listening.worker", name, device)
 
     async def end(self) -> int:
-        self._transport.abort()
+        self.close()
         self.child.kill()
-        while (status := self.child.poll()) is None:
-            await asyncio.sleep(0.01)
-        return status
+        return await self.exit_status()
 
     @property
     def unsent_bytes(self) -> int:
         return self._transport.get_write_buffer_size()
-
-    def send(self, type: Type, id: int, payload: bytes = b"") -> None:
-        if not self._transport.is_closing():
-            head = header(type, id, size=len(payload))
-            self._transport.writelines((head, payload) if payload else (head,))
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         for type, id, _, payload in self._reader.feed(data):

@@ -3,35 +3,28 @@
 import asyncio
 import itertools
 import json
-import os
-import socket
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 
+from vllm_voxtalker.audio.pool.child import ChildProcess
 from vllm_voxtalker.audio.pool.costs import Kind, kind_of
-from vllm_voxtalker.audio.pool.wire import LENGTH, Message, Reader, Type, header
+from vllm_voxtalker.audio.pool.wire import LENGTH, Message, Reader, Type
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.errors import SynthesisError
 
-_SOCKET_BYTES = 4 << 20  # the system may grant less
 _DIED = "The process that was encoding this audio died. Send the request again."
 
 
-class EncoderProcess(asyncio.Protocol):
+class EncoderProcess(ChildProcess):
     """Takes streams as soon as it is connected, and starts on them when it is ready.
 
     Attributes:
         ready: The seconds that it took to encode one of audio, or None if it ended before that.
         ended: Set when it has died or been closed.
     """
-
-    _transport: asyncio.Transport
 
     def __init__(self) -> None:
         self.streams: dict[int, RemoteEncoder] = {}
@@ -42,19 +35,7 @@ class EncoderProcess(asyncio.Protocol):
         self._reader = Reader()
 
     async def start(self) -> None:
-        ours, theirs = socket.socketpair()
-        for end in (ours, theirs):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-        env = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
-        with theirs:
-            await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
-            # In its own session, it outlasts a Ctrl-C for as long as the server's streams do.
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "vllm_voxtalker.audio.pool.worker"],
-                stdin=theirs.fileno(),
-                env=os.environ | env,
-                start_new_session=True,
-            )
+        await self.spawn("vllm_voxtalker.audio.pool.worker")
 
     @property
     def is_ready(self) -> bool:
@@ -63,26 +44,6 @@ class EncoderProcess(asyncio.Protocol):
     @property
     def owes_answers(self) -> bool:
         return self.is_ready and any(stream.is_waiting for stream in self.streams.values())
-
-    def close(self) -> None:
-        self._transport.abort()
-
-    async def exit_status(self) -> int:
-        """Once it has been closed, or has ended."""
-        while (status := self.child.poll()) is None:
-            await asyncio.sleep(0.01)
-        return status
-
-    def send(
-        self, type: Type, stream: int, payload: bytes | memoryview = b"", number: float = 0
-    ) -> None:
-        if not self._transport.is_closing():
-            head = header(type, stream, number, len(payload))
-            # Python 3.12's loop would spin on an empty buffer until the next write.
-            self._transport.writelines((head, payload) if payload else (head,))
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self.silent_rounds = 0
