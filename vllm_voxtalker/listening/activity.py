@@ -30,9 +30,3 @@ def sounding(audio: Audio) -> NDArray[np.bool_]:
     ranked = np.sort(power)
     floor, peak = ranked[len(power) // 50], ranked[-1 - len(power) // 50]
     return power > max(_SILENCE, peak * _BELOW_PEAK, min(4 * floor, peak / 30))
-
-
-def runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
-    """The start and end of each stretch that is true."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))

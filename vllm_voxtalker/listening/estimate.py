@@ -7,8 +7,9 @@ from itertools import accumulate, pairwise
 
 import regex
 
+from vllm_voxtalker.audio.prepare.activity import runs_of
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.listening.activity import FRAME_SECONDS, runs, sounding
+from vllm_voxtalker.listening.activity import FRAME_SECONDS, sounding
 from vllm_voxtalker.listening.heard import Span
 
 LETTERS_A_SECOND = 16  # as `weigh` counts them, at an ordinary pace
@@ -35,11 +36,8 @@ def weigh(word: str) -> float:
 
 def estimate_times(audio: Audio, words: Sequence[str]) -> list[Span]:
     """One for each word, in order. A piece takes a fraction of a millisecond."""
-    stretches: list[tuple[float, float]] = []
-    for start, end in runs(sounding(audio)):
-        is_joined = stretches and start - stretches[-1][1] < _PAUSE_FRAMES
-        stretches.append((stretches.pop()[0] if is_joined else start, end))
-    stretches = stretches or [(0, audio.seconds / FRAME_SECONDS)]
+    runs = runs_of(sounding(audio), bridge=_PAUSE_FRAMES - 1)
+    stretches: Sequence[tuple[float, float]] = runs or [(0, audio.seconds / FRAME_SECONDS)]
     sound = [0, *accumulate(end - start for start, end in stretches)]
     letters = [0, *accumulate(map(weigh, words))]
     pulls = [_PULL_OF_PUNCTUATION * bool(_ENDS_A_PHRASE.search(word)) for word in words]

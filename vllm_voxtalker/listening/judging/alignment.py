@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from vllm_voxtalker.listening.activity import FRAME_SECONDS, runs
+from vllm_voxtalker.audio.prepare.activity import runs_of
+from vllm_voxtalker.listening.activity import FRAME_SECONDS
 from vllm_voxtalker.listening.heard import Span
 from vllm_voxtalker.listening.judging.evidence import Evidence
 from vllm_voxtalker.listening.spelling import Spelling
@@ -50,7 +51,7 @@ def _warp(gains: NDArray[np.float32]) -> NDArray[np.int64]:
 def _move_to_pauses(edges: NDArray[np.int64], sounding: NDArray[np.bool_]) -> None:
     """Each pause, the longest first, takes the nearest boundary between words."""
     sound, inner, taken = sounding.cumsum(), edges[1:-1], set()
-    for start, end in sorted(runs(~sounding), key=lambda run: run[0] - run[1]):
+    for start, end in sorted(runs_of(~sounding), key=lambda run: run[0] - run[1]):
         if end - start < _PAUSE_FRAMES or not len(inner) or not 0 < sound[start] < sound[-1]:
             continue
         distances = np.abs(inner - sound[start])
