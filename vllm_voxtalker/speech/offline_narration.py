@@ -10,11 +10,10 @@ from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.prompts import as_model_clip
-from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.listening.heard import Hearing
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice
 from vllm_voxtalker.speech.chunks import silence
-from vllm_voxtalker.speech.clips.voice_library import names_of
+from vllm_voxtalker.speech.clips.voice_library import builtin_name, unknown_voice
 from vllm_voxtalker.speech.hearing.checking import PieceCheck, Verification
 from vllm_voxtalker.speech.hearing.timeline import Said
 from vllm_voxtalker.speech.hearing.wording import TimedWord, Wording
@@ -157,16 +156,14 @@ def _find(engine: OfflineEngine, name: str) -> LoadedVoice:
     if upload := store.load(name):
         return LoadedVoice((as_model_clip(upload.audio, engine.clip_rate),), upload.info.ref_text)
     if (folded := fold_name(name)) not in RECIPES:
-        known = ", ".join(names_of(store.list().voices)[:100])
-        raise InvalidRequestError(f"Unknown voice {name!r}. The voices are: {known}.", "voice")
+        raise unknown_voice(name, store.list().voices)
     clip = as_model_clip(_builtin(engine, store, folded), engine.clip_rate)
     return LoadedVoice((clip,), is_builtin=True)
 
 
 def _builtin(engine: OfflineEngine, store: VoiceStore, name: str) -> Audio:
-    shape = engine.config.scaffold
     with suppress(OSError, VoiceFileError):  # its recipe can always make it again
-        if stored := store.load(f"{name}@{shape.hidden}x{shape.layers}", is_builtin=True):
+        if stored := store.load(builtin_name(name, engine), is_builtin=True):
             return stored.audio
     description, seed = RECIPES[name]
     plan = Plan(engine, Casting().described(description).described, seed)

@@ -7,7 +7,6 @@ from vllm_voxtalker.engine.front.batches import Batches
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.listening.access import no_listener
-from vllm_voxtalker.listening.listener import Listener
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast
 from vllm_voxtalker.speech.clips.clip_loader import ClipLoader
 from vllm_voxtalker.speech.clips.voice_library import VoiceLibrary
@@ -62,11 +61,6 @@ class SpeechService:
         reading, casting = await self._reading(options), await self._cast(options)
         return Conversation(engine, options, reading, casting, sending, self._find)
 
-    def need_listener(self, param: str) -> Listener:
-        if self.listener is None:
-            raise no_listener(param)
-        return self.listener
-
     def check_length(self, characters: int, param: str) -> None:
         if characters > (most := self.settings.max_text_characters):
             raise InvalidRequestError(
@@ -85,8 +79,8 @@ class SpeechService:
         return await self.voices.find(name) if names_a_voice(name) else LoadedVoice()
 
     async def _reading(self, options: SayOptions) -> ReadingOptions:
-        if options.verify:
-            self.need_listener("verify")
+        if options.verify and self.listener is None:
+            raise no_listener("verify")
         lexicon = self._lexicon
         if entries := options.lexicon:
             if len(entries) > _INLINE_ENTRIES:

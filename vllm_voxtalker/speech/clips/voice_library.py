@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.caller import current_caller
-from vllm_voxtalker.engine.front.service import SpeechEngine
+from vllm_voxtalker.engine.front.service import Engine, SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
@@ -57,9 +57,6 @@ class VoiceLibrary:
         # Built-in voices that could not be stored.
         self._unstored: dict[str, LoadedVoice] = {}
         self._designing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        # A test checkpoint must not leave its built-in voices to the real model.
-        shape = engine.config.scaffold
-        self._builtin_suffix = f"@{shape.hidden}x{shape.layers}"
 
     async def find(self, name: str) -> LoadedVoice:
         """One of the caller's own uploads, or else a built-in voice."""
@@ -70,10 +67,7 @@ class VoiceLibrary:
         if loaded is not None:
             current_caller().voices[folded] = None
             return loaded
-        names = names_of(await self.folder.uploads())
-        known = ", ".join(names[:_NAMES_IN_AN_ERROR])
-        more = ", ..." if len(names) > _NAMES_IN_AN_ERROR else "."
-        raise InvalidRequestError(f"Unknown voice {name!r}. The voices are: {known}{more}", "voice")
+        raise unknown_voice(name, await self.folder.uploads())
 
     async def record(
         self,
@@ -124,7 +118,7 @@ class VoiceLibrary:
 
     async def _builtin(self, name: str) -> LoadedVoice:
         """It speaks whatever state the folder is in, since its recipe can always make it again."""
-        stored_as = name + self._builtin_suffix
+        stored_as = builtin_name(name, self._engine)
         if loaded := await self._known_builtin(stored_as):
             return loaded
         async with self._designing[name]:
@@ -200,3 +194,16 @@ def names_of(uploads: list[VoiceInfo]) -> list[str]:
     """Every name that a request may give."""
     uploaded = {fold_name(info.name): info.name for info in uploads}
     return [DEFAULT_VOICE, *({name: name for name in RECIPES} | uploaded).values()]
+
+
+def unknown_voice(name: str, uploads: list[VoiceInfo]) -> InvalidRequestError:
+    names = names_of(uploads)
+    known = ", ".join(names[:_NAMES_IN_AN_ERROR])
+    more = ", ..." if len(names) > _NAMES_IN_AN_ERROR else "."
+    return InvalidRequestError(f"Unknown voice {name!r}. The voices are: {known}{more}", "voice")
+
+
+def builtin_name(name: str, engine: Engine) -> str:
+    """As it is stored: a test checkpoint must not leave its built-in voices to the real model."""
+    shape = engine.config.scaffold
+    return f"{name}@{shape.hidden}x{shape.layers}"
