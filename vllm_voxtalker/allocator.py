@@ -9,6 +9,9 @@ KEPT_BYTES = 64 << 20
 LARGEST_KEPT_BUFFER = 8 << 20
 # More than the count of live objects swings by, as streams start and end.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# Every second collection takes in the middle generation, so that it never grows long. By default it
+# would gather eleven collections' survivors, and walk them all in one pause.
+OLDER_THRESHOLDS = 0, 100
 REFUSED_BYTES_BETWEEN_COLLECTIONS = 32 << 20
 
 
@@ -43,6 +46,5 @@ def _keep_freed_buffers() -> None:
 def _collect_less_often() -> None:
     """A collection walks every open stream's objects and finds no garbage. With hundreds of
     streams, that pause is long enough for a new one to run dry."""
-    youngest, *older = gc.get_threshold()
-    if 0 < youngest < OBJECTS_BETWEEN_COLLECTIONS:  # zero turns the collector off
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS, *older)
+    if 0 < gc.get_threshold()[0] < OBJECTS_BETWEEN_COLLECTIONS:  # zero turns the collector off
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS, *OLDER_THRESHOLDS)

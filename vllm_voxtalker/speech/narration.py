@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
@@ -68,7 +68,8 @@ class Narration:
     ) -> None:
         self._engine = engine
         self.plan = Plan(engine, own, options.seed, options.args.max_new_tokens)
-        self._args, self._speed = options.args, options.speed
+        self._args = options.args
+        self._speak = partial(_speak, engine, options, sending)
         self._sending = sending
         self.meter = meter
         # Slowed speech lasts longer, but the meter would take a wait that long for a dry stream.
@@ -116,14 +117,13 @@ class Narration:
 
     @cached_property
     def _maker(self) -> PieceMaker:
-        return PieceMaker(
-            self._engine, self.plan, self._speak, self._new_check, self._sending, self.meter
-        )
+        """It holds nothing that leads back here, so an ended text needs no garbage collection."""
+        plan, reader, is_checked = self.plan, self._reader, self.verification is not None
 
-    def _new_check(self, piece: Piece) -> PieceCheck | None:
-        if self.verification is None:
-            return None
-        return PieceCheck(self.plan, Wording(piece, self._reader))
+        def new_check(piece: Piece) -> PieceCheck | None:
+            return PieceCheck(plan, Wording(piece, reader)) if is_checked else None
+
+        return PieceMaker(self._engine, plan, self._speak, new_check, self._sending, self.meter)
 
     def _begin(self, cue: Cue, check: PieceCheck | None) -> None:
         self.piece = cue.piece
@@ -221,6 +221,8 @@ class Narration:
                 self.finish_reason = "length"
         return chunk
 
-    def _speak(self, take: Take) -> AsyncGenerator[Chunk, None]:
-        urgency = self._sending.urgency(take)
-        return self._engine.speak(take.prompt, self._args, take.seed, urgency, self._speed)
+
+def _speak(
+    engine: SpeechEngine, options: SayOptions, sending: Sending, take: Take
+) -> AsyncGenerator[Chunk, None]:
+    return engine.speak(take.prompt, options.args, take.seed, sending.urgency(take), options.speed)

@@ -1,7 +1,8 @@
 import asyncio
 import time
+from collections import Counter
 
-from vllm_voxtalker.engine.front.turns import Turns
+from vllm_voxtalker.engine.front.turns import MOST_IN_A_PASS, Turns
 
 
 def passes_of(spares, cancelled=()):
@@ -35,3 +36,9 @@ def test_those_with_audio_in_hand_go_one_a_pass_the_shortest_first():
 def test_those_about_to_run_dry_go_together():
     passes = passes_of([1000, -1, -2, -3])
     assert passes[-1] == passes[-2] == passes[-3] < passes[1000]
+
+
+def test_a_long_queue_goes_a_few_a_pass():
+    passes = passes_of(range(1000, 1200))
+    assert list(passes) == sorted(passes)
+    assert list(Counter(passes.values()).values())[:10] == [MOST_IN_A_PASS] * 10

@@ -134,6 +134,14 @@ def test_errors_after_a_valid_config_leave_the_session_open(api):
         assert heard(socket.say("er.")).words == ["tiger"]
 
 
+def test_text_that_has_gone_is_not_held(api):
+    with api.socket({"split_granularity": "none"}) as socket:
+        for _ in range(3):
+            socket.send("input.text", text="red " * 20_000)
+            socket.send("input.cancel")
+            assert socket.receive()["type"] == "audio.cancelled"
+
+
 def test_held_text_is_bounded(api):
     with api.socket({"split_granularity": "none"}) as socket:
         for _ in range(3):

@@ -1,6 +1,8 @@
-"""Which speech sets a conversation's voice when its first utterance is cancelled."""
+"""What a conversation keeps of its utterances."""
 
 import asyncio
+import gc
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -34,21 +36,49 @@ class StallingEngine:
         await asyncio.Future()
 
 
+class FinishingEngine(StallingEngine):
+    async def speak(self, *take):
+        yield Chunk(Audio(tone(0.48), 48_000), 3, "stop", text_tokens=10, elapsed=0.1)
+
+
+async def narrate(conversation):
+    utterance = conversation.utterance(Buffering())
+    utterance.feed("Red blue.")
+    utterance.end()
+    return await conversation.narrate(utterance, lambda cue: asyncio.sleep(0))
+
+
+async def listen(chunks):
+    async for _ in chunks:
+        pass
+
+
+def conversation_with(engine, sending):
+    options = SayOptions(seed=0, args=SpeechArgs())
+    return Conversation(engine, options, ReadingOptions(), Casting(), sending, None)
+
+
+def test_an_ended_utterance_is_freed_with_no_collection():
+    async def converse():
+        conversation = conversation_with(FinishingEngine(), Sending.STREAM)
+        narration, chunks = await narrate(conversation)
+        await listen(chunks)
+        first = weakref.ref(narration)
+        narration, chunks = await narrate(conversation)
+        return first()
+
+    gc.disable()
+    try:
+        assert asyncio.run(converse()) is None
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize(("sending", "clips"), [(Sending.STREAM, 1), (Sending.PIECES, 0)])
 def test_a_cancelled_opening_sets_the_voice_only_if_it_was_heard(sending, clips):
-    async def narrate(conversation):
-        utterance = conversation.utterance(Buffering())
-        utterance.feed("Red blue.")
-        utterance.end()
-        return await conversation.narrate(utterance, lambda cue: asyncio.sleep(0))
-
-    async def listen(chunks):
-        async for _ in chunks:
-            pass
-
     async def converse():
-        engine, options = StallingEngine(), SayOptions(seed=0, args=SpeechArgs())
-        conversation = Conversation(engine, options, ReadingOptions(), Casting(), sending, None)
+        engine = StallingEngine()
+        conversation = conversation_with(engine, sending)
         _, chunks = await narrate(conversation)
         listener = asyncio.create_task(listen(chunks))
         await engine.has_stalled.wait()

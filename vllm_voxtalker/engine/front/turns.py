@@ -1,5 +1,5 @@
-"""A step's chunks all arrive at once. Those after a stream's first go on one in each pass of the
-event loop, so that new requests and first chunks don't queue behind them."""
+"""A step's chunks all arrive at once. Those after a stream's first go on a few in each pass of
+the event loop, so that new requests and first chunks don't queue behind them."""
 
 import asyncio
 import heapq
@@ -8,6 +8,10 @@ import time
 
 # A listener with less than this left to play waits for nobody.
 URGENT_SECONDS = 0.1
+# One more goes in a pass for every so many who wait. With one a pass, a loop that also reads
+# sockets would leave finished streams holding their places, and turn newcomers away.
+WAITING_FOR_EACH = 8
+MOST_IN_A_PASS = 8
 
 
 class Turns:
@@ -33,12 +37,13 @@ class Turns:
         now = time.monotonic()
         self.busy_seconds += now - self._counted_until
         self._counted_until = now
-        while True:
+        share = min(1 + len(self._waiting) // WAITING_FOR_EACH, MOST_IN_A_PASS)
+        for given in itertools.count(1):
             *_, turn = heapq.heappop(self._waiting)
             if not turn.cancelled():
                 turn.set_result(None)
             if not self._waiting:
                 return
-            if self._waiting[0][0] > now + URGENT_SECONDS:
+            if given >= share and self._waiting[0][0] > now + URGENT_SECONDS:
                 loop.call_soon(self._give, loop)
                 return

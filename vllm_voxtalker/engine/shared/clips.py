@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import BatchFeature
 from vllm.inputs import EngineInput, mm_input
 from vllm.multimodal.inputs import (
     MultiModalFeatureSpec,
     MultiModalFieldConfig,
+    MultiModalFieldElem,
+    MultiModalKwargsItem,
     MultiModalKwargsItems,
     PlaceholderRange,
 )
@@ -44,22 +45,27 @@ def engine_input(
     vLLM salts only its prefix cache, so `salt` keeps encoded clips apart too.
     """
     places = layout.clips
-    data = {
-        "samples": [
-            torch.from_numpy(np.require(clip.samples, requirements=["C", "W"])) for clip in clips
-        ],
-        "padding": torch.tensor([place.padding for place in places]),
-        "text_tokens": torch.full((len(clips),), text_tokens),
-    }
+    items = [_item(c, place.padding, text_tokens) for c, place in zip(clips, places, strict=True)]
     suffix = f"-{salt}" if salt else ""
     hashes = [
         f"{c.digest}-{place.padding[0]}{suffix}" for c, place in zip(clips, places, strict=True)
     ]
     return mm_input(
         prompt_token_ids=layout.ids,
-        mm_kwargs=MultiModalKwargsItems.from_hf_inputs(BatchFeature(data), FIELDS),
+        mm_kwargs=MultiModalKwargsItems({"audio": items}),
         mm_hashes={"audio": hashes},
         mm_placeholders={"audio": [PlaceholderRange(p.start, p.patches) for p in places]},
+    )
+
+
+def _item(clip: ModelClip, padding: tuple[int, int], text_tokens: int) -> MultiModalKwargsItem:
+    """Every piece of a cloned voice pays for this, and NumPy makes small arrays the sooner."""
+    arrays = np.require(clip.samples, requirements="CW"), np.array(padding), np.array(text_tokens)
+    return MultiModalKwargsItem(
+        {
+            name: MultiModalFieldElem(torch.from_numpy(array), config.field)
+            for (name, config), array in zip(FIELDS.items(), arrays, strict=True)
+        }
     )
 
 

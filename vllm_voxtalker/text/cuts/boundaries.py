@@ -57,6 +57,8 @@ _BINDS_FORWARD = regex.compile(r"[\p{Ps}\p{Pi}เ-ไເ-ໄ\u17d2\u1039\u2060]"
 _BINDS_BACK = regex.compile(
     r"[\p{Pe}\p{Pf}\p{Terminal_Punctuation}\p{M}ะาำๆະາຳໆー々ゃゅょっャュョッ\u2060]"
 )
+_ENDS_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}]")
+_BLANK_LINE = regex.compile("\n\n")
 _GRAPHEME = regex.compile(r"\X")
 
 
@@ -92,7 +94,7 @@ def find_pauses(text: str) -> dict[int, Break]:
         if before[-2:-1].isalnum() and "\u2060" not in before:
             pauses[label.start() - 1] = Break.SENTENCE
     pauses = {at: kind for at, kind in pauses.items() if at <= decided and at - 1 not in whole}
-    pauses.update((blank.start(), Break.PARAGRAPH) for blank in regex.finditer("\n\n", text))
+    pauses.update((blank.start(), Break.PARAGRAPH) for blank in _BLANK_LINE.finditer(text))
     return dict(sorted(pauses.items()))
 
 
@@ -246,7 +248,7 @@ def _judge_unspaced(text: str, match: regex.Match[str]) -> tuple[int, Break] | N
         return None
     if (last.isascii() or last in "…–") and not _UNSPACED.match(following):
         return None
-    if last == "." and not regex.match(r"[\p{Han}\p{Hiragana}]", text[start - 1 : start]):
+    if last == "." and not _ENDS_UNSPACED.match(text[start - 1 : start]):
         return None
     end = _CLOSING.match(text, match.end("marks")).end()
     if text[end] == '"' and text.count('"', 0, end) % 2:
