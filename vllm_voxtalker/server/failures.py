@@ -24,6 +24,9 @@ from vllm_voxtalker.voices.file import VoiceFileError
 
 logger = logging.getLogger("vllm.voxtalker")
 
+# nginx's code. Only the log and the metrics see it, which would otherwise count a 500.
+CLIENT_LEFT = 499
+
 
 class SlowRequestError(InvalidRequestError):
     """The client stopped sending its request."""

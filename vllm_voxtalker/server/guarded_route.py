@@ -18,6 +18,7 @@ from starlette.types import Message, Receive, Scope, Send
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, StoppingError, TooLargeError
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.failures import (
+    CLIENT_LEFT,
     FAILURES,
     SlowRequestError,
     failure_response,
@@ -28,8 +29,6 @@ from vllm_voxtalker.server.forms import read_form
 from vllm_voxtalker.server.json_body import parse_json
 from vllm_voxtalker.settings import Settings
 
-# nginx's code for a client that left. Only the metrics see it, and would otherwise count a 500.
-_CLIENT_LEFT = 499
 _SKIP_SECONDS = 0.5
 
 
@@ -63,7 +62,7 @@ class GuardedRoute(APIRoute):
             await failure_response(error)(scope, receive, send)
         except ClientDisconnect:
             if client.status is None:
-                await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
+                await Response(status_code=CLIENT_LEFT)(scope, receive, send)
         if client.status != 200:
             context.collector.refused(len(client.body))
 

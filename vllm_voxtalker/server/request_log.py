@@ -12,12 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vllm_voxtalker.caller import Caller, working_for
 from vllm_voxtalker.engine.front.middleware import CARTESIA, needs_key
-from vllm_voxtalker.server.failures import ending_of
+from vllm_voxtalker.server.failures import CLIENT_LEFT, ending_of
 from vllm_voxtalker.speech.metrics import count_request
 
 logger = logging.getLogger("vllm.voxtalker.requests")
 
-_CLIENT_LEFT = 499  # nginx's code
 _HEADER = b"x-request-id"
 # Visible ASCII with no quote or backslash, which is one word in the log whatever it holds.
 _USABLE_ID = re.compile(rb"[!#-\[\]-~]{1,200}")
@@ -40,7 +39,7 @@ class RequestLog:
             # Some of Cartesia's clients put their key there, and uvicorn logs from this very scope.
             scope["query_string"] = _KEY_IN_QUERY.sub(rb"\1=hidden", query)
         caller = Caller(_id_of(scope))
-        status = _CLIENT_LEFT
+        status = CLIENT_LEFT
 
         def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -75,7 +74,7 @@ def _id_of(scope: Scope) -> str:
 
 
 def _outcome(caller: Caller, status: int) -> str:
-    if status == _CLIENT_LEFT:
+    if status == CLIENT_LEFT:
         caller.endings.add("abort")
     elif status >= 400:
         caller.endings.add(ending_of(status))
