@@ -1,8 +1,8 @@
 """Measures this engine, over HTTP, beside nano-vllm-voxcpm, and writes the figures as JSON.
 
-The peer and the variants start together, to save time. The default server starts after them, with
-no flags but the address, and takes the memory that is left. They are then measured one at a time,
-while the rest stand idle.
+One server is measured at a time, while any others stand idle. The peer and the variants with other
+kernels start together, to save time, and so have to share the card. The default server and each of
+the other variants then has the card to itself, with no flag but its own.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -34,9 +34,7 @@ RESULTS = Path(__file__).with_name("results.json")
 SETTING = "--additional-config.voxtalker"
 
 # vLLM would otherwise give the whole card to one server's cache.
-SHARING = ["--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05"]
-SLOTS = ["--max-num-seqs", "128"]
-
+SHARING = ["--kv-cache-memory-bytes=2G", "--gpu-memory-utilization=0.05", "--max-num-seqs=128"]
 
 KEY = "a-tenants-key"
 ADAPTERS = ("first", "second")
@@ -44,21 +42,27 @@ ADAPTERS = ("first", "second")
 
 class Variant(NamedTuple):
     flags: list[str]
-    loads: tuple[str, ...]  # each follows `clients:`
+    scenarios: list[str]
+    shares_card: bool = False
     model: str | None = None
 
 
+def clients(*loads: int | str) -> list[str]:
+    return [f"clients:{load}" for load in loads]
+
+
 VARIANTS = {
-    "other_cards": Variant(other_cards.FLAGS, ("1", "32", "128")),
-    "fp8": Variant(["--quantization", "fp8"], ("128",)),
-    "lora": Variant(["--enable-lora", "--max-loras", "2"], ("1", "128"), ADAPTERS[0]),
-    "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], ("1", "128")),
-    "tenants": Variant([], ("1", "128")),
-    "listener": Variant([], ("1", "32", "32:words", "32:verify")),
+    "other_cards": Variant(other_cards.FLAGS, clients(1, 32, 128), True),
+    "fp8": Variant(["--quantization", "fp8"], clients(128), True),
+    "lora": Variant(["--enable-lora", "--max-loras", "2"], clients(1, 128), True, ADAPTERS[0]),
+    "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients(1, 128), True),
+    "tenants": Variant([], clients(1, 128)),
+    "listener": Variant([], clients(1, 32, "32:words", "32:verify")),
+    "two_workers": Variant(["--api-server-count", "2"], ["calls:700"]),
 }
 PEER_CLIENTS = (1, 32, 128)
 DEFAULT_SCENARIOS = [
-    *(f"clients:{clients}{kind}" for clients in (1, 32, 128) for kind in ("", ":mp3")),
+    *clients(1, "1:mp3", 32, "32:mp3", 128, "128:mp3"),
     *(f"clients:128:{kind}" for kind in ("pcm", "sse", "opus", "aac", "flac", "wav", "speed")),
     *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64", "calls:600", "calls:700"),
 ]
@@ -121,7 +125,7 @@ def ask_peer(process: subprocess.Popen[str], question: int | None = None) -> str
 
 
 def flags_of(name: str, args: argparse.Namespace, folder: Path) -> list[str]:
-    flags = [*VARIANTS[name].flags, *SLOTS, *SHARING]
+    flags = [*VARIANTS[name].flags, *(SHARING if VARIANTS[name].shares_card else [])]
     match name:
         case "lora":
             flags.append("--lora-modules")
@@ -137,53 +141,55 @@ def flags_of(name: str, args: argparse.Namespace, folder: Path) -> list[str]:
     return flags
 
 
-def run_all(args: argparse.Namespace) -> Iterator[tuple[str, Figures]]:
-    checkpoint, logs = args.checkpoint, args.logs
-    with ExitStack() as running:
-        folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
-        rival = running.enter_context(start_peer(checkpoint))
+def measure_variant(name: str, server: Server) -> Iterator[tuple[str, Figures]]:
+    variant = VARIANTS[name]
+    for scenario in variant.scenarios:
+        yield name, measure(server, scenario, model=variant.model)
+    if name == "lora":
+        yield name, uvloop.run(measure_mix(server))
 
-        def start(name: str, flags: list[str], **env: str) -> Server:
-            return running.enter_context(launch(checkpoint, flags, logs / f"{name}.log", env))
 
-        def start_default(name: str) -> tuple[Server, Figures]:
-            began, server = time.monotonic(), start(name, [], TRITON_CACHE_DIR=f"{folder}/kernels")
-            server.wait_until_healthy()
-            return server, {f"{name}_s": round(time.monotonic() - began)}
+def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figures]]:
+    def start(name: str) -> AbstractContextManager[Server]:
+        flags = flags_of(name, args, folder) if name in VARIANTS else []
+        env = {"TRITON_CACHE_DIR": str(folder / "kernels")}
+        return launch(args.checkpoint, flags, args.logs / f"{name}.log", env)
 
-        servers = {name: start(name, flags_of(name, args, folder)) for name in args.variants}
+    def time_start(name: str, server: Server) -> Figures:
+        began = time.monotonic()
+        server.wait_until_healthy()
+        return {f"{name}_s": round(time.monotonic() - began)}
+
+    with start("first_start") as server:
+        yield "default", time_start("first_start", server)
+    sharing = [name for name in args.variants if VARIANTS[name].shares_card]
+    with start_peer(args.checkpoint) as rival, ExitStack() as running:
+        servers = {name: running.enter_context(start(name)) for name in sharing}
         ask_peer(rival)
         for server in servers.values():
             server.wait_until_healthy()
-        default, timing = start_default("first_start")
-        yield "default", timing
-
-        for scenario in DEFAULT_SCENARIOS:
-            yield "default", measure(default, scenario)
-        for clients in PEER_CLIENTS:
-            yield "peer", {f"clients:{clients}": json.loads(ask_peer(rival, clients))}
+        for count in PEER_CLIENTS:
+            yield "peer", {f"clients:{count}": json.loads(ask_peer(rival, count))}
         for name, server in servers.items():
-            _, loads, model = VARIANTS[name]
-            for load in loads:
-                yield name, measure(server, f"clients:{load}", model=model)
-            if name == "lora":
-                yield name, uvloop.run(measure_mix(server))
-            server.process.terminate()
+            yield from measure_variant(name, server)
+    with start("later_start") as server:
+        yield "default", time_start("later_start", server)
+        for scenario in DEFAULT_SCENARIOS:
+            yield "default", measure(server, scenario)
         for flow_steps in PEAK_CLIENTS:
-            yield f"{flow_steps}_steps", measure_overload(default, flow_steps)
+            yield f"{flow_steps}_steps", measure_overload(server, flow_steps)
         book.write_book(folder, book.WORDS)
-        yield "book", book.measure(default.url, folder, [])
-        default.process.terminate()
-        default.process.wait()
-        yield "default", start_default("later_start")[1]
+        yield "book", book.measure(server.url, folder, [])
+    for name in (name for name in args.variants if name not in sharing):
+        with start(name) as server:
+            server.wait_until_healthy()
+            yield from measure_variant(name, server)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", help="a folder from benchmarks.random_checkpoint")
-    parser.add_argument(
-        "--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS), help="10 GiB each"
-    )
+    parser.add_argument("--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--listener", default="openai/whisper-base", help="for that variant")
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--logs", type=Path, default=Path("logs"), help="for the servers' logs")
@@ -194,9 +200,10 @@ def main() -> None:
         "card": torch.cuda.get_device_name(),
         "versions": {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)},
     }
-    for name, figures in run_all(args):
-        results.setdefault(name, {}).update(figures)
-        args.out.write_text(json.dumps(results, indent=1) + "\n")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, figures in run_all(args, Path(folder)):
+            results.setdefault(name, {}).update(figures)
+            args.out.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":
