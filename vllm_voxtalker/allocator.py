@@ -3,6 +3,8 @@
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 64 << 20
@@ -32,6 +34,22 @@ class RefusalCollector:
 def tune_allocator() -> None:
     _keep_freed_buffers()
     _collect_less_often()
+
+
+def collect_while_idle() -> None:
+    """A full collection is quick with no stream open, and puts off the next, which might not be."""
+    if gc.isenabled() and gc.get_count()[2]:
+        gc.collect()
+
+
+@contextmanager
+def heap_set_aside() -> Iterator[None]:
+    """No collection in this block walks the objects from before it."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _keep_freed_buffers() -> None:

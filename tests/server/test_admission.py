@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 
@@ -45,3 +46,16 @@ def test_a_cut_reaches_any_wait_as_an_error_and_other_cancels_stay_cancels():
         assert admission.idle.is_set()
 
     asyncio.run(stop())
+
+
+def test_the_oldest_objects_are_collected_when_the_last_request_ends():
+    admission = Admission(Settings(), lambda _: None)
+
+    async def two_requests():
+        with admission.hold():
+            with admission.hold():
+                gc.collect(1)
+            assert gc.get_count()[2]
+        assert not gc.get_count()[2]
+
+    asyncio.run(two_requests())

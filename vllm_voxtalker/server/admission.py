@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from vllm_voxtalker.allocator import collect_while_idle
 from vllm_voxtalker.errors import OverloadedError, StoppingError
 from vllm_voxtalker.settings import Settings
 
@@ -62,6 +63,7 @@ class Admission:
             self._free_bytes += held
             if not self._holders:
                 self.idle.set()
+                collect_while_idle()
 
     @contextmanager
     def hold_another(self) -> Iterator[None]:

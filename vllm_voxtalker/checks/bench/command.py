@@ -20,7 +20,7 @@ import numpy as np
 import soundfile
 import uvloop
 
-from vllm_voxtalker.allocator import tune_allocator
+from vllm_voxtalker.allocator import heap_set_aside, tune_allocator
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.bench.calls import Calls
@@ -155,7 +155,8 @@ async def run(
             kind.append(DEFAULT_CALL_KIND if pattern == "calls" else workload.kind)
             bench = Bench(session, replace(workload, kind=kind[0]), model)
             try:
-                results[scenario] = await bench.play(pattern, int(count))
+                with heap_set_aside():  # a pause in the client would count as a dry stream
+                    results[scenario] = await bench.play(pattern, int(count))
             except* (aiohttp.ClientError, TimeoutError, CheckError) as errors:
                 reason = str(_first_of(errors)) or "it did not answer in time"
                 raise CheckError(f"{scenario} failed at {url}: {reason}") from None
