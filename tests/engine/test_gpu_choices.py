@@ -101,9 +101,13 @@ def test_the_users_own_sizes_hold(configure):
 @pytest.mark.parametrize(
     ("options", "free", "message"),
     [
-        ({}, 5.5, r"needs 6\.\d\d GiB .* the GPU has free 5\.50 GiB"),
-        ({"gpu_memory_utilization": 0.05}, 80, r"--gpu-memory-utilization allows 4\.00 GiB"),
-        ({"kv_cache_memory_bytes": 4 * GIB}, 8, r"needs 1\d\.\d\d GiB"),
+        ({}, 5.5, r"needs 6\.\d\d GiB .* the GPU has free 5\.50 GiB\. Free some\. .* fp8"),
+        (
+            {"gpu_memory_utilization": 0.05},
+            80,
+            r"--gpu-memory-utilization allows 4\.00 GiB\. Raise",
+        ),
+        ({"kv_cache_memory_bytes": 4 * GIB}, 8, r"needs 1\d\.\d\d GiB .* a smaller cache"),
     ],
 )
 def test_too_little_memory_says_how_much_is_needed(configure, options, free, message):

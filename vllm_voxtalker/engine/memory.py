@@ -98,7 +98,8 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
     free = max(0, memory.free - set_aside)
     asked = scheduler.max_num_seqs, scheduler.max_num_batched_tokens
     if cache.kv_cache_memory_bytes or cache.num_gpu_blocks_override:
-        _require(besides_cache(*asked) + (cache.kv_cache_memory_bytes or 0), free, set_aside)
+        needed = besides_cache(*asked) + (cache.kv_cache_memory_bytes or 0)
+        _require(needed, free, set_aside, "Ask for a smaller cache, or leave its size out.")
         return
     share = cache.gpu_memory_utilization or 1
     budget = min(free, int(share * memory.total))
@@ -110,7 +111,10 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
         return
     least_tokens = 0 if scheduler.enable_chunked_prefill else asked[1]
     sizes = [(min(s, asked[0]), max(min(t, asked[1]), least_tokens)) for s, t in SIZES]
-    _require(need(*sizes[-1]), budget, set_aside, is_capped=budget < free)
+    advice = "Raise it, or leave it out." if budget < free else "Free some."
+    if model.quantization != "fp8":
+        advice += " On Ada or later, --quantization fp8 needs less."
+    _require(need(*sizes[-1]), budget, set_aside, advice, is_capped=budget < free)
     slots, tokens = next(size for size in sizes if need(*size) <= budget)
     scheduler.max_num_seqs, scheduler.max_num_batched_tokens = slots, tokens
     cache.kv_cache_memory_bytes = budget - besides_cache(slots, tokens)
@@ -123,11 +127,13 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
     )
 
 
-def _require(needed: int, budget: int, set_aside: int, is_capped: bool = False) -> None:
+def _require(
+    needed: int, budget: int, set_aside: int, advice: str, is_capped: bool = False
+) -> None:
     if needed > budget:
         limit = "--gpu-memory-utilization allows" if is_capped else "the GPU has free"
         beside = f" beside the listener's {set_aside / GIB:.2f}" if set_aside else ""
         raise ValueError(
             f"VoxCPM2 needs {needed / GIB:.2f} GiB of GPU memory with these flags, and {limit} "
-            f"{budget / GIB:.2f} GiB{beside}. Free some, or on Ada or later try --quantization fp8."
+            f"{budget / GIB:.2f} GiB{beside}. {advice}"
         )

@@ -203,6 +203,8 @@ class Reader:
         return self._rewriting() + self._markup.held + self._cleaner.held.text
 
     def _rewriting(self) -> str:
+        if not self._rewriters:  # a socket asks at every fragment
+            return ""
         return "".join(rewriter.held.text for rewriter in reversed(self._rewriters))
 
     def _is_after_sentence(self) -> bool:

@@ -134,12 +134,14 @@ def test_errors_after_a_valid_config_leave_the_session_open(api):
         assert heard(socket.say("er.")).words == ["tiger"]
 
 
-def test_text_that_has_gone_is_not_held(api):
-    with api.socket({"split_granularity": "none"}) as socket:
-        for _ in range(3):
-            socket.send("input.text", text="red " * 20_000)
-            socket.send("input.cancel")
-            assert socket.receive()["type"] == "audio.cancelled"
+def test_what_a_lexicon_adds_counts_as_held_text(api):
+    with api.socket({"split_granularity": "none", "lexicon": {"a": "red " * 49 + "red"}}) as socket:
+        for _ in range(40):
+            socket.send("input.text", text="a " * 50)
+            socket.send("input.cancel", context_id="another")
+            if (answer := socket.receive())["type"] == "error":
+                break
+        assert "too long" in answer.get("message", "")
 
 
 def test_held_text_is_bounded(api):

@@ -44,7 +44,6 @@ class Session(ABC):
         self._tasks = asyncio.TaskGroup()
         self.contexts = Contexts(self._tasks, self._say)
         self._indices = count()
-        self._most_held = 0
         self._places = Places(self.context)
         self.is_closing = self._is_setting_up = False
         # Until it is set, the session may open an utterance even if the server is stopping.
@@ -92,11 +91,7 @@ class Session(ABC):
             self._is_setting_up = False
 
     def check_room(self, text: str, param: str) -> None:
-        """What waits is counted only once enough has come that it might be too much."""
-        if self._most_held + len(text) > self.service.settings.max_text_characters:
-            self._most_held = self.contexts.held
-            self.service.check_length(self._most_held + len(text), param)
-        self._most_held += len(text) + 1  # a space may be put after it
+        self.service.check_length(self.contexts.held + len(text), param)
 
     def begin_turn(self, name: str | None, setup: Setup) -> Turn:
         if self.context.admission.stopping.is_set() and self._has_begun.is_set():

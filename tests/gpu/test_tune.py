@@ -1,0 +1,33 @@
+"""`voxtalker tune`, cut down to one layer of each kind."""
+
+import pytest
+import torch
+
+from vllm_voxtalker.cli import tune
+from vllm_voxtalker.cli.main import main
+from vllm_voxtalker.kernels import tables
+from vllm_voxtalker.kernels.plans import read_plan
+from vllm_voxtalker.kernels.tuning import products, search, vae
+
+pytestmark = pytest.mark.gpu
+
+
+def test_it_writes_plans_that_an_engine_finds_and_that_are_right(monkeypatch, tmp_path, capsys):
+    (four, _), convolution = next(products.layers(fp8=False)), next(iter(vae.layers()))
+    monkeypatch.setattr(products, "layers", lambda fp8: [(four, [704])])
+    monkeypatch.setattr(vae, "layers", lambda: [convolution])
+    monkeypatch.setattr(tune, "usable_cores", lambda: 3)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    try:
+        assert main(["tune"]) == 0
+        assert tables.find_table(products.CARD).is_relative_to(tmp_path)
+        tables.table_for.cache_clear()
+        table = tables.table_for(products.CARD)
+    finally:
+        tables.table_for.cache_clear()
+        torch.cuda.empty_cache()
+    assert "Timing: 100%" in capsys.readouterr().err
+    for case in four:
+        ((rows, plan),) = table[f"{case.outputs}x{case.inputs} bfloat16"]
+        assert rows == 704
+        assert case.error(read_plan(plan), rows) < search.MOST_ERROR
