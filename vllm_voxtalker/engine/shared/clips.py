@@ -60,7 +60,8 @@ def engine_input(
 
 def _item(clip: ModelClip, padding: tuple[int, int], text_tokens: int) -> MultiModalKwargsItem:
     """Every piece of a cloned voice pays for this, and NumPy makes small arrays the sooner."""
-    arrays = np.require(clip.samples, requirements="CW"), np.array(padding), np.array(text_tokens)
+    samples = np.require(clip.samples, requirements=["C", "W"])
+    arrays = samples, np.array(padding), np.array(text_tokens)
     return MultiModalKwargsItem(
         {
             name: MultiModalFieldElem(torch.from_numpy(array), config.field)
