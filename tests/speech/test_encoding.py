@@ -15,7 +15,7 @@ import uvloop
 
 from tests.audio.clips import tone
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
-from vllm_voxtalker.audio.pool.pool import EncoderPool
+from vllm_voxtalker.audio.pool.pool import FEW_RESAMPLERS, EncoderPool
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.file import encode_file
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
@@ -24,6 +24,7 @@ from vllm_voxtalker.speech.encoding import encode_stream, encode_whole
 
 PATCH = 7680
 MP3 = Output("mp3", 48_000, 48_000, 1)
+PCM = Output("pcm", 48_000, 24_000, 1)
 SAMPLES = tone(3)
 
 
@@ -91,6 +92,31 @@ async def test_streams_and_files_side_by_side_have_the_bytes_of_an_encoder_alone
     settings = [(48_000, 1), (24_000, 1.2)]
     outputs = [Output(format, 48_000, *setting) for format in MEDIA_TYPES for setting in settings]
     await asyncio.gather(*map(check, [*outputs, Output("wav", 48_000, 44_100, 0.25)]))
+
+
+async def handed_over(pool, output):
+    """How many of a crowd of streams the processes took. Each has an encoder's own bytes."""
+    streams = [encode_stream(chunks(), output, pool) for _ in range(FEW_RESAMPLERS + 3)]
+    starts = [await anext(stream) for stream in streams]
+    count = sum(len(process.streams) for process in pool.processes)
+    for start, stream in zip(starts, streams, strict=True):
+        assert start + await joined(stream) == alone(output)
+    return count
+
+
+@with_pool(size=2, max_wait_seconds=0)
+async def test_a_crowds_resampling_leaves_the_loop_if_there_is_room_and_never_waits(pool):
+    for output in (PCM, Output("mulaw", 48_000, 8000, 1)):
+        assert await handed_over(pool, output) == 3
+    assert await handed_over(pool, PCM._replace(rate=48_000)) == 0
+    async with AsyncExitStack() as seats:
+        await fill(pool, seats)
+        assert await handed_over(pool, PCM._replace(format="alaw")) == 0
+
+
+@with_pool()
+async def test_a_lone_process_is_given_no_cheap_stream(pool):
+    assert await handed_over(pool, PCM) == 0
 
 
 @with_pool()

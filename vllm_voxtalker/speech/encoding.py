@@ -99,7 +99,7 @@ def _slices(chunk: "Chunk") -> list[Samples]:
 
 
 class _LocalEncoder:
-    """For work that costs the event loop less than sending it to a process would."""
+    """For work that the event loop can afford, and which so needs no process."""
 
     def __init__(self, output: Output) -> None:
         self._encoder = StreamEncoder(*output)
@@ -120,14 +120,15 @@ async def _open(
     output: Output, pool: EncoderPool, is_newcomer: bool, seat: Seat | None, *, is_whole: bool
 ) -> AsyncIterator[_LocalEncoder | RemoteEncoder]:
     async with pool.admit(output) if is_newcomer else nullcontext(seat) as seat:
-        if output.is_cheap:
-            yield _LocalEncoder(output)
-            return
-        encoder = pool.open(output, is_whole=is_whole, seat=seat)
-        try:
-            yield encoder
-        finally:
-            encoder.drop()
+        with pool.assign(output) as is_remote:
+            if not is_remote:
+                yield _LocalEncoder(output)
+                return
+            encoder = pool.open(output, is_whole=is_whole, seat=seat)
+            try:
+                yield encoder
+            finally:
+                encoder.drop()
 
 
 async def _use_spool(size: int, method: Callable[..., T], *args: Any) -> T:

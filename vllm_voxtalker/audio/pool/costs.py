@@ -16,7 +16,7 @@ Kind = tuple[Format, bool, int]
 def kind_of(output: Output) -> Kind:
     """Streams of one kind cost about the same, and there are few kinds."""
     tempo = 0 if output.speed == 1 else math.ceil(output.speed)
-    return output.format, output.rate == output.source_rate, tempo
+    return output.format, output.rate == output.source_rate or output.is_cheap, tempo
 
 
 class Costs:

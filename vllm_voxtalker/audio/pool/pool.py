@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,6 +25,8 @@ _RETRY_SECONDS = 1
 ROUND_SECONDS = 5.0
 # A process that has work, and says nothing for so many rounds, is killed.
 SILENT_ROUNDS = 12
+# The event loop resamples for this many streams. In a crowd, that would be a fifth of its work.
+FEW_RESAMPLERS = 32
 _FULL = "The server's audio encoders are full. Try again soon, or ask for pcm or wav at speed 1."
 
 
@@ -46,6 +48,7 @@ class EncoderPool:
         self._admitted: Counter[Kind] = Counter()
         self._seats: set[Seat] = set()  # those that are counted
         self._queue = RoomQueue(max_wait_seconds, _FULL)
+        self._resamplers = 0  # of cheap outputs, wherever they run
 
     async def start(self) -> None:
         """Returns when every process is warm. They end with the event loop, or with `close`."""
@@ -83,6 +86,19 @@ class EncoderPool:
                 yield seat
             finally:
                 self._free(seat)
+
+    @contextmanager
+    def assign(self, output: Output) -> Iterator[bool]:
+        """Whether a process should encode this stream. A cheap one never waits for room there."""
+        # A lone process shares its cores with the loop, and then handing over gains nothing.
+        if not output.is_cheap or output.rate == output.source_rate or self._size == 1:
+            yield not output.is_cheap
+            return
+        self._resamplers += 1
+        try:
+            yield self._resamplers > FEW_RESAMPLERS and self._has_room(kind_of(output))
+        finally:
+            self._resamplers -= 1
 
     def open(self, output: Output, *, is_whole: bool, seat: Seat | None = None) -> RemoteEncoder:
         """Call it before the first audio is made, and the codec starts in the meantime."""
