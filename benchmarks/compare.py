@@ -58,13 +58,12 @@ VARIANTS = {
     "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients(1, 128), True),
     "tenants": Variant([], clients(1, 128)),
     "listener": Variant([], clients(1, 32, "32:words", "32:verify")),
-    "two_workers": Variant(["--api-server-count", "2"], ["calls:700"]),
 }
 PEER_CLIENTS = (1, 32, 128)
 DEFAULT_SCENARIOS = [
     *clients(1, "1:mp3", 32, "32:mp3", 128, "128:mp3"),
     *(f"clients:128:{kind}" for kind in ("pcm", "sse", "opus", "aac", "flac", "wav", "speed")),
-    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64", "calls:400", "calls:550", "calls:700"),
+    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64", "calls:500", "calls:700"),
 ]
 # By flow steps, as many clients as bring a step near its longest.
 PEAK_CLIENTS = {10: 512, 50: 128}
