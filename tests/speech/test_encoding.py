@@ -114,6 +114,21 @@ async def test_a_crowds_resampling_leaves_the_loop_if_there_is_room_and_never_wa
         assert await handed_over(pool, PCM._replace(format="alaw")) == 0
 
 
+@with_pool(size=2)
+async def test_a_process_that_has_stopped_answering_gets_no_new_stream(pool):
+    async with paused(pool):
+        stuck = asyncio.ensure_future(joined(encode_stream(chunks(), MP3, pool)))
+        await asyncio.sleep(0.1)
+        pool.make_round()
+        pool.make_round()
+        async with asyncio.timeout(20):
+            for output in (PCM, MP3):
+                assert await handed_over(pool, output) > 1
+            pool.processes[1].silent_rounds = 2
+            assert await handed_over(pool, PCM) == 1  # the stuck one
+    assert await stuck == alone(MP3)
+
+
 @with_pool()
 async def test_a_lone_process_is_given_no_cheap_stream(pool):
     assert await handed_over(pool, PCM) == 0

@@ -96,7 +96,11 @@ class EncoderPool:
             return
         self._resamplers += 1
         try:
-            yield self._resamplers > FEW_RESAMPLERS and self._has_room(kind_of(output))
+            yield (
+                self._resamplers > FEW_RESAMPLERS
+                and any(process.is_answering for process in self.processes)
+                and self._has_room(kind_of(output))
+            )
         finally:
             self._resamplers -= 1
 
@@ -105,7 +109,7 @@ class EncoderPool:
 
         def rank(process: EncoderProcess) -> tuple[bool, bool, float]:
             load = self._costs.load(process.kinds.items())
-            return process.ended.is_set(), not process.is_ready, load
+            return process.ended.is_set(), not process.is_answering, load
 
         report_work = partial(self._count_work, seat)
         return RemoteEncoder(min(self.processes, key=rank), output, is_whole, report_work)

@@ -42,6 +42,11 @@ class EncoderProcess(ChildProcess):
         return self.ready.done() and not self.ended.is_set()
 
     @property
+    def is_answering(self) -> bool:
+        """One silent round may have begun a moment ago."""
+        return self.is_ready and self.silent_rounds <= 1
+
+    @property
     def owes_answers(self) -> bool:
         return self.is_ready and any(stream.is_waiting for stream in self.streams.values())
 
