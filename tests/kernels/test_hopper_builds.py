@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from vllm_voxtalker.kernels.hopper import attention, nvrtc, products
+from vllm_voxtalker.kernels.hopper import attention, nvrtc, products, vae
 from vllm_voxtalker.kernels.hopper.products import Role
-from vllm_voxtalker.kernels.plans import FewRows, ManyRows
+from vllm_voxtalker.kernels.plans import FewRows, HopperTile, HopperUnit, ManyRows
 
 FEW = FewRows("few_rows", 8, 64, 2, 1, 2, 0, True)
 MANY = ManyRows("many_rows", 64, 32, 4, True, "x")
@@ -24,6 +24,10 @@ def test_each_source_builds():
         products.source(FEW, Role(masks=True)),
         products.source(products.ATTENDING._replace(block_m=8), Role(add=True, attends=True)),
         attention._source(),
+        vae.unit_source(HopperUnit("hopper_unit", 4, 4, 0), 32),
+        vae.unit_source(HopperUnit("hopper_unit", 3, 1, 2), 256),
+        vae.depthwise_source(512),
+        *(vae.conv_source(HopperTile("hopper_tile", 256, 128), 512, taps, 32) for taps in (1, 2)),
     ]
     with ThreadPoolExecutor() as pool:
         assert {code[:4] for code in pool.map(nvrtc.build, sources)} == {b"\x7fELF"}

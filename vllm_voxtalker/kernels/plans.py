@@ -71,6 +71,25 @@ class Tile(NamedTuple):
         return blocks | {"num_warps": self.warps, "num_stages": self.stages}
 
 
+class HopperTile(NamedTuple):
+    """For a convolution of two taps, or a unit in two passes, by `hopper/conv.cu`."""
+
+    kernel: Literal["hopper_tile"]
+    rows: int  # 128 or 256
+    outputs: int  # a multiple of 32
+
+
+class HopperUnit(NamedTuple):
+    """For a unit in one pass, by `hopper/residual_unit.cu`."""
+
+    kernel: Literal["hopper_unit"]
+    stages: int
+    resident: int  # programs that share a core
+    pipelined: int
+
+
+AnyTile = Tile | HopperTile | HopperUnit
+
 LIBRARY = Plan("library")
 
 
@@ -85,9 +104,10 @@ def read_plan(fields: list[Any]) -> AnyPlan:
     return kinds.get(fields[0], Plan)(*fields)
 
 
-def tile_for(rows: int, weight: Tensor) -> Tile:
+def tile_for(rows: int, weight: Tensor) -> AnyTile:
     if tuned := _tuned(weight, rows):
-        return Tile(*tuned)
+        kinds: dict[str, type[AnyTile]] = {"hopper_tile": HopperTile, "hopper_unit": HopperUnit}
+        return kinds.get(tuned[0], Tile)(*tuned)
     return Tile(64, min(128, max(16, triton.next_power_of_2(weight.shape[-2]))), 32, 4, 3)
 
 
