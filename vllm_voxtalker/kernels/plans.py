@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import triton
 from torch import Tensor
 
+from vllm_voxtalker.kernels.rowwise import Rounded
 from vllm_voxtalker.kernels.tables import table_for
 
 # A matrix product's plan changes only past one of these row counts.
@@ -45,7 +46,7 @@ class ManyRows(NamedTuple):
 
     kernel: Literal["many_rows"]
     block_m: int  # 64 or 128 if the groups take turns, else 128 or 256
-    block_n: int  # a multiple of 8, or of 16 for a gate
+    block_n: int  # a multiple of 8, of 16 for a gate, or of 32 for a gate in FP8
     stages: int
     take_turns: bool
     shared: str  # "x" or "w" if programs pair up to read that, else ""
@@ -93,9 +94,9 @@ AnyTile = Tile | HopperTile | HopperUnit
 LIBRARY = Plan("library")
 
 
-def plan_for(x: Tensor, weight: Tensor) -> AnyPlan:
+def plan_for(x: Tensor | Rounded, weight: Tensor) -> AnyPlan:
     """Where nothing has been measured, cuBLAS is the safer choice."""
-    tuned = _tuned(weight, len(x)) if x.itemsize == 2 else None
+    tuned = _tuned(weight, len(x)) if x.dtype.itemsize == 2 else None
     return read_plan(tuned) if tuned else LIBRARY
 
 
