@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from vllm_voxtalker.kernels.hopper import attention, nvrtc, products, vae
+from vllm_voxtalker.kernels.hopper import attention, nvrtc, products, stack, vae
 from vllm_voxtalker.kernels.hopper.products import Role
 from vllm_voxtalker.kernels.plans import FewRows, HopperTile, HopperUnit, ManyRows
 
@@ -31,6 +31,7 @@ def test_each_source_builds():
         # With an adapter, a gate in FP8 leaves the gating to another kernel, and writes more.
         products.source(ManyRows("many_rows", 256, 96, 5, False, "x"), Role(fp8=True)),
         *map(attention._source, (False, True)),
+        stack.source(2),
     ]
     with ThreadPoolExecutor() as pool:
         assert {code[:4] for code in pool.map(nvrtc.build, sources)} == {b"\x7fELF"}

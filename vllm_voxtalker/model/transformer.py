@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vllm_voxtalker.kernels.attention import MAX_LENGTH
 from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.hopper.stack import Stack
 from vllm_voxtalker.kernels.linear import Rows, add_attended, gate_rounded, linear
 from vllm_voxtalker.kernels.matrix import Matrix, gate_excess
 from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank, Fusion, Room
@@ -113,6 +114,10 @@ class Layer:
         self._down = product(down, fused(down))
         self._shard = shard
 
+    @property
+    def matrices(self) -> list[Matrix]:
+        return [product.matrix for product in (self.qkv, self._out, self._gate_up, self._down)]
+
     def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
         """The rest of the layer, after attention. It may overwrite `stream`."""
         return self._feed_forward(self._shard.add_product(stream, attended, self._out))
@@ -171,12 +176,16 @@ class LocalStack:
         ]
         self._rope = rope_table(lm, shape.head_size, MAX_LENGTH.value, checkpoint.device)
         self._heads = shape.heads
+        self._at_once = Stack(self._rope)
 
     def __call__(self, tokens: Tensor, wanted: range) -> Tensor:
         """[sequences, length, hidden] -> [sequences * len(wanted), hidden], before the last norm.
 
         The last layer computes only the `wanted` tokens. `tokens` is overwritten.
         """
+        matrices = [layer.matrices for layer in self._layers]
+        if self._at_once.takes(tokens, matrices):
+            return self._at_once(tokens, matrices, wanted)
         sequences, length, hidden = tokens.shape
         for layer in self._layers:
             queries = wanted if layer is self._layers[-1] else range(length)
