@@ -32,10 +32,12 @@ def register() -> None:
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP
     from vllm.renderers.registry import RENDERER_REGISTRY
 
-    from vllm_voxtalker.engine import defaults, hf_config, registry
+    from vllm_voxtalker.engine import defaults, hf_config
 
     hf_config.register()
-    registry.register()
+    vllm.ModelRegistry.register_model(
+        hf_config.ARCHITECTURE, "vllm_voxtalker.engine.runner.talker:Talker"
+    )
     MODELS_CONFIG_MAP[hf_config.ARCHITECTURE] = defaults.SpeechDefaults
     RENDERER_REGISTRY.renderers["hf"] = ("vllm_voxtalker.engine.front.renderer", "choose_renderer")
 
