@@ -2,18 +2,23 @@ import gc
 
 import pytest
 
-from vllm_voxtalker.allocator import OBJECTS_BETWEEN_COLLECTIONS, tune_allocator
+from vllm_voxtalker.allocator import OBJECTS_BETWEEN_COLLECTIONS, OLDER_THRESHOLDS, tune_allocator
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [(700, OBJECTS_BETWEEN_COLLECTIONS), (0, 0), (10**6, 10**6)]
+    ("before", "after"),
+    [
+        (700, (OBJECTS_BETWEEN_COLLECTIONS, *OLDER_THRESHOLDS)),
+        (0, (0, 10, 10)),
+        (10**6, (10**6, 10, 10)),
+    ],
 )
 def test_the_collector_never_runs_more_often_than_it_was_told_to(before, after):
     usual = gc.get_threshold()
     try:
-        gc.set_threshold(before)
+        gc.set_threshold(before, 10, 10)
         tune_allocator()
-        assert gc.get_threshold()[0] == after
+        assert gc.get_threshold() == after
     finally:
         gc.set_threshold(*usual)
 
