@@ -22,6 +22,7 @@ UNCALLED = {
     "PortableCpuPlatform.device_id_to_physical_device_id",  # tests/release can't start without it
     "ClipConnection.get_async_client",  # front/test_addresses.py fetches through vLLM's connector
     "_BytesReader.get_max_bytes",  # tests/server has a download that is too large
+    "_InspectedInPlace.inspect_model_cls",  # once in a process, which an earlier test may have had
 }
 if not HAS_GPU:
     UNCALLED |= {"SpeechState.capture_inner_cudagraphs", "SpeechState.prepare_dummy_inputs"}

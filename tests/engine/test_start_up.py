@@ -5,9 +5,11 @@ import logging
 import pytest
 import vllm
 from vllm import EngineArgs, platforms
+from vllm.model_executor.models import registry
 
 from tests.support.tiny import TINY
 from vllm_voxtalker.engine import plugin
+from vllm_voxtalker.engine.hf_config import ARCHITECTURE
 from vllm_voxtalker.engine.shared.params import seed_source
 
 
@@ -98,6 +100,13 @@ def test_the_log_says_how_to_get_the_route(monkeypatch, caplog, plugins, hints):
     monkeypatch.setattr(logging.getLogger("vllm.voxtalker"), "handlers", [caplog.handler])
     configure()
     assert len({id(r) for r in caplog.records if "VLLM_PLUGINS=voxtalker" in r.message}) == hints
+
+
+def test_a_first_start_needs_no_process_to_inspect_the_model(monkeypatch, tmp_path):
+    plugin.register()
+    monkeypatch.setattr(vllm.envs, "VLLM_CACHE_ROOT", str(tmp_path), raising=False)
+    monkeypatch.setattr(registry, "_run_in_subprocess", lambda _: pytest.fail("It started one."))
+    assert vllm.ModelRegistry.models[ARCHITECTURE].inspect_model_cls().supports_multimodal
 
 
 def test_another_minor_version_of_vllm_is_refused(monkeypatch):

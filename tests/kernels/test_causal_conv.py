@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -8,7 +7,8 @@ from tests.support.device import DEVICE, HAS_GPU, relative_error
 from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.causal_conv import Conv
 from vllm_voxtalker.kernels.history import History, ring_length
-from vllm_voxtalker.kernels.plans import Tile
+from vllm_voxtalker.kernels.launch import architecture
+from vllm_voxtalker.kernels.plans import HopperTile, Tile, tile_for
 from vllm_voxtalker.kernels.residual_unit import ResidualUnit
 
 # Frames a chunk, and channels. Chunks are both shorter and longer than what a layer looks back.
@@ -37,6 +37,27 @@ else:
     STREAMS = [3]
 UNITS += [(20, 16), (150, 16)]
 DTYPES = {torch.float16: 2e-3} | ({} if HAS_GPU else {torch.float32: 1e-5})
+
+
+on_hopper = pytest.mark.skipif(architecture(DEVICE) != 90, reason="needs a Hopper GPU")
+
+
+def draw_unit(draw, channels, dilation, dtype=torch.float16):
+    alphas = draw(2, channels)
+    alphas[0, 0] = alphas[1, 1] = 0
+    snakes = torch.stack((alphas, 1 / (alphas + 1e-9)), 1).flatten(0, 1)
+    weight = draw(channels, channels, dtype=dtype, scale=channels**-0.5)
+    activation = draw(4, channels) if dilation == 9 else None
+    taps = draw(8, channels, scale=0.4)
+    return ResidualUnit(snakes, taps, dilation, weight, draw(channels), activation)
+
+
+def hoppers_unit(unit):
+    """The kernel for the most rows, whatever the count."""
+    tile = tile_for(1 << 30, unit.weight)
+    if isinstance(tile, Tile):
+        pytest.skip("the table has only Triton's kernels for this layer")
+    return partial(residual_unit.residual_unit_kernels, tile=tile)
 
 
 def check_streams(draw, layer, kernel, definition, frames, channels, streams):
@@ -71,13 +92,8 @@ def check_streams(draw, layer, kernel, definition, frames, channels, streams):
 @pytest.mark.parametrize("dilation", [1, 9])
 @pytest.mark.parametrize(("frames", "channels"), UNITS)
 def test_residual_unit(draw, frames, channels, dilation, streams, dtype):
-    weight = draw(channels, channels, dtype=dtype, scale=channels**-0.5)
-    unit = ResidualUnit(
-        draw(4, channels), draw(8, channels, scale=0.4), dilation, weight, draw(channels)
-    )
-    if dilation == 9:
-        unit = replace(unit, activation=draw(4, channels))
-    kernel = residual_unit.residual_unit_triton
+    unit = draw_unit(draw, channels, dilation, dtype)
+    kernel = residual_unit.residual_unit_kernels
     if channels == 16:  # no table names this width
         kernel = partial(kernel, tile=Tile(128, 16, 16, 4, residual_unit.ONE_PASS))
     check_streams(draw, unit, kernel, residual_unit.residual_unit_torch, frames, channels, streams)
@@ -89,5 +105,45 @@ def test_residual_unit(draw, frames, channels, dilation, streams, dtype):
 def test_conv(draw, frames, channels, outputs, taps, activated, streams, dtype):
     weight = draw(taps, outputs, channels, dtype=dtype, scale=channels**-0.5)
     conv = Conv(weight, draw(outputs), draw(4, outputs) if activated else None)
-    kernels = causal_conv.conv_triton, causal_conv.conv_torch
+    kernels = causal_conv.conv_kernels, causal_conv.conv_torch
     check_streams(draw, conv, *kernels, frames, channels, streams)
+
+
+@on_hopper
+@pytest.mark.parametrize("dilation", [1, 3, 9])
+@pytest.mark.parametrize(
+    ("frames", "channels"), [*UNITS[:6], (96, 512), (5, 256), (101, 64), (1, 32), (77, 32)]
+)
+def test_hoppers_residual_unit(draw, frames, channels, dilation):
+    unit = draw_unit(draw, channels, dilation)
+    kernels = hoppers_unit(unit), residual_unit.residual_unit_torch
+    check_streams(draw, unit, *kernels, frames, channels, 11)
+
+
+@on_hopper
+@pytest.mark.parametrize("activated", [False, True])
+@pytest.mark.parametrize(
+    ("frames", "channels", "outputs", "tile"),
+    [
+        (4, 2048, 8192, (256, 128)),
+        (192, 512, 1280, (256, 128)),
+        (3840, 64, 64, (256, 64)),
+        (6, 128, 128, (128, 64)),
+    ],
+)
+def test_hoppers_conv(draw, frames, channels, outputs, tile, activated):
+    weight = draw(2, outputs, channels, dtype=torch.float16, scale=channels**-0.5)
+    conv = Conv(weight, draw(outputs), draw(4, outputs) if activated else None)
+    kernel = partial(causal_conv.conv_kernels, tile=HopperTile("hopper_tile", *tile))
+    check_streams(draw, conv, kernel, causal_conv.conv_torch, frames, channels, 37)
+
+
+@on_hopper
+@pytest.mark.parametrize(("frames", "channels"), [(32, 1024), (960, 256), (7680, 32), (77, 32)])
+def test_a_stream_that_is_not_finite_spoils_no_other(draw, frames, channels):
+    unit = draw_unit(draw, channels, 9)
+    x = draw(5, frames, channels, dtype=torch.float16)
+    ring = draw(5, ring_length(unit.reach, frames), channels, dtype=torch.float16)
+    x[1::2] = ring[1::2] = torch.nan
+    slots = torch.arange(5, device=DEVICE)
+    assert hoppers_unit(unit)(x, unit, History(ring, slots, slots))[::2].isfinite().all()

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from vllm_voxtalker.kernels.hopper import attention, nvrtc, products
+from vllm_voxtalker.kernels.hopper import attention, nvrtc, products, stack, vae
 from vllm_voxtalker.kernels.hopper.products import Role
-from vllm_voxtalker.kernels.plans import FewRows, ManyRows
+from vllm_voxtalker.kernels.plans import FewRows, HopperTile, HopperUnit, ManyRows
 
 FEW = FewRows("few_rows", 8, 64, 2, 1, 2, 0, True)
 MANY = ManyRows("many_rows", 64, 32, 4, True, "x")
@@ -23,7 +23,15 @@ def test_each_source_builds():
         *(products.source(plan, role) for plan in (FEW, MANY) for role in roles),
         products.source(FEW, Role(masks=True)),
         products.source(products.ATTENDING._replace(block_m=8), Role(add=True, attends=True)),
-        attention._source(),
+        vae.unit_source(HopperUnit("hopper_unit", 4, 4, 0), 32),
+        vae.unit_source(HopperUnit("hopper_unit", 3, 1, 2), 256),
+        vae.depthwise_source(512),
+        *(vae.conv_source(HopperTile("hopper_tile", 256, 128), 512, taps, 32) for taps in (1, 2)),
+        *(products.source(plan, Role(gated=True, fp8=True, rounds=True)) for plan in (FEW, MANY)),
+        # With an adapter, a gate in FP8 leaves the gating to another kernel, and writes more.
+        products.source(ManyRows("many_rows", 256, 96, 5, False, "x"), Role(fp8=True)),
+        *map(attention._source, (False, True)),
+        stack.source(2),
     ]
     with ThreadPoolExecutor() as pool:
         assert {code[:4] for code in pool.map(nvrtc.build, sources)} == {b"\x7fELF"}

@@ -5,11 +5,18 @@ from functools import partial
 import pytest
 import torch
 
-from tests.support.device import HAS_GPU, relative_error
+from tests.support.device import FP8_TOLERANCE, HAS_GPU, needs_fp8, relative_error
 from vllm_voxtalker.kernels import rowwise
 from vllm_voxtalker.kernels.attention import attend_torch
 from vllm_voxtalker.kernels.hopper.attention import Sequences
-from vllm_voxtalker.kernels.linear import add_attended, linear_kernels, linear_torch, run_plan
+from vllm_voxtalker.kernels.linear import (
+    add_attended,
+    gate_rounded_kernels,
+    gate_rounded_torch,
+    linear_kernels,
+    linear_torch,
+    run_plan,
+)
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
 from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, FewRows, ManyRows, Plan, read_plan
 from vllm_voxtalker.kernels.tables import SHIPPED
@@ -70,11 +77,27 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None):
         assert torch.equal(stream[rows].float(), before[rows])
 
 
+def check_rounded_gate(draw, plan, rows, outputs, inputs):
+    weight = draw(outputs, inputs, scale=inputs**-0.5) * draw(inputs).exp()
+    matrix = Matrix(weight, *ROLES["gate"]).quantized()
+    x = (draw(rows, inputs) * draw(rows, inputs).exp()).to(HALF)
+    got, wanted = gate_rounded_kernels(x, matrix, plan), gate_rounded_torch(x, matrix)
+    torch.testing.assert_close(got.scale, wanted.scale, rtol=1e-4, atol=0)
+    tolerance = FP8_TOLERANCE * (1 if HAS_GPU else 2)  # the inputs are rounded too
+    assert relative_error(got.values.float(), wanted.values.float()) < tolerance
+
+
 @pytest.mark.parametrize("plan", PLANS, ids=lambda plan: f"{plan.kernel}{plan.block_m}")
 @pytest.mark.parametrize("role", ROLES)
 @pytest.mark.parametrize("rows", [1, 22, 131])
 def test_each_plan_matches_the_definition(draw, plan, role, rows):
     check(partial(run_plan, plan), draw, role, rows, 128, 256)
+
+
+@needs_fp8
+@pytest.mark.parametrize("plan", [LIBRARY, PLANS[4]], ids=lambda plan: plan.kernel)
+def test_a_gate_in_fp8_matches_the_definition(draw, plan):
+    check_rounded_gate(draw, plan, 70, 128, 256)
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -89,6 +112,13 @@ def test_hoppers_plans_match_with_fp8_and_with_adapters(draw, plan, role):
     for rows, runs in ((3, 1), (66, 1), (2706, 41)):
         for options in ({}, {"fp8": True}, {"adapters": [2, 0, 1] * runs}):
             check(partial(run_plan, plan), draw, role, rows, 2560, 1024, **options)
+
+
+@on_hopper
+@pytest.mark.parametrize("plan", HOPPER_PLANS, ids=lambda plan: f"{plan.kernel}{plan.block_m}")
+def test_hoppers_plans_match_for_a_gate_in_fp8(draw, plan):
+    for rows in (3, 66, 2706):
+        check_rounded_gate(draw, plan._replace(block_n=plan.block_n // 32 * 32), rows, 2560, 1024)
 
 
 @on_hopper
@@ -113,6 +143,8 @@ def test_the_chosen_plans_match_at_the_real_sizes(draw, role, outputs, inputs, f
         pytest.skip("needs FP8")
     for rows in (1, *(limit - 3 for limit in ROW_CLASSES)):
         check(linear_kernels, draw, role, rows, outputs, inputs, fp8)
+        if fp8 and role == "gate":
+            check_rounded_gate(draw, None, rows, outputs, inputs)
 
 
 @pytest.mark.parametrize("eps", [None, 1e-5])
@@ -120,13 +152,11 @@ def test_rounding_to_fp8_keeps_each_rows_scale(draw, eps):
     x = draw(5, 192, dtype=HALF) * torch.tensor([[1e-3], [1], [300], [0], [7]]).to(
         draw(1).device, HALF
     )
-    (got, scale), (wanted, wanted_scale) = (
-        quantize(x, eps) for quantize in (rowwise.quantize_triton, rowwise.quantize_torch)
-    )
-    torch.testing.assert_close(scale, wanted_scale)
-    assert not got[3].float().any()
+    (got, _), wanted = rowwise.quantize_triton(x, eps), rowwise.quantize_torch(x, eps)
+    torch.testing.assert_close(got.scale, wanted.scale)
+    assert not got.values[3].float().any()
     # The interpreter rounds to FP8 less exactly than the hardware does.
-    assert relative_error(got.float(), wanted.float()) < (0.01 if HAS_GPU else 0.15)
+    assert relative_error(got.values.float(), wanted.values.float()) < (0.01 if HAS_GPU else 0.15)
 
 
 @pytest.mark.parametrize("table", sorted(SHIPPED.iterdir()), ids=lambda path: path.stem)
@@ -141,3 +171,5 @@ def test_every_tuned_tile_divides_its_weights(table):
             if isinstance(plan, FewRows):
                 depth = plan.split * plan.lines * (128 if "float8" in key else 64)
                 assert outputs % plan.block_n == inputs % depth == 0
+            if isinstance(plan, ManyRows) and ("gate", outputs, inputs) in REAL_SHAPES:
+                assert plan.block_n % (32 if "float8" in key else 16) == 0

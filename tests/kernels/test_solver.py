@@ -8,13 +8,16 @@ from vllm_voxtalker.kernels.euler import euler_step_torch, euler_step_triton
 
 @pytest.mark.parametrize("branches", [1, 2])
 def test_euler_step_matches_the_definition_and_holds_finished_rows(draw, branches):
-    x, guidance = draw(3, 256), draw(3).abs()
-    velocities = draw(3, branches, 256, dtype=torch.bfloat16 if HAS_GPU else torch.float32)
+    width, dtype = (1024, torch.bfloat16) if HAS_GPU else (160, torch.float32)
+    x, guidance = draw(3, 4, 64), draw(3).abs()
+    hidden = draw(3, branches, 4, width, dtype=dtype, scale=3)
+    weight, bias = draw(64, width, dtype=dtype, scale=width**-0.5), draw(64, dtype=dtype)
     sizes = torch.tensor([0.3, 0.1, 0.0], device=DEVICE)
     results = []
-    for euler_step in (euler_step_triton, euler_step_torch):
+    for euler_step, kind in ((euler_step_triton, dtype), (euler_step_torch, torch.float32)):
         moved, step = x.clone(), torch.tensor([0, 2, 1], device=DEVICE)
-        euler_step(moved, velocities, guidance, step, sizes)
+        out = 0.5, weight.to(kind), bias.to(kind)
+        euler_step(moved, hidden.to(kind), *out, guidance, step, sizes)
         assert step.tolist() == [1, 2, 2]
         assert torch.equal(moved[1], x[1])
         results.append(moved)

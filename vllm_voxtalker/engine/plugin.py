@@ -32,12 +32,10 @@ def register() -> None:
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP
     from vllm.renderers.registry import RENDERER_REGISTRY
 
-    from vllm_voxtalker.engine import defaults, hf_config
+    from vllm_voxtalker.engine import defaults, hf_config, registry
 
     hf_config.register()
-    vllm.ModelRegistry.register_model(
-        hf_config.ARCHITECTURE, "vllm_voxtalker.engine.runner.talker:Talker"
-    )
+    registry.register()
     MODELS_CONFIG_MAP[hf_config.ARCHITECTURE] = defaults.SpeechDefaults
     RENDERER_REGISTRY.renderers["hf"] = ("vllm_voxtalker.engine.front.renderer", "choose_renderer")
 

@@ -9,8 +9,10 @@ import triton.language as tl
 from torch import Tensor
 
 from vllm_voxtalker.kernels.hopper import attention as hopper
+from vllm_voxtalker.kernels.hopper.attention import Sequences
 from vllm_voxtalker.kernels.launch import await_inputs, by_device, core_count, overlap
 from vllm_voxtalker.kernels.rope import load_rotated, rotate_torch
+from vllm_voxtalker.kernels.rowwise import FP8, Rounded, round_torch, scale_for
 
 MAX_LENGTH = tl.constexpr(16)
 HEADS_PER_PROGRAM = 4
@@ -35,11 +37,19 @@ def attend_torch(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tens
     return out.transpose(1, 2).reshape(-1, heads * size)
 
 
+def attend_rounded_torch(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Rounded:
+    """`attend`, in FP8. It averages values, so its sequence's largest value bounds each row."""
+    values = qkv[:, :, -Sequences(qkv, table, heads, queries).kv_heads * table.shape[1] :]
+    bound = values.abs().amax((1, 2)).repeat_interleave(len(queries))
+    return round_torch(attend_torch(qkv.float(), table, heads, queries), bound, qkv.dtype)
+
+
 @triton.jit(do_not_specialize=["sequences", "length", "first_query", "queries"])
 def _attend_kernel(
     qkv_ptr: tl.tensor,
     table_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
     sequences: tl.tensor,
     length: tl.tensor,
     first_query: tl.tensor,
@@ -79,28 +89,46 @@ def _attend_kernel(
         weights = tl.exp(scores - tl.max(scores, 1)[:, None])
         weights *= 1 / tl.sum(weights, 1)[:, None]
         out = tl.dot(weights.to(v.dtype), v, input_precision="ieee")
+        if scale_ptr is not None:
+            most = tl.zeros((MAX_LENGTH, SIZE), tl.float32)
+            for head in tl.static_range(HEADS + KV_HEADS, HEADS + 2 * KV_HEADS):
+                values = tl.load(tokens + head * SIZE + whole_head, token < length, 0.0)
+                most = tl.maximum(most, tl.abs(values.to(tl.float32)))
+            scale = scale_for(tl.max(most))
+            places = scale_ptr + sequence * queries + token - first_query
+            tl.store(places, scale, is_query & (first_head == 0))
+            out *= 1.0 / scale
         tl.store(targets + sequence * queries * HEADS * SIZE, out, (query >= 0) & (query < queries))
 
 
-def attend_triton(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tensor:
-    sequences, length, width = qkv.shape
-    size = table.shape[1]
-    kv_heads = (width // size - heads) // 2
-    share = math.gcd(HEADS_PER_PROGRAM, heads // kv_heads)
-    out = qkv.new_empty(sequences * len(queries), heads * size)
+def _launch_triton(attending: Sequences, out: Tensor, scale: Tensor | None) -> None:
+    qkv, table, heads, queries = attending
+    sequences, length, _ = qkv.shape
+    share = math.gcd(HEADS_PER_PROGRAM, heads // attending.kv_heads)
     at_once = triton.cdiv(PROGRAMS_PER_CORE * core_count(qkv.device) * share, heads)
     stages = 3 if sequences > at_once and qkv.itemsize == 2 else 1
     _attend_kernel[heads // share, min(sequences, at_once)](
-        *(qkv, table, out, sequences, length, queries.start, len(queries)),
-        *(heads, kv_heads, size, share, stages),
+        *(qkv, table, out, scale, sequences, length, queries.start, len(queries)),
+        *(heads, attending.kv_heads, table.shape[1], share, stages),
         **overlap(qkv.device),
     )
+
+
+def _run(sequences: Sequences, dtype: torch.dtype, scale: Tensor | None = None) -> Tensor:
+    qkv, table, heads, queries = sequences
+    out = qkv.new_empty(len(qkv) * len(queries), heads * table.shape[1], dtype=dtype)
+    (hopper.attend if sequences.suit_hopper else _launch_triton)(sequences, out, scale)
     return out
 
 
 def attend_kernels(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tensor:
-    sequences = hopper.Sequences(qkv, table, heads, queries)
-    return hopper.attend(sequences) if sequences.suit_hopper else attend_triton(*sequences)
+    return _run(Sequences(qkv, table, heads, queries), qkv.dtype)
+
+
+def attend_rounded_kernels(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Rounded:
+    scale = qkv.new_empty(len(qkv) * len(queries), dtype=torch.float32)
+    return Rounded(_run(Sequences(qkv, table, heads, queries), FP8, scale), scale, qkv.dtype)
 
 
 attend = by_device(attend_torch, attend_kernels)
+attend_rounded = by_device(attend_rounded_torch, attend_rounded_kernels)

@@ -14,8 +14,9 @@ from vllm_voxtalker.kernels.history import (
     look_back,
     remember,
 )
+from vllm_voxtalker.kernels.hopper import vae as hopper
 from vllm_voxtalker.kernels.launch import FP32_PRODUCTS, await_inputs, by_device, overlap
-from vllm_voxtalker.kernels.plans import Tile, tile_for
+from vllm_voxtalker.kernels.plans import AnyTile, HopperTile, Tile, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch
 
 
@@ -91,10 +92,13 @@ def _conv_kernel(
         tl.store(keep + channel, tl.load(x_ptr + row * channels + channel, mask), mask)
 
 
-def conv_triton(x: Tensor, conv: Conv, history: History, tile: Tile | None = None) -> Tensor:
+def conv_kernels(x: Tensor, conv: Conv, history: History, tile: AnyTile | None = None) -> Tensor:
     batch, frames, channels = x.shape
     rows, outputs = batch * frames, len(conv.bias)
     tile = tile or tile_for(rows, conv.weight)
+    if isinstance(tile, HopperTile):
+        return hopper.run_conv(tile, x, history, conv.weight, conv.bias, conv.activation)
+    assert isinstance(tile, Tile)
     out = x.new_empty(batch, frames, outputs)
     sizes = rows, frames, conv.reach, history.ring.shape[1], channels, outputs
     _conv_kernel[tile.grid(rows, outputs)](
@@ -105,4 +109,4 @@ def conv_triton(x: Tensor, conv: Conv, history: History, tile: Tile | None = Non
     return out
 
 
-conv = by_device(conv_torch, conv_triton)
+conv = by_device(conv_torch, conv_kernels)

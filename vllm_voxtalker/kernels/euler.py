@@ -1,23 +1,36 @@
-"""One guided Euler step of the flow solver."""
+"""One guided Euler step of the flow solver, from what the DiT's last layer leaves."""
 
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import architecture, await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.rowwise import rms_norm_torch
 
 EPSILON = tl.constexpr(1e-8)
+BLOCK_BYTES = 512  # of each row of the weights
+WARPS = 8
 
 
 def euler_step_torch(
-    x: Tensor, velocities: Tensor, guidance: Tensor, step: Tensor, step_sizes: Tensor
+    x: Tensor,
+    hidden: Tensor,
+    eps: float,
+    weight: Tensor,
+    bias: Tensor,
+    guidance: Tensor,
+    step: Tensor,
+    step_sizes: Tensor,
 ) -> None:
-    """Move `x` [rows, values] by `step_sizes[step]`, and advance `step` [rows], both in place.
+    """Move `x` [rows, frames, latent] by `step_sizes[step]`, and advance `step`, both in place.
 
-    `velocities` [rows, 2, values] are with and without the conditioning. The second is first
-    scaled to the first's projection on it (CFG-Zero*). With the first alone, [rows, 1, values],
-    there is no guidance. A step size of 0 marks a finished row, which stays as it is.
+    The norm and projection of `hidden` [rows, 2, frames, width] are the velocities with and without
+    the conditioning. The second is first scaled to the first's projection on it (CFG-Zero*). With
+    the first alone, [rows, 1, frames, width], there is no guidance. A step size of 0 marks a
+    finished row, which stays as it is.
     """
+    velocities = F.linear(rms_norm_torch(hidden, eps), weight, bias).flatten(2)
     guided, size = velocities[:, 0].float(), step_sizes[step]
     if velocities.shape[1] == 2:
         plain = velocities[:, 1].float()
@@ -25,49 +38,75 @@ def euler_step_torch(
             plain.square().sum(1, keepdim=True) + EPSILON.value
         )
         guided = fit * plain + guidance[:, None] * (guided - fit * plain)
-    x -= size[:, None] * guided
+    x -= (size[:, None] * guided).view_as(x)
     step += size != 0
 
 
 @triton.jit
 def _euler_step_kernel(
     x_ptr: tl.tensor,
-    velocities_ptr: tl.tensor,
+    hidden_ptr: tl.tensor,
+    eps: tl.tensor,
+    weight_ptr: tl.tensor,
+    bias_ptr: tl.tensor,
     guidance_ptr: tl.tensor,
     step_ptr: tl.tensor,
     step_sizes_ptr: tl.tensor,
     BRANCHES: tl.constexpr,
-    VALUES: tl.constexpr,
+    FRAMES: tl.constexpr,
+    WIDTH: tl.constexpr,
+    LATENT: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0)
-    value = tl.arange(0, BLOCK)
-    live = value < VALUES
+    """The two branches' tokens alternate, for up to eight frames."""
+    row, latent = tl.program_id(0), tl.arange(0, LATENT)[:, None]
+    token, column = tl.arange(0, 16)[:, None], tl.arange(0, BLOCK)[None, :]
+    is_token = (token % 2 < BRANCHES) & (token // 2 < FRAMES)
+    tokens = hidden_ptr + ((row * BRANCHES + token % 2) * FRAMES + token // 2) * WIDTH + column
+    frame = tl.arange(0, 8)[None, :]
+    is_frame, targets = frame < FRAMES, x_ptr + (row * FRAMES + frame) * LATENT + latent
+    weights = weight_ptr + latent * WIDTH + column
+    weight, bias = tl.load(weights, column < WIDTH, 0.0), tl.load(bias_ptr + latent)
     await_inputs(OVERLAP)
-    velocities = velocities_ptr + BRANCHES * row * VALUES + value
-    guided = tl.load(velocities, live, 0.0).to(tl.float32)
+    step, guidance = tl.load(step_ptr + row), tl.load(guidance_ptr + row)
+    x, size = tl.load(targets, is_frame), tl.load(step_sizes_ptr + step)
+    sums, squares = tl.zeros((LATENT, 16), tl.float32), tl.zeros((16,), tl.float32)
+    for first in tl.static_range(0, WIDTH, BLOCK):
+        if first > 0:
+            weight = tl.load(weights + first, first + column < WIDTH, 0.0)
+        hidden = tl.load(tokens + first, is_token & (first + column < WIDTH), 0.0)
+        sums = tl.dot(weight, hidden.T, sums, input_precision="ieee")
+        squares += tl.sum(hidden.to(tl.float32) * hidden.to(tl.float32), 1)
+    velocities = sums * tl.rsqrt(squares / WIDTH + eps)[None, :] + bias
+    guided, plain = velocities.reshape(LATENT, 8, 2).split()
     if BRANCHES == 2:
-        plain = tl.load(velocities + VALUES, live, 0.0).to(tl.float32)
+        plain = tl.where(is_frame, plain, 0.0)
         plain *= tl.sum(guided * plain) / (tl.sum(plain * plain) + EPSILON)
-        guided = plain + tl.load(guidance_ptr + row) * (guided - plain)
-    step = tl.load(step_ptr + row)
-    size = tl.load(step_sizes_ptr + step)
-    x = tl.load(x_ptr + row * VALUES + value, live)
-    x -= size * guided
-    tl.store(x_ptr + row * VALUES + value, x, live)
+        guided = plain + guidance * (guided - plain)
+    tl.debug_barrier()  # every warp has read `step` and `x`
+    tl.store(targets, x - size * guided, is_frame)
     tl.store(step_ptr + row, step + (size != 0))
 
 
 def euler_step_triton(
-    x: Tensor, velocities: Tensor, guidance: Tensor, step: Tensor, step_sizes: Tensor
+    x: Tensor,
+    hidden: Tensor,
+    eps: float,
+    weight: Tensor,
+    bias: Tensor,
+    guidance: Tensor,
+    step: Tensor,
+    step_sizes: Tensor,
 ) -> None:
-    rows, branches, values = velocities.shape
-    block = triton.next_power_of_2(values)
-    # One warp: a second one could read `step` after the first has advanced it.
+    rows, *sizes, width = hidden.shape
+    # Hopper has room for all the weights, and so reads them while the kernel before still runs.
+    block_bytes = BLOCK_BYTES * (4 if architecture(x.device) == 90 else 1)
+    block = min(triton.next_power_of_2(width), block_bytes // weight.itemsize)
     _euler_step_kernel[(rows,)](
-        *(x, velocities, guidance, step, step_sizes, branches, values, block),
-        num_warps=1,
+        *(x, hidden, eps, weight, bias, guidance, step, step_sizes),
+        *(*sizes, width, len(weight), block),
+        num_warps=WARPS,
         **overlap(x.device),
     )
 

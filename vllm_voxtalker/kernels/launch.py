@@ -31,7 +31,7 @@ def by_device(definition: Callable[P, R], kernel: Callable[P, R]) -> Callable[P,
 @cache
 def architecture(device: torch.device) -> int:
     """The compute capability, such as 90 for Hopper; 0 in Triton's interpreter."""
-    if device.type == "cpu":
+    if device.type != "cuda":
         return 0
     major, minor = torch.cuda.get_device_capability(device)
     return 10 * major + minor

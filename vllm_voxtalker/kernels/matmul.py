@@ -27,6 +27,7 @@ def _finish_tile(
     out_ptr: tl.tensor,
     x_scale_ptr: tl.tensor,
     w_scale_ptr: tl.tensor,
+    out_scale_ptr: tl.tensor,
     first_row: tl.tensor,
     first_column: tl.tensor,
     M: tl.tensor,
@@ -46,6 +47,8 @@ def _finish_tile(
         result = tile
         target = out_ptr + row[:, None] * N + first_column
     targets = target + tl.arange(0, result.shape[1])[None, :]
+    if out_scale_ptr is not None:
+        result *= 1.0 / tl.load(out_scale_ptr + row, row < M, 1.0)[:, None]
     if ADD:
         result += tl.load(targets, row[:, None] < M).to(tl.float32)
     tl.store(targets, result, row[:, None] < M)
@@ -58,6 +61,7 @@ def streaming_kernel(
     out_ptr: tl.tensor,
     x_scale_ptr: tl.tensor,
     w_scale_ptr: tl.tensor,
+    out_scale_ptr: tl.tensor,
     eps: tl.tensor,
     prefetch: tl.tensor,
     M: tl.tensor,
@@ -105,4 +109,16 @@ def streaming_kernel(
         if SLICES > 1:
             squares = tl.sum(squares.reshape(SLICES, BLOCK_M), 0)
         tile *= tl.rsqrt(squares / K + eps)[:, None]
-    _finish_tile(tile, out_ptr, x_scale_ptr, w_scale_ptr, first_row, first_column, M, N, GATED, ADD)
+    _finish_tile(
+        tile,
+        out_ptr,
+        x_scale_ptr,
+        w_scale_ptr,
+        out_scale_ptr,
+        first_row,
+        first_column,
+        M,
+        N,
+        GATED,
+        ADD,
+    )

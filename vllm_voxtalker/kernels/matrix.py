@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from vllm_voxtalker.kernels.rowwise import quantize_torch
@@ -31,6 +32,7 @@ class Matrix:
     With `eps`, inputs are RMS-normalised first; the norm's gain is already in the weights.
     If `gated`, gate and value rows alternate, and the result is their SwiGLU.
     With `scale` [outputs], the weights are FP8, and inputs are rounded to FP8 too.
+    A gate in FP8 has a `reach` [inputs]: a normalised row's squares times it bound the result.
     `low_rank` goes in after the norm and before the gate.
     """
 
@@ -38,8 +40,37 @@ class Matrix:
     eps: float | None = None
     gated: bool = False
     scale: Tensor | None = None
+    reach: Tensor | None = None
     low_rank: LowRank | None = None
 
+    @property
+    def is_all_fp8(self) -> bool:
+        """An adapter would need the inputs unrounded, and could pass the `reach`."""
+        return self.scale is not None and self.low_rank is None
+
     def quantized(self) -> "Matrix":
-        weight, scale = quantize_torch(self.weight)
-        return replace(self, weight=weight, scale=scale)
+        rounded, reach = quantize_torch(self.weight.float()), None
+        if self.gated:
+            columns, sizes = _gate_sizes(rounded.restored())
+            reach = columns.square() * sizes.max()
+        return replace(self, weight=rounded.values, scale=rounded.scale, reach=reach)
+
+
+def _gate_sizes(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """`columns` and `sizes`, such that a gate's result j is at most |x * columns|^2 * sizes[j].
+
+    By Cauchy and Schwarz that holds for any `columns`. With each input's usual weight, it is not
+    loosened by a huge input that the weights all but ignore, nor by huge weights on a small one.
+    """
+    columns = F.normalize(weight, dim=1).norm(dim=0).clamp_min(1e-12)
+    return columns, (weight / columns).norm(dim=1).view(-1, 2).prod(1)
+
+
+def gate_excess(weight: Tensor) -> Tensor:
+    """For each result of a gate, how many times the usual bound its own is, or 1.
+
+    Dividing its value's weights by this, and multiplying those that read it, keeps a few large
+    results from setting the scale for all.
+    """
+    _, sizes = _gate_sizes(weight)
+    return (sizes / sizes.mean()).nan_to_num(1).clamp_min(1)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import triton
 from torch import Tensor
 
+from vllm_voxtalker.kernels.rowwise import Rounded
 from vllm_voxtalker.kernels.tables import table_for
 
 # A matrix product's plan changes only past one of these row counts.
@@ -45,7 +46,7 @@ class ManyRows(NamedTuple):
 
     kernel: Literal["many_rows"]
     block_m: int  # 64 or 128 if the groups take turns, else 128 or 256
-    block_n: int  # a multiple of 8, or of 16 for a gate
+    block_n: int  # a multiple of 8, of 16 for a gate, or of 32 for a gate in FP8
     stages: int
     take_turns: bool
     shared: str  # "x" or "w" if programs pair up to read that, else ""
@@ -71,12 +72,31 @@ class Tile(NamedTuple):
         return blocks | {"num_warps": self.warps, "num_stages": self.stages}
 
 
+class HopperTile(NamedTuple):
+    """For a convolution of two taps, or a unit in two passes, by `hopper/conv.cu`."""
+
+    kernel: Literal["hopper_tile"]
+    rows: int  # 128 or 256
+    outputs: int  # a multiple of 32
+
+
+class HopperUnit(NamedTuple):
+    """For a unit in one pass, by `hopper/residual_unit.cu`."""
+
+    kernel: Literal["hopper_unit"]
+    stages: int
+    resident: int  # programs that share a core
+    pipelined: int
+
+
+AnyTile = Tile | HopperTile | HopperUnit
+
 LIBRARY = Plan("library")
 
 
-def plan_for(x: Tensor, weight: Tensor) -> AnyPlan:
+def plan_for(x: Tensor | Rounded, weight: Tensor) -> AnyPlan:
     """Where nothing has been measured, cuBLAS is the safer choice."""
-    tuned = _tuned(weight, len(x)) if x.itemsize == 2 else None
+    tuned = _tuned(weight, len(x)) if x.dtype.itemsize == 2 else None
     return read_plan(tuned) if tuned else LIBRARY
 
 
@@ -85,9 +105,10 @@ def read_plan(fields: list[Any]) -> AnyPlan:
     return kinds.get(fields[0], Plan)(*fields)
 
 
-def tile_for(rows: int, weight: Tensor) -> Tile:
+def tile_for(rows: int, weight: Tensor) -> AnyTile:
     if tuned := _tuned(weight, rows):
-        return Tile(*tuned)
+        kinds: dict[str, type[AnyTile]] = {"hopper_tile": HopperTile, "hopper_unit": HopperUnit}
+        return kinds.get(tuned[0], Tile)(*tuned)
     return Tile(64, min(128, max(16, triton.next_power_of_2(weight.shape[-2]))), 32, 4, 3)
 
 

@@ -17,8 +17,9 @@ from vllm_voxtalker.kernels.history import (
     look_back,
     remember,
 )
+from vllm_voxtalker.kernels.hopper import vae as hopper
 from vllm_voxtalker.kernels.launch import FP32_PRODUCTS, await_inputs, by_device, overlap
-from vllm_voxtalker.kernels.plans import Tile, tile_for
+from vllm_voxtalker.kernels.plans import AnyTile, HopperTile, HopperUnit, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch, load_row, snake, snake_torch
 
 TAPS = tl.constexpr(7)
@@ -234,12 +235,19 @@ def _pointwise_kernel(
     tl.store(keep + output, x, kept & (output < channels))
 
 
-def residual_unit_triton(
-    x: Tensor, unit: ResidualUnit, history: History, tile: Tile | None = None
+def residual_unit_kernels(
+    x: Tensor, unit: ResidualUnit, history: History, tile: AnyTile | None = None
 ) -> Tensor:
     batch, frames, channels = x.shape
     sizes = frames, unit.reach, history.ring.shape[1], channels
     tile = tile or tile_for(batch * frames, unit.weight)
+    depthwise, pointwise = (unit.snakes, unit.depthwise), (unit.weight, unit.bias, unit.activation)
+    if isinstance(tile, HopperUnit):
+        return hopper.run_unit(tile, x, history, unit.dilation, *depthwise, *pointwise)
+    if isinstance(tile, HopperTile):
+        branch = hopper.run_depthwise(x, history, unit.dilation, *depthwise)
+        return hopper.run_conv(tile, x, history, *pointwise, branch)
+
     chains = triton.cdiv(frames, CHAIN.value * unit.dilation) * unit.dilation
     out = x.new_empty(x.shape)
     if tile.stages == ONE_PASS:
@@ -268,4 +276,4 @@ def residual_unit_triton(
     return out
 
 
-residual_unit = by_device(residual_unit_torch, residual_unit_triton)
+residual_unit = by_device(residual_unit_torch, residual_unit_kernels)

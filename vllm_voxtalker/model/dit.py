@@ -8,7 +8,6 @@ from torch import Tensor
 
 from vllm_voxtalker.kernels.dit_tokens import TIME_TOKEN, assemble
 from vllm_voxtalker.kernels.euler import euler_step
-from vllm_voxtalker.kernels.rowwise import rms_norm
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
@@ -71,9 +70,9 @@ class Dit:
         rows, branches = context.shape[:2]
         inputs = self._time_tokens, self._from_noisy.weight, self._from_noisy.bias
         tokens = assemble(context, x, step, *inputs)
-        hidden = self._stack(tokens.flatten(0, 1), self._noisy)
-        velocities = self._out(rms_norm(hidden, self._eps)).view(rows, branches, -1)
-        euler_step(x.view(rows, -1), velocities, guidance, step, self._step_sizes)
+        hidden = self._stack(tokens.flatten(0, 1), self._noisy).view(rows, branches, x.shape[1], -1)
+        out = self._eps, self._out.weight, self._out.bias
+        euler_step(x, hidden, *out, guidance, step, self._step_sizes)
 
 
 def time_features(times: Tensor, hidden: int) -> Tensor:

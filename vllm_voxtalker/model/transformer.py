@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from vllm_voxtalker.kernels.attention import MAX_LENGTH
 from vllm_voxtalker.kernels.hopper.attention import Sequences
-from vllm_voxtalker.kernels.linear import add_attended, linear
-from vllm_voxtalker.kernels.matrix import Matrix
+from vllm_voxtalker.kernels.hopper.stack import Stack
+from vllm_voxtalker.kernels.linear import Rows, add_attended, gate_rounded, linear
+from vllm_voxtalker.kernels.matrix import Matrix, gate_excess
 from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank, Fusion, Room
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import LmConfig, StackShape
@@ -33,7 +34,7 @@ class Shard:
     def of(self, tensor: Tensor, dim: int) -> Tensor:
         return tensor.chunk(self.size, dim)[self.rank]
 
-    def add_product(self, stream: Tensor, x: Tensor, product: "Product") -> Tensor:
+    def add_product(self, stream: Tensor, x: Rows, product: "Product") -> Tensor:
         """`stream` plus the product, summed over all shards. `stream` may be overwritten."""
         return self.all_reduce(product(x, stream if self.rank == 0 else None))
 
@@ -50,7 +51,7 @@ class Product:
     def matrix(self) -> Matrix:
         return self.base if self.room is None else self.room.adapted(self.base)
 
-    def __call__(self, x: Tensor, add_to: Tensor | None = None) -> Tensor:
+    def __call__(self, x: Rows, add_to: Tensor | None = None) -> Tensor:
         return linear(x, self.matrix, add_to)
 
 
@@ -70,19 +71,23 @@ class Layer:
         hidden, ffn = shape.hidden, shape.ffn
         q_width, kv_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
 
-        def product(fusion: Fusion, eps: float | None = None, gated: bool = False) -> Product:
+        def fused(fusion: Fusion) -> Tensor:
             parts = [
                 fusion.fold_columns(checkpoint.take(f"{layer}.weight", outputs, fusion.inputs))
                 for layer, outputs in fusion.outputs.items()
             ]
-            weight = fusion.join_rows(parts).contiguous()
+            return fusion.join_rows(parts).contiguous()
+
+        def product(
+            fusion: Fusion, weight: Tensor, eps: float | None = None, gated: bool = False
+        ) -> Product:
             matrix = Matrix(weight if precision.fp8 else weight.to(precision.dtype), eps, gated)
             matrix = matrix.quantized() if precision.fp8 else matrix
             if (room := bank.room_for(fusion, weight)) and merges and not precision.fp8:
                 room.keep_copy_of(matrix.weight)
             return Product(matrix, room)
 
-        def opening(norm: str, outputs: dict[str, int], gated: bool) -> Product:
+        def opening(norm: str, outputs: dict[str, int], gated: bool) -> Fusion:
             gain = checkpoint.take(f"{name}.{norm}.weight", hidden)
 
             def join_rows(parts: list[Tensor]) -> Tensor:
@@ -90,20 +95,28 @@ class Layer:
                 return torch.stack(parts, 1).flatten(0, 1) if gated else torch.cat(parts)
 
             layers = {f"{name}.{part}_proj": width for part, width in outputs.items()}
-            return product(Fusion(layers, hidden, gain.mul, join_rows), shape.eps, gated)
+            return Fusion(layers, hidden, gain.mul, join_rows)
 
-        def closing(part: str, inputs: int) -> Product:
+        def closing(part: str, inputs: int) -> Fusion:
             layers, scale = {f"{name}.{part}_proj": hidden}, shape.branch_scale
-            return product(Fusion(layers, inputs, lambda weight: shard.of(weight, 1) * scale))
+            return Fusion(layers, inputs, lambda weight: shard.of(weight, 1) * scale)
 
-        qkv = {"self_attn.q": q_width, "self_attn.k": kv_width, "self_attn.v": kv_width}
+        widths = {"self_attn.q": q_width, "self_attn.k": kv_width, "self_attn.v": kv_width}
+        qkv, out = opening("input_layernorm", widths, gated=False), closing("self_attn.o", q_width)
+        gate_up = opening("post_attention_layernorm", {"mlp.gate": ffn, "mlp.up": ffn}, gated=True)
+        gate_weight, down = fused(gate_up), closing("mlp.down", ffn)
+        if precision.fp8:
+            gate_weight, gate_up, down = _evened_out(gate_weight, gate_up, down)
         # [tokens, hidden] -> each token's queries, keys and values, side by side.
-        self.qkv = opening("input_layernorm", qkv, gated=False)
-        self._out = closing("self_attn.o", q_width)
-        gate_up = {"mlp.gate": ffn, "mlp.up": ffn}
-        self._gate_up = opening("post_attention_layernorm", gate_up, gated=True)
-        self._down = closing("mlp.down", ffn)
+        self.qkv = product(qkv, fused(qkv), shape.eps)
+        self._out = product(out, fused(out))
+        self._gate_up = product(gate_up, gate_weight, shape.eps, gated=True)
+        self._down = product(down, fused(down))
         self._shard = shard
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        return [product.matrix for product in (self.qkv, self._out, self._gate_up, self._down)]
 
     def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
         """The rest of the layer, after attention. It may overwrite `stream`."""
@@ -114,7 +127,21 @@ class Layer:
         return self._feed_forward(add_attended(sequences, self._out.matrix, stream))
 
     def _feed_forward(self, stream: Tensor) -> Tensor:
-        return self._shard.add_product(stream, self._gate_up(stream), self._down)
+        gate = self._gate_up.matrix
+        rounds = gate.is_all_fp8 and self._down.matrix.is_all_fp8
+        gated = gate_rounded(stream, gate) if rounds else linear(stream, gate)
+        return self._shard.add_product(stream, gated, self._down)
+
+
+def _evened_out(weight: Tensor, gate: Fusion, down: Fusion) -> tuple[Tensor, Fusion, Fusion]:
+    """Moves `gate_excess` from the gate's `weight` to the next matrix, in their adapters too."""
+    excess = gate_excess(weight)
+    divisors = torch.stack((torch.ones_like(excess), excess), 1).view(-1, 1)
+    return (
+        weight / divisors,
+        replace(gate, join_rows=lambda parts: gate.join_rows(parts) / divisors),
+        replace(down, fold_columns=lambda columns: down.fold_columns(columns) * excess),
+    )
 
 
 def rope_table(lm: LmConfig, head_size: int, positions: int, device: torch.device) -> Tensor:
@@ -149,12 +176,16 @@ class LocalStack:
         ]
         self._rope = rope_table(lm, shape.head_size, MAX_LENGTH.value, checkpoint.device)
         self._heads = shape.heads
+        self._at_once = Stack(self._rope)
 
     def __call__(self, tokens: Tensor, wanted: range) -> Tensor:
         """[sequences, length, hidden] -> [sequences * len(wanted), hidden], before the last norm.
 
         The last layer computes only the `wanted` tokens. `tokens` is overwritten.
         """
+        matrices = [layer.matrices for layer in self._layers]
+        if self._at_once.takes(tokens, matrices):
+            return self._at_once(tokens, matrices, wanted)
         sequences, length, hidden = tokens.shape
         for layer in self._layers:
             queries = wanted if layer is self._layers[-1] else range(length)

@@ -23,6 +23,18 @@ struct Head {
   }
 };
 
+struct Run {
+  float of[8];
+
+  INLINE uint4 in_bf16() const {
+    return {pack(of[0], of[1]), pack(of[2], of[3]), pack(of[4], of[5]), pack(of[6], of[7])};
+  }
+  INLINE uint2 in_fp8() const {
+    return {pack_fp8(of[0], of[1]) | u32(pack_fp8(of[2], of[3])) << 16,
+            pack_fp8(of[4], of[5]) | u32(pack_fp8(of[6], of[7])) << 16};
+  }
+};
+
 struct Angles {
   float cos[2][16], sin[2][16];
 
@@ -62,7 +74,7 @@ INLINE u32 transposed(u32 pair) {
 }
 
 // The softmax of a thread's first or second token, over the keys that its row's four threads hold.
-INLINE uint2 weigh(const float (&scores)[2][4], int token, int length) {
+INLINE uint2 weigh(const float (&scores)[2][4], int token, int length, float gain) {
   constexpr float SCALE = 1.44269504f * 0.08838835f;  // log2(e) / sqrt(128)
   float weights[4], most = -3e38f, total = 0;
 #pragma unroll
@@ -75,19 +87,31 @@ INLINE uint2 weigh(const float (&scores)[2][4], int token, int length) {
   most = fmaxf(most, __shfl_xor_sync(~0u, most, 2));
 #pragma unroll
   for (float& weight : weights) total += weight = exp2f(weight - most);
-  const float share = __fdividef(1, sum_over_neighbours<4>(total));
+  const float share = __fdividef(gain, sum_over_neighbours<4>(total));
   return {pack(weights[0] * share, weights[1] * share),
           pack(weights[2] * share, weights[3] * share)};
 }
 
-// Calls `write(row of the result, run of eight channels, their values)`.
+// The keys and values that some heads have in common, as the tensor cores take them.
+struct Memory {
+  Head k, v;
+
+  INLINE void load(const Sequences& in, int sequence, int head) {
+    const int key_head = in.heads + head / (in.heads / in.kv_heads);
+    k.load(in, sequence, key_head), v.load(in, sequence, key_head + in.kv_heads);
+  }
+  INLINE void prepare(const Angles& angles) {
+    angles.rotate(k);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) v.pairs[i / 16][i % 16] = transposed(v.pairs[i / 16][i % 16]);
+  }
+};
+
+// Calls `write(row of the result, run of eight channels, their values times gain)`. `q` is rotated.
 template <class Write>
-INLINE void attend(const Sequences& in, const Angles& angles, int sequence, int head, Write write) {
-  const int key_head = in.heads + head / (in.heads / in.kv_heads);
-  Head q, k, v;
-  q.load(in, sequence, head), k.load(in, sequence, key_head),
-      v.load(in, sequence, key_head + in.kv_heads);
-  angles.rotate(q), angles.rotate(k);
+INLINE void attend(const Sequences& in, const Memory& memory, const Head& q, int sequence,
+                   float gain, Write write) {
+  const auto& [k, v] = memory;
   float scores[2][4] = {};
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
@@ -95,21 +119,21 @@ INLINE void attend(const Sequences& in, const Angles& angles, int sequence, int 
     add_product(scores[i % 2], {q.pairs[0][c], q.pairs[1][c], q.pairs[0][c + 1], q.pairs[1][c + 1]},
                 k.pairs[i % 2][c], k.pairs[i % 2][c + 1]);
   }
-  const uint2 first = weigh(scores, 0, in.length), second = weigh(scores, 1, in.length);
+  const uint2 first = weigh(scores, 0, in.length, gain), second = weigh(scores, 1, in.length, gain);
 #pragma unroll
   for (int run = 0; run < 4; ++run) {
     float sums[4][4] = {};
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      add_product(sums[i], {first.x, second.x, first.y, second.y},
-                  transposed(v.pairs[0][4 * run + i]), transposed(v.pairs[1][4 * run + i]));
+      add_product(sums[i], {first.x, second.x, first.y, second.y}, v.pairs[0][4 * run + i],
+                  v.pairs[1][4 * run + i]);
 #pragma unroll
     for (int t = 0; t < 4; t += 2) {
       const int query = threadIdx.x % 32 / 4 + 4 * t - in.first_query;
       if (0 <= query && query < in.queries)
         write(sequence * in.queries + query, 4 * run + threadIdx.x % 4,
-              uint4{pack(sums[0][t], sums[0][t + 1]), pack(sums[1][t], sums[1][t + 1]),
-                    pack(sums[2][t], sums[2][t + 1]), pack(sums[3][t], sums[3][t + 1])});
+              Run{sums[0][t], sums[0][t + 1], sums[1][t], sums[1][t + 1], sums[2][t],
+                  sums[2][t + 1], sums[3][t], sums[3][t + 1]});
     }
   }
 }

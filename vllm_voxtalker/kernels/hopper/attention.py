@@ -1,15 +1,17 @@
 """Launches `attention.cu`, and lays out its inputs for a product that attends by itself."""
 
+import math
 import struct
 from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from triton import cdiv
+from triton import cdiv, next_power_of_2
 
 from vllm_voxtalker.kernels.hopper import nvrtc
 from vllm_voxtalker.kernels.launch import architecture, core_count
+from vllm_voxtalker.kernels.rowwise import FP8_MAX, SMALLEST_SCALE
 
 HEAD_SIZE = 128
 THREADS = 64
@@ -29,21 +31,29 @@ class Sequences(NamedTuple):
         is_bf16 = self.qkv.dtype == torch.bfloat16
         return is_bf16 and self.table.shape[1] == HEAD_SIZE and architecture(self.qkv.device) == 90
 
+    @property
+    def kv_heads(self) -> int:
+        return (self.qkv.shape[2] // self.table.shape[1] - self.heads) // 2
+
     def as_parameter(self) -> bytes:
-        count, length, width = self.qkv.shape
-        kv_heads = (width // HEAD_SIZE - self.heads) // 2
-        sizes = count, length, self.queries.start, len(self.queries), self.heads, kv_heads
+        count, length, _ = self.qkv.shape
+        sizes = count, length, self.queries.start, len(self.queries), self.heads, self.kv_heads
         return struct.pack("2P6i", self.qkv.data_ptr(), self.table.data_ptr(), *sizes)
 
 
 @cache
-def _source() -> str:
-    return nvrtc.source_of("attention.cuh", "attention.cu", THREADS=THREADS)
+def _source(rounds: bool) -> str:
+    limits = {"FP8_MAX": f"{FP8_MAX.value}f", "SMALLEST_SCALE": f"{SMALLEST_SCALE.value}f"}
+    return nvrtc.source_of(
+        "attention.cuh", "attention.cu", THREADS=THREADS, ROUNDS=rounds, **limits
+    )
 
 
-def attend(sequences: Sequences) -> Tensor:
-    qkv, _, heads, queries = sequences
-    out = qkv.new_empty(len(qkv) * len(queries), heads * HEAD_SIZE)
-    programs = min(cdiv(32 * len(qkv) * heads, THREADS), PROGRAMS_PER_CORE * core_count(qkv.device))
-    nvrtc.launch(_source(), qkv.device, (programs, THREADS, 0), sequences.as_parameter(), out)
-    return out
+def attend(sequences: Sequences, out: Tensor, scale: Tensor | None) -> None:
+    qkv, _, heads, _ = sequences
+    jobs, most_programs = len(qkv) * heads, PROGRAMS_PER_CORE * core_count(qkv.device)
+    turns = cdiv(32 * jobs, THREADS * most_programs)
+    share = math.gcd(next_power_of_2(turns), heads // sequences.kv_heads)
+    size = min(cdiv(32 * jobs, THREADS * share), most_programs), THREADS, 0
+    rest = out, bytes(8) if scale is None else scale, struct.pack("i", share)
+    nvrtc.launch(_source(scale is not None), qkv.device, size, sequences.as_parameter(), *rest)

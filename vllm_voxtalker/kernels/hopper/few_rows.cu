@@ -85,9 +85,14 @@ INLINE void attend_into_stages(const Work& work, const Sequences& in) {
   await_inputs();
   for (int job = threadIdx.x / 32; job < in.count * work.steps; job += 4) {
     auto& x = work.stages[job % work.steps].x;
-    attend(
-        in, angles, job / work.steps, work.rank * work.steps + job % work.steps,
-        [&](int row, int run, uint4 values) { x[run / 8 % LINES][row][(run ^ row) % 8] = values; });
+    const int sequence = job / work.steps, head = work.rank * work.steps + job % work.steps;
+    Head q;
+    Memory memory;
+    q.load(in, sequence, head), memory.load(in, sequence, head);
+    angles.rotate(q), memory.prepare(angles);
+    attend(in, memory, q, sequence, 1, [&](int row, int run, const Run& values) {
+      x[run / 8 % LINES][row][(run ^ row) % 8] = values.in_bf16();
+    });
   }
   show_to_copy_engine();
   asm volatile("bar.sync 1, 128;" ::: "memory");
@@ -155,7 +160,7 @@ struct Result {
   // A quad that `thread` multiplied: two rows, in two columns that are eight apart. Threads four
   // apart trade, so that each has one row, in two pairs of columns.
   INLINE void write(const Work& work, int thread, int quad, float4 sums) const {
-    const auto [x_scale, w_scale, eps, M, N, K, adapter_K] = problem;
+    const auto [x_scale, w_scale, out_scale, eps, M, N, K, adapter_K] = problem;
     const bool is_odd = thread & 4;
     const float near = __shfl_xor_sync(~0u, is_odd ? sums.x : sums.y, 4);
     const float far = __shfl_xor_sync(~0u, is_odd ? sums.z : sums.w, 4);
@@ -184,7 +189,9 @@ struct Result {
             options
                 .others[row / options.run_rows * options.adapters + column * options.adapters / N];
         *(u32*)(out + place) = is_other ? 0 : pack(even, odd);
-      } else if (GATED)
+      } else if (ROUNDS)
+        ((u8*)out)[place / 2] = pack_fp8(__fdividef(silu(even) * odd, out_scale[row]), 0);
+      else if (GATED)
         out[place / 2] = pack(silu(even) * odd, 0);
       else if (ADD)
         asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(out + place),

@@ -15,7 +15,7 @@ struct Stage {
 
 struct Shared {
   Stage stages[STAGES];
-  u16 results[8][BUFFERS][8][WIDTH];  // each warp sends eight rows at a time
+  u8 results[8][BUFFERS][8][ROUNDS ? WIDTH : 2 * WIDTH];  // each warp sends eight rows at a time
   Barrier full[STAGES], empty[STAGES];
 };
 
@@ -73,20 +73,44 @@ INLINE void feed(Shared& shared, const Schedule& schedule, const Inputs& in, int
     for (int i = 0; i < STAGES; ++i, at.advance(STAGES)) shared.empty[at.stage].wait(at.lap - 1);
 }
 
+// A tile's FP8 scales, spread over a warp's threads, so that they can be read ahead of the sums.
+struct Scales {
+  float2 columns[(BLOCK_N + 63) / 64];
+  float x, out;
+
+  INLINE void load(const Problem& problem, int warp_row, int column) {
+    const int lane = threadIdx.x % 32;
+    const int row = min(warp_row + lane / 16 * 64 + lane % 16, problem.M - 1);
+    x = problem.x_scale[row];
+    if (ROUNDS) out = problem.out_scale[row];
+#pragma unroll
+    for (int i = 0; i < (BLOCK_N + 63) / 64; ++i)
+      columns[i] =
+          *(const float2*)(problem.w_scale + min(column + 64 * i + 2 * lane, problem.N - 2));
+  }
+  INLINE void scale_columns(float (&sums)[SLABS][BLOCK_N / 2]) const {
+#pragma unroll
+    for (int i = 0; i < BLOCK_N / 4; ++i) {
+      const float2 held = columns[i / 16];
+      const float scale =
+          __shfl_sync(~0u, i % 2 ? held.y : held.x, i / 2 % 8 * 4 + threadIdx.x % 4);
+#pragma unroll
+      for (auto& slab : sums)
+        slab[i / 2 * 4 + i % 2] *= scale, slab[i / 2 * 4 + i % 2 + 2] *= scale;
+    }
+  }
+};
+
 // Scales one of a thread's two rows of a slab, and writes it to its warp's buffer.
-INLINE void write_row(u16* row, const float* sums, float factor, const float* w_scale,
-                      int columns) {
+INLINE void write_row(u8* row, const float* sums, float factor, float odd_factor) {
   const int pair = threadIdx.x % 4;
 #pragma unroll
   for (int i = 0; i < BLOCK_N / 8; ++i) {
-    float even = sums[4 * i], odd = sums[4 * i + 1];
-    if (NORM || FP8) even *= factor, odd *= factor;
-    if (FP8 && 8 * i < columns) {
-      const float2 scales = __ldg((const float2*)w_scale + 4 * i + pair);
-      even *= scales.x, odd *= scales.y;
-    }
-    if (GATED)
-      row[4 * i + pair] = pack(silu(even) * odd, 0);
+    const float even = sums[4 * i] * factor, odd = sums[4 * i + 1] * odd_factor;
+    if (ROUNDS)
+      row[4 * i + pair] = pack_fp8(silu(even) * odd, 0);
+    else if (GATED)
+      ((u16*)row)[4 * i + pair] = pack(silu(even) * odd, 0);
     else
       ((u32*)row)[4 * i + pair] = pack(even, odd);
   }
@@ -95,7 +119,7 @@ INLINE void write_row(u16* row, const float* sums, float factor, const float* w_
 extern "C" __global__ void __launch_bounds__(384, 1) __cluster_dims__(PROGRAMS)
     kernel(const __grid_constant__ Inputs in, const Problem problem,
            const __grid_constant__ Tiles out) {
-  const auto [x_scale, w_scale, eps, M, N, K, adapter_K] = problem;
+  const auto [x_scale, w_scale, out_scale, eps, M, N, K, adapter_K] = problem;
   const int depth = (K + adapter_K + BLOCK_K - 1) / BLOCK_K;
   extern __shared__ __align__(1024) u8 memory[];
   Shared& shared = *(Shared*)memory;
@@ -127,6 +151,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) __cluster_dims__(PROGRAMS)
       squared_row = row;
       if (squares_rows)
         for (float& sum : squares) sum = 0;
+      Scales scales;
+      if (FP8) scales.load(problem, row + warp_row, column);
 
       if (TAKE_TURNS && tile > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group));
       Cursor at{tile * depth % STAGES, tile * depth / STAGES};
@@ -159,17 +185,20 @@ extern "C" __global__ void __launch_bounds__(384, 1) __cluster_dims__(PROGRAMS)
       await_products<0>();
       if (lane < PROGRAMS) shared.empty[last_stage].arrive_in(lane);
       pin(sums);
+      if (FP8) scales.scale_columns(sums);
 
 #pragma unroll
       for (int i = 0; i < 2 * SLABS; ++i, buffer = (buffer + 1) % BUFFERS) {
         const int first_row = row + warp_row + i / 2 * 64 + i % 2 * 8;
         float factor = 1;
         if (NORM) factor = rsqrtf(sum_over_neighbours<4>(squares[i]) / K + eps);
-        if (FP8) factor = x_scale[min(first_row + lane / 4, M - 1)];
+        if (FP8) factor = __shfl_sync(~0u, scales.x, 8 * i + lane / 4);
+        const float odd_factor =
+            ROUNDS ? __fdividef(factor, __shfl_sync(~0u, scales.out, 8 * i + lane / 4)) : factor;
         auto& results = shared.results[warp][buffer];
         if (is_elected()) await_stores<BUFFERS - 1>();
         __syncwarp();
-        write_row(results[lane / 4], sums[i / 2] + i % 2 * 2, factor, w_scale + column, N - column);
+        write_row(results[lane / 4], sums[i / 2] + i % 2 * 2, factor, odd_factor);
         show_to_copy_engine();
         __syncwarp();
         if (is_elected()) store_tile<ADD>(out, first_row, column >> GATED, results);

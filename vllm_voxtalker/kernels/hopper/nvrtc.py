@@ -100,24 +100,36 @@ def _describe(
 
 
 @lru_cache(64)
-def _configure(size: Size, stream: int) -> Any:
+def _configure(size: Size, stream: int, together: bool) -> Any:
     overlapped = driver.CUlaunchAttribute()
     overlapped.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     overlapped.value.programmaticStreamSerializationAllowed = 1
+    cooperative = driver.CUlaunchAttribute()
+    cooperative.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    cooperative.value.cooperative = 1
     config = driver.CUlaunchConfig()
     config.gridDimX, config.blockDimX, config.sharedMemBytes = size
     config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
     config.hStream = driver.CUstream(stream)
-    config.attrs, config.numAttrs = [overlapped], 1
+    config.attrs, config.numAttrs = [overlapped, cooperative], 1 + together
     return config
 
 
-def launch(source: str, device: torch.device, size: Size, *parameters: bytes | Tensor) -> None:
-    """Run the source's `kernel` on the current stream, overlapped as `launch.overlap` has it."""
+def launch(
+    source: str,
+    device: torch.device,
+    size: Size,
+    *parameters: bytes | Tensor,
+    together: bool = False,
+) -> None:
+    """Run the source's `kernel` on the current stream, overlapped as `launch.overlap` has it.
+
+    With `together`, all its programs run at the same time, so they may wait for one another.
+    """
     if instead := instead_of_launch.get():
         instead(source)
         return
     values = [p if isinstance(p, bytes) else struct.pack("P", p.data_ptr()) for p in parameters]
     addresses = (ctypes.c_char_p * len(values))(*values)
-    config = _configure(size, torch.cuda.current_stream(device).cuda_stream)
+    config = _configure(size, torch.cuda.current_stream(device).cuda_stream, together)
     _ok(driver.cuLaunchKernelEx(config, _load(source, device), ctypes.addressof(addresses), 0))

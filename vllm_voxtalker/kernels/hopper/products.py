@@ -29,6 +29,7 @@ class Role(NamedTuple):
     adapts: bool = False
     attends: bool = False
     masks: bool = False
+    rounds: bool = False
 
 
 def _multiply(columns: int, fp8: bool) -> str:
@@ -54,21 +55,30 @@ def source(plan: FewRows | ManyRows, role: Role) -> str:
         return nvrtc.source_of(
             "attention.cuh", "few_rows.cu", **macros, SPLIT=plan.split, LINES=plan.lines
         )
+    plan = fitted(plan, role.gated, role.rounds)  # a gate's plan also runs without the gate
     return nvrtc.source_of(
         "many_rows.cu",
         **macros,
         STAGES=plan.stages,
-        BUFFERS=result_buffers(plan, role.gated),
+        BUFFERS=result_buffers(plan, role.gated, role.rounds),
         TAKE_TURNS=plan.take_turns,
         SHARES_X=plan.shared == "x",
         SHARES_W=plan.shared == "w",
     )
 
 
-def result_buffers(plan: ManyRows, gated: bool) -> int:
+def result_buffers(plan: ManyRows, gated: bool, rounds: bool) -> int:
     """How many each warp has, in the memory that the stages leave."""
     stages = plan.stages * (plan.block_m + plan.block_n) * LINE_BYTES
-    return min(4, (nvrtc.SHARED_BYTES - _BARRIER_BYTES - stages) // (128 * (plan.block_n >> gated)))
+    buffer = 128 * plan.block_n >> gated >> rounds
+    return min(4, (nvrtc.SHARED_BYTES - _BARRIER_BYTES - stages) // buffer)
+
+
+def fitted(plan: ManyRows, gated: bool, rounds: bool) -> ManyRows:
+    """With as many of its stages as leave room for the results."""
+    while result_buffers(plan, gated, rounds) < 1:
+        plan = plan._replace(stages=plan.stages - 1)
+    return plan
 
 
 def tile_count(plan: ManyRows, rows: int, outputs: int) -> int:
@@ -89,15 +99,17 @@ def multiply(
     x_scale: Tensor | None,
     matrix: Matrix,
     out: Tensor,
+    out_scale: Tensor | None,
     add: bool,
 ) -> None:
-    """With `x_scale`, `x` is in FP8, and has had its norm."""
+    """With `x_scale`, `x` is in FP8, and has had its norm. With `out_scale`, so is `out`."""
     fp8, low_rank = x_scale is not None, matrix.low_rank
     role = Role(matrix.eps is not None and not fp8, matrix.gated, add, fp8, low_rank is not None)
+    role = role._replace(rounds=out_scale is not None)
     operands = [(x, matrix.weight)]
     if low_rank is not None:  # the norm scales whole rows, so it can wait for the sum of both
         operands.append((_narrow(x, low_rank), low_rank.up))
-    _launch(plan, role, operands, out, (x_scale, matrix.scale), matrix.eps or 0)
+    _launch(plan, role, operands, out, (x_scale, matrix.scale, out_scale), matrix.eps or 0)
 
 
 def add_attended(sequences: Sequences, weight: Tensor, out: Tensor) -> None:
@@ -122,7 +134,7 @@ def _launch(
     role: Role,
     operands: list[tuple[Tensor, Tensor]],
     out: Tensor,
-    scales: tuple[Tensor | None, Tensor | None] = (None, None),
+    scales: tuple[Tensor | None, ...] = (None, None, None),
     eps: float = 0,
     others: Tensor | None = None,
     sequences: Sequences | None = None,
@@ -134,7 +146,7 @@ def _launch(
         for matrix, block in zip(pair, (plan.block_m, plan.block_n), strict=True)
     )
     sizes = rows, outputs, inputs, sum(up.shape[1] for _, up in operands[1:])
-    problem = struct.pack("2Pf4i0P", *map(_address, scales), eps, *sizes)
+    problem = struct.pack("3Pf4i0P", *map(_address, scales), eps, *sizes)
     rest: tuple[bytes | Tensor, ...]
     if isinstance(plan, FewRows):
         programs = triton.cdiv(rows, plan.block_m) * triton.cdiv(outputs, plan.block_n) * plan.split

@@ -18,7 +18,7 @@ struct Operands {
 };
 
 struct Problem {
-  const float *x_scale, *w_scale;
+  const float *x_scale, *w_scale, *out_scale;
   float eps;
   int M, N, K, adapter_K;
 };
@@ -193,6 +193,12 @@ INLINE void pin(float (&sums)[SLABS][COUNT]) {
 INLINE u32 pack(float low, float high) {
   u32 both;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+// Two FP8 values. Those that are too large become the largest.
+INLINE u16 pack_fp8(float low, float high) {
+  u16 both;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(both) : "f"(high), "f"(low));
   return both;
 }
 INLINE float low_of(u32 both) { return __uint_as_float(both << 16); }

@@ -9,7 +9,7 @@ from vllm_voxtalker.kernels.hopper.nvrtc import SHARED_BYTES
 from vllm_voxtalker.kernels.hopper.products import (
     LINE_BYTES,
     MOST_STAGES,
-    result_buffers,
+    fitted,
     shared_bytes,
     tile_count,
 )
@@ -40,7 +40,9 @@ def for_few_rows(rows: int, outputs: int, lines: int) -> Iterator[FewRows]:
                 yield plan._replace(prefetch=1)
 
 
-def for_many_rows(rows: int, outputs: int, lines: int, gated: bool, cores: int) -> list[ManyRows]:
+def for_many_rows(
+    rows: int, outputs: int, lines: int, gated: bool, rounds: bool, cores: int
+) -> list[ManyRows]:
     def cycles(plan: ManyRows) -> float:
         """A guess, good enough to pass over the tiles that leave cores idle."""
         m, n = plan.block_m, plan.block_n
@@ -52,14 +54,10 @@ def for_many_rows(rows: int, outputs: int, lines: int, gated: bool, cores: int) 
     best = []
     layouts = (64, True, 256), (128, True, 192), (128, False, 256), (256, False, 192)
     for (m, take_turns, widest), shared in product(layouts, ("", "x", "w")):
-        widths = range(32, widest + 1, 8 << gated)
+        widths = range(32, widest + 1, 8 << gated << rounds)
         plans = (ManyRows("many_rows", m, n, 8, take_turns, shared) for n in widths)
         best += sorted(plans, key=cycles)[:2]
     best.sort(key=cycles)
-    return [_deepest(plan, gated) for plan in best[:12] if cycles(plan) < 1.3 * cycles(best[0])]
-
-
-def _deepest(plan: ManyRows, gated: bool) -> ManyRows:
-    while result_buffers(plan, gated) < 1:
-        plan = plan._replace(stages=plan.stages - 1)
-    return plan
+    return [
+        fitted(plan, gated, rounds) for plan in best[:12] if cycles(plan) < 1.3 * cycles(best[0])
+    ]

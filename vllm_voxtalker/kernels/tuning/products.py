@@ -16,10 +16,18 @@ import torch
 from vllm_voxtalker.kernels.attention import attend
 from vllm_voxtalker.kernels.hopper.attention import Sequences
 from vllm_voxtalker.kernels.launch import architecture, core_count, overlap, shared_memory
-from vllm_voxtalker.kernels.linear import add_attended, linear_torch, run_plan
+from vllm_voxtalker.kernels.linear import (
+    Rows,
+    add_attended,
+    gate_rounded_kernels,
+    gate_rounded_torch,
+    linear_torch,
+    run_plan,
+)
 from vllm_voxtalker.kernels.matmul import PRODUCT_ROWS
 from vllm_voxtalker.kernels.matrix import Matrix
 from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, AnyPlan, FewRows, Plan, shape_key
+from vllm_voxtalker.kernels.rowwise import Rounded
 from vllm_voxtalker.kernels.tables import Table
 from vllm_voxtalker.kernels.tuning import hopper
 from vllm_voxtalker.kernels.tuning.timing import graph_ms
@@ -49,7 +57,9 @@ class Product:
             yield LIBRARY
         if rows >= 96:
             gated = self.role == "gate"
-            yield from hopper.for_many_rows(rows, self.outputs, lines, gated, core_count(CARD))
+            yield from hopper.for_many_rows(
+                rows, self.outputs, lines, gated, gated and self.fp8, core_count(CARD)
+            )
 
     def _in_triton(self, rows: int) -> Iterator[Plan]:
         deep = 2 if self.fp8 else 1  # the same bytes in a tile
@@ -81,13 +91,25 @@ class Product:
     def error(self, plan: AnyPlan, rows: int = 100) -> float:
         x, matrix = _activations(rows, self.inputs), _matrices(self, 1)[0]
         stream = x.new_zeros(rows, self.outputs) if self.role == "add" else None
-        wanted = linear_torch(x, matrix).float()
-        return float((run_plan(plan, x, matrix, stream) - wanted).norm() / wanted.norm())
+        got = _run(plan, x, matrix, stream)
+        if isinstance(got, Rounded):
+            got, wanted = got.restored(), gate_rounded_torch(x, matrix).restored().float()
+        else:
+            wanted = linear_torch(x, matrix).float()
+        return float((got - wanted).norm() / wanted.norm())
 
     def alone(self, plan: AnyPlan, rows: int) -> None:
         stream = _activations(rows, self.outputs, "stream") if self.role == "add" else None
         for matrix in _matrices(self):
-            run_plan(plan, _activations(rows, self.inputs), matrix, stream)
+            _run(plan, _activations(rows, self.inputs), matrix, stream)
+
+
+def _run(
+    plan: AnyPlan, x: torch.Tensor, matrix: Matrix, add_to: torch.Tensor | None = None
+) -> Rows:
+    if matrix.gated and matrix.is_all_fp8:
+        return gate_rounded_kernels(x, matrix, plan)
+    return run_plan(plan, x, matrix, add_to)
 
 
 @lru_cache(16)
@@ -125,7 +147,7 @@ def _run_layers(products: Sequence[Product], plans: Sequence[AnyPlan], rows: int
             add_attended(attending, out, stream, plans[1])
         else:
             run_plan(plans[1], attend(*attending), out, stream)
-        run_plan(plans[3], run_plan(plans[2], stream, gate), down, stream)
+        run_plan(plans[3], _run(plans[2], stream, gate), down, stream)
 
 
 @lru_cache(1)

@@ -10,8 +10,10 @@ import torch
 
 from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.history import History, ring_length
-from vllm_voxtalker.kernels.plans import Tile, shape_key
+from vllm_voxtalker.kernels.launch import architecture
+from vllm_voxtalker.kernels.plans import AnyTile, HopperTile, HopperUnit, Tile, shape_key
 from vllm_voxtalker.kernels.tables import Table
+from vllm_voxtalker.kernels.tuning.products import CARD
 from vllm_voxtalker.kernels.tuning.timing import graph_ms
 
 BATCHES = (2, 16, 128)
@@ -26,7 +28,9 @@ class VaeLayer:
     outputs: int
     taps: int | None  # None for a residual unit
 
-    def candidates(self, rows: int) -> Iterator[Tile]:
+    def candidates(self, rows: int) -> Iterator[AnyTile]:
+        if architecture(CARD) == 90:
+            yield from self.hopper_candidates()
         for m, n, k in product((16, 64, 128, 256), (16, 32, 64, 128, 256), (32, 64, 128)):
             wide_enough = min(self.outputs, 32 if rows < 2048 else 64) <= n <= max(self.outputs, 16)
             deep_enough = min(self.channels, 64) <= k <= self.channels
@@ -41,11 +45,21 @@ class VaeLayer:
                 if 32 <= m <= 512:
                     yield Tile(m, self.channels, self.channels, warps, residual_unit.ONE_PASS)
 
-    def variant(self, tile: Tile) -> tuple[Any, ...]:
-        """Tiles with the same value compile to the same kernel."""
-        return self.taps is None, tile
+    def hopper_candidates(self) -> Iterator[HopperTile | HopperUnit]:
+        if self.taps is None and self.channels <= 256:
+            width = max(64, self.channels)
+            for pipelined in (0, 1, 2):
+                yield HopperUnit("hopper_unit", 3 if width == 256 else 4, 256 // width, pipelined)
+        elif self.taps in (None, 2):
+            for m, n in product((128, 256), (64, 128)):
+                if self.outputs % n == 0:
+                    yield HopperTile("hopper_tile", m, n)
 
-    def error(self, tile: Tile) -> float:
+    def variant(self, tile: AnyTile) -> tuple[Any, ...]:
+        """Tiles with the same value compile to the same kernel."""
+        return (self.taps is None if isinstance(tile, Tile) else self), tile
+
+    def error(self, tile: AnyTile) -> float:
         _, definition, kernel = _build(self, 3)
         wanted = definition().float()
         return float((kernel(tile) - wanted).norm() / wanted.norm())
@@ -61,12 +75,13 @@ def _build(
     layer: Any
     functions: tuple[Any, Any]
     if case.taps is None:
-        tables = draw(4, channels), draw(8, channels)
+        alpha = draw(2, channels)
+        tables = torch.stack((alpha, 1 / alpha), 1).flatten(0, 1), draw(8, channels)
         layer = residual_unit.ResidualUnit(*tables, 3, weight[0], draw(channels))
-        functions = residual_unit.residual_unit_torch, residual_unit.residual_unit_triton
+        functions = residual_unit.residual_unit_torch, residual_unit.residual_unit_kernels
     else:
         layer = causal_conv.Conv(weight, draw(case.outputs))
-        functions = causal_conv.conv_torch, causal_conv.conv_triton
+        functions = causal_conv.conv_torch, causal_conv.conv_kernels
     x = draw(batch, case.frames, channels).half()
     ring = draw(batch, ring_length(layer.reach, case.frames), channels).half()
     slots = torch.arange(batch, device="cuda")
@@ -100,6 +115,6 @@ def tune(case: VaeLayer, usable: set[Any]) -> Table:
     return {shape_key(weight): chosen}
 
 
-def _repeat(kernel: Callable[[Tile], Any], tile: Tile) -> None:
+def _repeat(kernel: Callable[[AnyTile], Any], tile: AnyTile) -> None:
     for _ in range(4):
         kernel(tile)
