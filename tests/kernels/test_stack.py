@@ -37,7 +37,7 @@ def two_layers(device, dtype):
         if name.startswith(NAME)
     }
     checkpoint = Checkpoint(tensors.items(), device)
-    return LocalStack(checkpoint, NAME, config.dit, config.lm_config, Precision(dtype))
+    return LocalStack(checkpoint, NAME, config.dit, config.lm_config, Precision(dtype), alone=True)
 
 
 @on_hopper

@@ -32,7 +32,7 @@ class Dit:
         self._from_previous = checkpoint.dense(f"{NAME}.cond_proj", hidden, latent, dtype)
         self._from_noisy = checkpoint.dense(f"{NAME}.in_proj", hidden, latent, dtype)
         self._stack = LocalStack(
-            checkpoint, f"{NAME}.decoder", shape, config.lm_config, precision, bank
+            checkpoint, f"{NAME}.decoder", shape, config.lm_config, precision, bank, alone=True
         )
         gain = checkpoint.take(f"{NAME}.decoder.norm.weight", hidden)
         out = checkpoint.dense(f"{NAME}.out_proj", latent, hidden, torch.float32)

@@ -169,14 +169,16 @@ class LocalStack:
         lm: LmConfig,
         precision: Precision,
         bank: AdapterBank = NO_ADAPTERS,
+        alone: bool = False,
     ) -> None:
+        """With `alone`, nothing else needs the GPU meanwhile, so one kernel may hold every core."""
         self._layers = [
             Layer(checkpoint, f"{name}.layers.{i}", shape, precision, bank=bank, merges=True)
             for i in range(shape.layers)
         ]
         self._rope = rope_table(lm, shape.head_size, MAX_LENGTH.value, checkpoint.device)
         self._heads = shape.heads
-        self._at_once = Stack(self._rope)
+        self._at_once = Stack(self._rope) if alone else None
 
     def __call__(self, tokens: Tensor, wanted: range) -> Tensor:
         """[sequences, length, hidden] -> [sequences * len(wanted), hidden], before the last norm.
@@ -184,7 +186,7 @@ class LocalStack:
         The last layer computes only the `wanted` tokens. `tokens` is overwritten.
         """
         matrices = [layer.matrices for layer in self._layers]
-        if self._at_once.takes(tokens, matrices):
+        if self._at_once and self._at_once.takes(tokens, matrices):
             return self._at_once(tokens, matrices, wanted)
         sequences, length, hidden = tokens.shape
         for layer in self._layers:
