@@ -3,13 +3,22 @@
 import pytest
 import torch
 
+from tests.support.device import HAS_GPU
 from vllm_voxtalker.cli import tune
 from vllm_voxtalker.cli.main import main
 from vllm_voxtalker.kernels import tables
+from vllm_voxtalker.kernels.launch import architecture
 from vllm_voxtalker.kernels.plans import read_plan
 from vllm_voxtalker.kernels.tuning import products, search, vae
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.skipif(not HAS_GPU or architecture(products.CARD) < 89, reason="needs FP8")
+def test_the_plans_for_a_gate_in_fp8_pass_the_check():
+    (_, _, gate, _), _ = next(products.layers(fp8=True))
+    for rows in (8, 704):
+        assert gate.error(next(gate.candidates(rows)), rows) < search.MOST_ERROR / 2
 
 
 def test_it_writes_plans_that_an_engine_finds_and_that_are_right(monkeypatch, tmp_path, capsys):

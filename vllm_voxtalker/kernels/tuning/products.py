@@ -92,16 +92,25 @@ class Product:
         x, matrix = _activations(rows, self.inputs), _matrices(self, 1)[0]
         stream = x.new_zeros(rows, self.outputs) if self.role == "add" else None
         got = _run(plan, x, matrix, stream)
-        if isinstance(got, Rounded):
-            got, wanted = got.restored(), gate_rounded_torch(x, matrix).restored().float()
-        else:
-            wanted = linear_torch(x, matrix).float()
-        return float((got - wanted).norm() / wanted.norm())
+        return error_of(got, x, matrix)
 
     def alone(self, plan: AnyPlan, rows: int) -> None:
         stream = _activations(rows, self.outputs, "stream") if self.role == "add" else None
         for matrix in _matrices(self):
             _run(plan, _activations(rows, self.inputs), matrix, stream)
+
+
+def error_of(got: Rows, x: torch.Tensor, matrix: Matrix) -> float:
+    """Relative, and without what rounding to FP8 has to cost. Two results that are both rounded
+    can't be compared: the least difference between them flips whole steps."""
+    wanted = linear_torch(x, matrix).float()
+
+    def squared(rows: Rows) -> float:
+        values = rows.restored() if isinstance(rows, Rounded) else rows
+        return float((values - wanted).square().sum() / wanted.square().sum())
+
+    rounding = squared(gate_rounded_torch(x, matrix)) if isinstance(got, Rounded) else 0
+    return abs(squared(got) - rounding) ** 0.5
 
 
 def _run(
