@@ -72,8 +72,8 @@ def _euler_step_kernel(
     step, guidance = tl.load(step_ptr + row), tl.load(guidance_ptr + row)
     x, size = tl.load(targets, is_frame), tl.load(step_sizes_ptr + step)
     sums, squares = tl.zeros((LATENT, 16), tl.float32), tl.zeros((16,), tl.float32)
-    for first in tl.static_range(0, WIDTH, BLOCK):
-        if first > 0:
+    for first in tl.range(0, WIDTH, BLOCK, num_stages=1):
+        if WIDTH > BLOCK:
             weight = tl.load(weights + first, first + column < WIDTH, 0.0)
         hidden = tl.load(tokens + first, is_token & (first + column < WIDTH), 0.0)
         sums = tl.dot(weight, hidden.T, sums, input_precision="ieee")
@@ -100,8 +100,8 @@ def euler_step_triton(
     step_sizes: Tensor,
 ) -> None:
     rows, *sizes, width = hidden.shape
-    # Hopper has room for all the weights, and so reads them while the kernel before still runs.
-    block_bytes = BLOCK_BYTES * (4 if architecture(x.device) == 90 else 1)
+    # Hopper has room for all 16-bit weights, and so reads them while the kernel before still runs.
+    block_bytes = BLOCK_BYTES * (4 if architecture(x.device) == 90 and weight.itemsize == 2 else 1)
     block = min(triton.next_power_of_2(width), block_bytes // weight.itemsize)
     _euler_step_kernel[(rows,)](
         *(x, hidden, eps, weight, bias, guidance, step, step_sizes),
