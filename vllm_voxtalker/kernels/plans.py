@@ -86,7 +86,7 @@ class HopperUnit(NamedTuple):
     kernel: Literal["hopper_unit"]
     stages: int
     resident: int  # programs that share a core
-    pipelined: int
+    pipelined: bool  # to make the next tile's branch under this one's product
 
 
 AnyTile = Tile | HopperTile | HopperUnit

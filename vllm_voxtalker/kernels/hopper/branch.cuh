@@ -11,23 +11,21 @@ struct Branch {
     for (int i = 0; i < 4; ++i) snakes[i] = __ldg(snake_table + i * CHANNELS + channel);
 #pragma unroll
     for (int i = 0; i <= TAPS; ++i) taps[i] = __ldg(depthwise + i * CHANNELS + channel);
-#if SCALED
     for (int i = 0; i < 4; i += 2) {
       if (fabsf(snakes[i]) < 1e-9f) snakes[i] = 1e-9f;
       snakes[i + 1] = __fdividef(1, snakes[i]);
     }
 #pragma unroll
     for (int i = 0; i <= TAPS; ++i) taps[i] *= snakes[2] * (i < TAPS ? snakes[1] : 1);
-#endif
   }
 
   INLINE float step(float x) {
 #pragma unroll
     for (int i = 1; i < TAPS; ++i) window[i - 1] = window[i];
-    window[TAPS - 1] = SCALED ? snake(x * snakes[0], 1, 1) : snake(x, snakes[0], snakes[1]);
+    window[TAPS - 1] = snake(x * snakes[0], 1, 1);
     float mixed = taps[TAPS];
 #pragma unroll
     for (int i = 0; i < TAPS; ++i) mixed = fmaf(window[i], taps[i], mixed);
-    return SCALED ? snake(mixed, 1, 1) * snakes[3] : snake(mixed, snakes[2], snakes[3]);
+    return snake(mixed, 1, 1) * snakes[3];
   }
 };

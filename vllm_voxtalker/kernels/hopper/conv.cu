@@ -132,7 +132,7 @@ INLINE void multiply(Shared& shared, const Layer& layer, int warp, int lane) {
       const Stage& stage = shared.stages[at.stage];
       const u64 x = operand(stage.x) + 8 * group_row, w = operand(stage.w);
       shared.full[at.stage].wait(at.lap);
-      if (FENCES == 1) show_to_copy_engine();
+      show_to_copy_engine();
       begin_products();
 #pragma unroll
       for (int i = 0; i < 4 * TAPS; ++i)

@@ -2,7 +2,7 @@
 
 import struct
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import triton
 from torch import Tensor
@@ -32,17 +32,18 @@ class Role(NamedTuple):
     rounds: bool = False
 
 
-def _multiply(columns: int, fp8: bool) -> str:
+def multiply_macro(columns: int, kind: Literal["bf16", "f16", "e4m3"]) -> dict[str, str]:
     """The instruction names each of its sums, which C++ can't do for any count."""
-    count = columns // 2
-    form = "k32.f32.e4m3.e4m3" if fp8 else "k16.f32.bf16.bf16"
+    count, fp8 = columns // 2, kind == "e4m3"
+    form = f"k{32 if fp8 else 16}.f32.{kind}.{kind}"
     names = ", ".join(f"%{i}" for i in range(count))
     sums = ", ".join(f'"+f"(sums[{i}])' for i in range(count))
-    return (
+    instruction = (
         f'asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{count + 2}, 0; '
         f"wgmma.mma_async.sync.aligned.m64n{columns}{form} {{{names}}}, %{count}, %{count + 1}, "
         f'adds, 1, 1{"" if fp8 else ", 0, 0"}; }}" : {sums} : "l"(tall), "l"(wide), "r"(goes_on))'
     )
+    return {"MULTIPLY(sums, tall, wide, goes_on)": instruction}
 
 
 @cache
@@ -50,7 +51,7 @@ def source(plan: FewRows | ManyRows, role: Role) -> str:
     macros: dict[str, object] = {name.upper(): value for name, value in role._asdict().items()}
     macros |= {"BLOCK_M": plan.block_m, "BLOCK_N": plan.block_n}
     wide = plan.block_m if isinstance(plan, FewRows) else plan.block_n
-    macros["MULTIPLY(sums, tall, wide, goes_on)"] = _multiply(wide, role.fp8)
+    macros |= multiply_macro(wide, "e4m3" if role.fp8 else "bf16")
     if isinstance(plan, FewRows):
         return nvrtc.source_of(
             "attention.cuh", "few_rows.cu", **macros, SPLIT=plan.split, LINES=plan.lines

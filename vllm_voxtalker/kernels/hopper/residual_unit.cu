@@ -228,11 +228,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     if (tile + 1 < unit.tiles) {
       begin_products();
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        if (PIPELINED == 1) multiply(tile, i);
-#pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (PIPELINED == 2) multiply(tile, i);
+        multiply(tile, i);
         make_branch(tile + 1, i);
       }
       finish(tile);

@@ -9,6 +9,7 @@ from triton import cdiv
 
 from vllm_voxtalker.kernels.history import History, aligned
 from vllm_voxtalker.kernels.hopper import nvrtc
+from vllm_voxtalker.kernels.hopper.products import multiply_macro
 from vllm_voxtalker.kernels.launch import core_count
 from vllm_voxtalker.kernels.plans import HopperTile, HopperUnit
 
@@ -18,22 +19,6 @@ NARROWEST = 64  # tile
 
 DEPTHWISE_THREADS = 128
 DEPTHWISE_STEPS = 24
-FENCES = 1
-SCALED = 1
-
-
-def _multiply(columns: int) -> dict[str, str]:
-    """The instruction names each of its sums, which C++ can't do for any count."""
-    count = columns // 2
-    names = ", ".join(f"%{i}" for i in range(count))
-    sums = ", ".join(f'"+f"(sums[{i}])' for i in range(count))
-    return {
-        "MULTIPLY(sums, tall, wide, goes_on)": (
-            f'asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{count + 2}, 0; '
-            f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{names}}}, %{count}, "
-            f'%{count + 1}, adds, 1, 1, 0, 0; }}" : {sums} : "l"(tall), "l"(wide), "r"(goes_on))'
-        )
-    }
 
 
 @cache
@@ -44,8 +29,7 @@ def unit_source(plan: HopperUnit, channels: int) -> str:
         STAGES=plan.stages,
         RESIDENT=plan.resident,
         PIPELINED=plan.pipelined,
-        SCALED=SCALED,
-        **_multiply(STRANDS * STEPS),
+        **multiply_macro(STRANDS * STEPS, "f16"),
     )
 
 
@@ -56,7 +40,6 @@ def depthwise_source(channels: int) -> str:
         CHANNELS=channels,
         STEPS=DEPTHWISE_STEPS,
         THREADS=DEPTHWISE_THREADS,
-        SCALED=SCALED,
     )
 
 
@@ -71,8 +54,7 @@ def conv_source(tile: HopperTile, channels: int, taps: int, steps: int) -> str:
         BLOCK_M=tile.rows,
         BLOCK_N=tile.outputs,
         STAGES=nvrtc.SHARED_BYTES // (128 * lines + 16),
-        FENCES=FENCES,
-        **_multiply(tile.outputs),
+        **multiply_macro(tile.outputs, "f16"),
     )
 
 

@@ -48,7 +48,7 @@ class VaeLayer:
     def hopper_candidates(self) -> Iterator[HopperTile | HopperUnit]:
         if self.taps is None and self.channels <= 256:
             width = max(64, self.channels)
-            for pipelined in (0, 1, 2):
+            for pipelined in (False, True):
                 yield HopperUnit("hopper_unit", 3 if width == 256 else 4, 256 // width, pipelined)
         elif self.taps in (None, 2):
             for m, n in product((128, 256), (64, 128)):
