@@ -282,6 +282,20 @@ async def test_a_process_that_stops_answering_is_killed_and_an_idle_one_is_not(p
         await asyncio.wait_for(writing, 10)
 
 
+@with_pool(max_wait_seconds=0.05)
+async def test_a_process_that_stops_answering_is_no_room_until_it_answers(pool):
+    async with paused(pool):
+        writing = asyncio.create_task(pool.open(MP3, is_whole=False).write(SAMPLES))
+        await asyncio.sleep(0)
+        for _ in range(2):
+            pool.make_round()
+        with pytest.raises(OverloadedError, match="encoders are full"):
+            async with pool.admit(MP3):
+                pass
+    await writing
+    assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
+
+
 def test_processes_are_light_and_end_when_the_server_is_killed():
     script = """
 import asyncio

@@ -96,11 +96,7 @@ class EncoderPool:
             return
         self._resamplers += 1
         try:
-            yield (
-                self._resamplers > FEW_RESAMPLERS
-                and any(process.is_answering for process in self.processes)
-                and self._has_room(kind_of(output))
-            )
+            yield self._resamplers > FEW_RESAMPLERS and self._has_room(kind_of(output))
         finally:
             self._resamplers -= 1
 
@@ -126,7 +122,7 @@ class EncoderPool:
                 process.child.kill()
 
     def _has_room(self, kind: Kind) -> bool:
-        ready = sum(process.is_ready for process in self.processes)
+        ready = sum(process.is_answering for process in self.processes)
         if not self._admitted.total():  # or a cost that a pause had raised could never fall
             return ready > 0
         return self._costs.load([*self._admitted.items(), (kind, 1)]) <= _MOST_LOAD * ready
