@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vllm_voxtalker.engine.runner.graphs import BucketedStep, Ints, bucket_sizes, upload
+from vllm_voxtalker.engine.runner.graphs import BucketedStep, Ints, Mirror, bucket_sizes, upload
 from vllm_voxtalker.engine.runner.table import SILENT_ROW, PatchTable
 from vllm_voxtalker.model.networks import Networks
 
@@ -20,8 +20,8 @@ class Embedder:
         with torch.device(networks.device):
             hidden = networks.config.scaffold.hidden
             self._audio = torch.zeros(tokens + 1, hidden, dtype=networks.dtype)
-            self._is_audio = torch.zeros(tokens, dtype=torch.bool)
-            self._adapters = torch.zeros(tokens, dtype=torch.int64)
+            self._is_audio = Mirror(torch.zeros(tokens, dtype=torch.bool))
+            self._adapters = Mirror(torch.zeros(tokens, dtype=torch.int64))
             self._jobs = torch.empty(self._run, 3, dtype=torch.int64)  # token, table row, adapter
         self.steps = [BucketedStep(self._encode, bucket_sizes(self._run))]
         self.clear()
@@ -33,9 +33,9 @@ class Embedder:
         """Fill `model_inputs`, given each token's row of the table and slot of the bank."""
         (encode,) = self.steps
         is_audio = self._table.is_audio[rows]
-        upload(is_audio, self._is_audio)
+        self._is_audio.write(is_audio)
         if self._networks.bank.slots:
-            upload(adapters, self._adapters)
+            self._adapters.write(adapters)
         tokens = np.flatnonzero(is_audio)
         for start in range(0, len(tokens), self._run):
             run = tokens[start : start + self._run]
@@ -47,8 +47,8 @@ class Embedder:
     def model_inputs(self, tokens: int, adapts: bool) -> dict[str, Tensor | None]:
         return {
             "audio": self._audio[:tokens],
-            "is_audio": self._is_audio[:tokens],
-            "adapters": self._adapters[:tokens] if adapts else None,
+            "is_audio": self._is_audio.tensor[:tokens],
+            "adapters": self._adapters.tensor[:tokens] if adapts else None,
         }
 
     def _encode(self, n: int) -> None:

@@ -27,6 +27,19 @@ def upload(array: np.ndarray, out: Tensor) -> Tensor:
     return torch_utils.async_tensor_h2d(array, out=out[: len(array)])
 
 
+class Mirror:
+    """A tensor that only the host writes, and that most steps leave as it was. With few requests
+    a step waits for the host, so such uploads are skipped."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self._start = tensor, b""
+
+    def write(self, array: np.ndarray) -> None:
+        if not self._start.startswith(values := array.tobytes()):
+            upload(array, self.tensor)
+            self._start = values
+
+
 class BucketedStep:
     """`step(n)` reads and writes only the first `n` rows of fixed buffers.
 

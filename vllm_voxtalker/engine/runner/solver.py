@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from vllm_voxtalker.engine.runner.graphs import BucketedStep, Ints, bucket_sizes, upload
+from vllm_voxtalker.engine.runner.graphs import BucketedStep, Ints, Mirror, bucket_sizes, upload
 from vllm_voxtalker.engine.runner.table import SILENT_ROW, SPARE_ROW, PatchTable
 from vllm_voxtalker.engine.shared.tokens import BROKEN_PATCH
 from vllm_voxtalker.model.flow import noise
@@ -49,7 +49,7 @@ class Solver:
             self._lm_outputs = torch.zeros(slots + 1, width, dtype=networks.dtype)
             self._tokens = torch.zeros(slots + 1, dtype=torch.int64)
             self._jobs = torch.empty(slots, len(Jobs._fields), dtype=torch.int64)
-            self._guidance = torch.zeros(slots, dtype=torch.float32)
+            self._guidance = Mirror(torch.zeros(slots, dtype=torch.float32))
             self._step = torch.zeros(slots, dtype=torch.int64)
             self._x = torch.zeros(slots, config.patch_size, config.feat_dim, dtype=torch.float32)
         sizes = bucket_sizes(slots, per_octave=16)
@@ -83,16 +83,14 @@ class Solver:
         padded = np.tile(self._padding, (begin.padded(count), 1))
         padded[:count] = np.stack(jobs, 1)[order]
         upload(padded, self._jobs)
-        upload(guidance[order], self._guidance)
+        self._guidance.write(guidance[order])
         self._lm_outputs[: len(lm_outputs)] = lm_outputs
         begin(count)
         way, most_guided = self._way_for(jobs.adapter), int(guided_calls.max())
         cut_off_at = set(guided_calls[guided_calls < calls].tolist())
         for call in range(calls.max()):
             if call in cut_off_at and call < most_guided:  # a guidance of 1 is none
-                upload(
-                    np.where(guided_calls > call, guidance, np.float32(1))[order], self._guidance
-                )
+                self._guidance.write(np.where(guided_calls > call, guidance, np.float32(1))[order])
             self._advances[way, 2 if call < most_guided else 1](int(np.count_nonzero(calls > call)))
         end(count)
         return self._tokens[: len(lm_outputs)].clone()
@@ -129,7 +127,7 @@ class Solver:
         else:
             self._networks.bank.choose(self._column("adapter", n) if way == "mixed" else None)
         self._networks.dit.advance(
-            self._context[:n, :branches], self._x[:n], self._guidance[:n], self._step[:n]
+            self._context[:n, :branches], self._x[:n], self._guidance.tensor[:n], self._step[:n]
         )
 
     def _end(self, n: int) -> None:

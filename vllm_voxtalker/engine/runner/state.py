@@ -53,6 +53,8 @@ class SpeechState(DefaultModelState):
         self._embedder = Embedder(networks, self.table, slots, self.max_num_tokens)
         self._solver = Solver(networks, self.table, slots, settings.cfg_cutoff_ratio < 1)
         self._vocoder = Vocoder(networks, self.table, slots)
+        self._ones = torch.ones(slots, dtype=torch.int32, device=device)
+        self._zeros = torch.zeros_like(self._ones)
         # vLLM's warm-up requests ask for prompt logprobs, which index by whatever ids they find.
         self._patch_ids: Iterator[int] = repeat(0)
         self._is_serving = False
@@ -134,13 +136,15 @@ class SpeechState(DefaultModelState):
     def sample(self, batch: InputBatch) -> SamplerOutput:
         positions = batch.num_computed_tokens_np + batch.num_scheduled_tokens
         speaks = positions >= batch.prefill_len_np  # a chunk in mid-prompt makes no patch
-        counts = upload(speaks.astype(np.int32), batch.seq_lens.new_empty(batch.num_reqs))
+        counts, rejected = self._ones[: batch.num_reqs], self._zeros[: batch.num_reqs]
+        if not speaks.all():
+            counts = upload(speaks.astype(np.int32), torch.empty_like(counts))
         if speaks.any():
             rows = np.flatnonzero(speaks)
             tokens, audio = self._speak(rows, batch.idx_mapping_np[rows], positions[rows])
         else:
             tokens, audio = torch.zeros_like(counts, dtype=torch.int64), None
-        return SamplerOutput(tokens[:, None], None, None, counts, torch.zeros_like(counts), audio)
+        return SamplerOutput(tokens[:, None], None, None, counts, rejected, audio)
 
     def _speak(self, batch_rows: Ints, slots: Ints, positions: Ints) -> tuple[Tensor, AudioRows]:
         """Make and decode the patch at each slot's position."""
