@@ -150,6 +150,20 @@ def test_the_engine_starts_the_most_urgent_first(one_at_a_time):
     assert order == ["CONTINUING", "WHOLE_OPENING", "OPENING", "BACKGROUND"]
 
 
+@pytest.mark.parametrize(("urgency", "steps"), [(Urgency.OPENING, 1), (Urgency.CONTINUING, 2)])
+def test_an_idle_engine_sends_first_audio_before_its_next_step(one_at_a_time, core, urgency, steps):
+    (driver, _), before = one_at_a_time, core.num_executed_steps
+    params = make_params(seed=1, max_new_tokens=4)
+    driver.add("heard", {"prompt": "red blue"}, params, to_priority(urgency))
+    launched = []
+    while not driver.finished:
+        driver.step()
+        launched += [core.num_executed_steps - before] * (len(driver.chunks["heard", 0]) > 0)
+    driver.drain()
+    assert launched[0] == steps
+    assert launched.count(3) == 1  # and then a step is launched ahead, as ever
+
+
 def test_the_engine_counts_the_wait_in_the_front_end(one_at_a_time):
     driver, _ = one_at_a_time
     params = make_params(seed=1, max_new_tokens=4)

@@ -50,9 +50,9 @@ class SpeechScheduler(Scheduler):
         self.return_sampling_mask = True
         self._delivery = Delivery(vox_config(self.vllm_config.model_config).patch_seconds)
         self._pacer = Pacer()
-        # The pacer must see how long a launch takes, so the worker has to be in this process.
-        is_local = self.parallel_config.distributed_executor_backend == "uni"
-        self._is_paced = is_local and not current_platform.is_cpu()
+        self._launches_here = self.parallel_config.distributed_executor_backend == "uni"
+        # The pacer must see how long a launch takes.
+        self._is_paced = self._launches_here and not current_platform.is_cpu()
         self._seeds = seed_source(self.vllm_config, self.parallel_config.data_parallel_index)
         budget = step_budget(self.vllm_config)
         settings = Settings.from_additional_config(self.vllm_config.additional_config)
@@ -101,6 +101,21 @@ class SpeechScheduler(Scheduler):
         """Iterating copies vLLM's whole heap, and most steps need only its head."""
         yield self.waiting.peek_request().request_id
         yield from map(ID, islice(self.waiting, 1, None))
+
+    def should_schedule(self) -> bool:
+        return super().should_schedule() and not self._awaits_first_audio()
+
+    def _awaits_first_audio(self) -> bool:
+        """Launching a small step takes as long as running it. So on an idle engine, a stream's
+        first patch would lie ready while this thread launched its second."""
+        if self._admission is None or self.waiting or not self._launches_here:
+            return False
+        return bool(self.running) and all(
+            request.num_in_flight_tokens
+            and request.num_computed_tokens == request.num_prompt_tokens
+            and self._admission.tickets[request.request_id].urgency == Urgency.OPENING
+            for request in self.running
+        )
 
     def has_requests(self) -> bool:
         # The engine asks this after it has sent a step's outputs, and before it admits arrivals.
