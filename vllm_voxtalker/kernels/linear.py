@@ -152,7 +152,7 @@ gate_rounded = by_device(gate_rounded_torch, gate_rounded_kernels)
 def add_attended(
     sequences: Sequences, matrix: Matrix, add_to: Tensor, plan: AnyPlan | None = None
 ) -> Tensor:
-    """`linear` of `attend`. For one request on Hopper, that is one launch."""
+    """`linear` of `attend`. For very few sequences on Hopper, that is one launch."""
     attention = attend_rounded if matrix.is_all_fp8 else attend
     if add_to.is_cpu:
         return linear_torch(attention(*sequences), matrix, add_to)
