@@ -71,6 +71,14 @@ async def paused(pool):
         os.kill(pid, signal.SIGCONT)
 
 
+async def make_rounds(pool, count):
+    """The last process answers each."""
+    for _ in range(count):
+        pool.make_round()
+        while pool.processes[-1].silent_rounds:
+            await asyncio.sleep(0.001)
+
+
 async def fill(pool, seats):
     """Admits streams until one is refused, and returns their count."""
     for count in range(10_000):
@@ -119,9 +127,8 @@ async def test_a_process_that_has_stopped_answering_gets_no_new_stream(pool):
     async with paused(pool):
         stuck = asyncio.ensure_future(joined(encode_stream(chunks(), MP3, pool)))
         await asyncio.sleep(0.1)
-        pool.make_round()
-        pool.make_round()
         async with asyncio.timeout(20):
+            await make_rounds(pool, 2)
             for output in (PCM, MP3):
                 assert await handed_over(pool, output) > 1
             pool.processes[1].silent_rounds = 2
@@ -260,8 +267,7 @@ async def test_seats_with_no_work_keep_nobody_out_until_they_have_some(pool):
     async with AsyncExitStack() as seats:
         seat = await seats.enter_async_context(pool.admit(MP3))
         others = await fill(pool, seats)
-        for _ in range(2):
-            pool.make_round()
+        await make_rounds(pool, 2)
         await pool.open(MP3, is_whole=False, seat=seat).write(SAMPLES[:1])
         assert await fill(pool, seats) in (others - 1, others)
         assert seat in pool._seats
@@ -270,8 +276,7 @@ async def test_seats_with_no_work_keep_nobody_out_until_they_have_some(pool):
 
 @with_pool()
 async def test_a_process_that_stops_answering_is_killed_and_an_idle_one_is_not(pool):
-    for _ in range(20):
-        pool.make_round()
+    await asyncio.wait_for(make_rounds(pool, 20), 60)
     assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
     os.kill(pool.processes[0].child.pid, signal.SIGSTOP)
     writing = asyncio.create_task(pool.open(MP3, is_whole=False).write(SAMPLES))
@@ -280,6 +285,17 @@ async def test_a_process_that_stops_answering_is_killed_and_an_idle_one_is_not(p
         pool.make_round()
     with pytest.raises(SynthesisError, match="died"):
         await asyncio.wait_for(writing, 10)
+
+
+@with_pool()
+async def test_a_process_that_hangs_is_killed_though_its_clients_have_left(pool):
+    (process,) = pool.processes
+    os.kill(process.child.pid, signal.SIGSTOP)
+    pool.open(MP3, is_whole=False).drop()
+    for _ in range(20):
+        pool.make_round()
+    await asyncio.wait_for(process.ended.wait(), 10)
+    assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
 
 
 @with_pool(max_wait_seconds=0.05)

@@ -23,7 +23,7 @@ _CAUTION = 2
 _RETRY_SECONDS = 1
 # A seat that had no work between two rounds stops counting, until it has some.
 ROUND_SECONDS = 5.0
-# A process that has work, and says nothing for so many rounds, is killed.
+# A process that says nothing for so many rounds is killed.
 SILENT_ROUNDS = 12
 # The event loop resamples for this many streams. In a crowd, that would be a fifth of its work.
 FEW_RESAMPLERS = 32
@@ -117,7 +117,7 @@ class EncoderPool:
                 self._free(seat)
             seat.has_worked = False
         for process in self.processes:
-            process.silent_rounds = process.silent_rounds + 1 if process.owes_answers else 0
+            process.begin_round()
             if process.silent_rounds > SILENT_ROUNDS:
                 process.child.kill()
 

@@ -31,7 +31,7 @@ class EncoderProcess(ChildProcess):
         self.kinds: Counter[Kind] = Counter()  # of those streams
         self.ready: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
         self.ended = asyncio.Event()
-        self.silent_rounds = 0  # the pool's count, since the last message
+        self.silent_rounds = 0  # since the last message
         self._reader = Reader()
 
     async def start(self) -> None:
@@ -46,16 +46,18 @@ class EncoderProcess(ChildProcess):
         """One silent round may have begun a moment ago."""
         return self.is_ready and self.silent_rounds <= 1
 
-    @property
-    def owes_answers(self) -> bool:
-        return self.is_ready and any(stream.is_waiting for stream in self.streams.values())
+    def begin_round(self) -> None:
+        """Its streams can't be relied on to make it speak: if it hangs, their clients leave."""
+        if self.is_ready:
+            self.silent_rounds += 1
+            self.send(Type.PING, 0)
 
     def data_received(self, data: bytes) -> None:
         self.silent_rounds = 0
         for message in self._reader.feed(data):
             if message.type == Type.READY:
                 self.ready.set_result(message.number)
-            elif stream := self.streams.get(message.stream):
+            elif message.type != Type.PING and (stream := self.streams.get(message.stream)):
                 stream.receive(message)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -90,10 +92,6 @@ class RemoteEncoder:
         process.streams[self._id] = self
         process.kinds[kind_of(output)] += 1
         process.send(Type.OPEN, self._id, json.dumps(output).encode(), is_whole)
-
-    @property
-    def is_waiting(self) -> bool:
-        return self._answer is not None and not self._answer.done()
 
     async def write(self, samples: Samples, is_pause: bool = False) -> bytes:
         if not len(samples):

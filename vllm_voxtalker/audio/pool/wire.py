@@ -15,6 +15,7 @@ class Type(IntEnum):
     CLOSE = 2
     DROP = 3
     PAUSE = 8  # a WRITE whose samples keep their length at any speed
+    PING = 9  # of no stream; it is sent straight back
     # From it. The number is seconds of work.
     READY = 4  # for one second of the costliest format
     DATA = 5  # the encoder's bytes, which may be none

@@ -108,6 +108,8 @@ class Worker:
             self._streams[id] = self._waiting[id] = stream
         elif message.type == Type.DROP:
             self._forget(id)
+        elif message.type == Type.PING:
+            self._server.sendall(header(Type.PING, 0))
         elif id in self._streams:  # or it has failed, and the news is on its way
             self._streams[id].take(message)
             self._waiting[id] = self._streams[id]
