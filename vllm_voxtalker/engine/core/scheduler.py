@@ -111,7 +111,7 @@ class SpeechScheduler(Scheduler):
         if self._admission is None or self.waiting or not self._launches_here:
             return False
         return bool(self.running) and all(
-            request.num_in_flight_tokens
+            request.num_in_flight_tokens > 0
             and request.num_computed_tokens == request.num_prompt_tokens
             and self._admission.tickets[request.request_id].urgency == Urgency.OPENING
             for request in self.running
