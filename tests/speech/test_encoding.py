@@ -294,7 +294,10 @@ async def test_a_process_that_hangs_is_killed_though_its_clients_have_left(pool)
     pool.open(MP3, is_whole=False).drop()
     for _ in range(20):
         pool.make_round()
-    await asyncio.wait_for(process.ended.wait(), 10)
+    try:
+        await asyncio.wait_for(process.ended.wait(), 10)
+    finally:
+        process.child.kill()  # or closing the pool would wait for it
     assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
 
 
