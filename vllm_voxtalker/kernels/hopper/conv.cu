@@ -161,12 +161,9 @@ INLINE void multiply(Shared& shared, const Layer& layer, int warp, int lane) {
       if (layer.activation) {
 #pragma unroll
         for (int c = 0; c < 8; ++c) {
-          const float* table = layer.activation + output + 32 * i + c;
-          const float alpha = __ldg(table), inverse = __ldg(table + layer.outputs);
-          const float scale = __ldg(table + 2 * layer.outputs);
-          const float shift = __ldg(table + 3 * layer.outputs);
+          const Activation activation(layer.activation + output + 32 * i + c, layer.outputs);
 #pragma unroll
-          for (auto& row : values) row[c] = snake(fmaf(row[c], scale, shift), alpha, inverse);
+          for (auto& row : values) row[c] = activation(row[c]);
         }
       }
 #pragma unroll

@@ -138,13 +138,11 @@ INLINE void bring_weights(Shared& shared, const Run* weight) {
 INLINE void activate(float (&sums)[2 * STEPS], const float* table) {
 #pragma unroll
   for (int c = 0; c < 2; ++c) {
-    const float* column = table + 8 * c;
-    const float alpha = __ldg(column), inverse = __ldg(column + CHANNELS);
-    const float scale = __ldg(column + 2 * CHANNELS), shift = __ldg(column + 3 * CHANNELS);
+    const Activation activation(table + 8 * c, CHANNELS);
 #pragma unroll
     for (int s = 0; s < STEPS; ++s) {
       float& sum = sums[s / 2 * 4 + 2 * c + s % 2];
-      sum = snake(fmaf(sum, scale, shift), alpha, inverse);
+      sum = activation(sum);
     }
   }
 }

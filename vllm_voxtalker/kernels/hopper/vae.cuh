@@ -32,6 +32,18 @@ INLINE float snake(float x, float alpha, float inverse) {
   return fmaf(inverse * sine, sine, x);
 }
 
+// One channel's column of an activation's table, whose rows are `stride` apart.
+struct Activation {
+  float alpha, inverse, scale, shift;
+
+  INLINE Activation(const float* column, int stride)
+      : alpha(__ldg(column)),
+        inverse(__ldg(column + stride)),
+        scale(__ldg(column + 2 * stride)),
+        shift(__ldg(column + 3 * stride)) {}
+  INLINE float operator()(float x) const { return snake(fmaf(x, scale, shift), alpha, inverse); }
+};
+
 // A layer's input, and its `History`.
 struct Chunks {
   const Run* x;
