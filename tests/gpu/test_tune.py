@@ -3,18 +3,17 @@
 import pytest
 import torch
 
-from tests.support.device import HAS_GPU
+from tests.support.device import needs_fp8
 from vllm_voxtalker.cli import tune
 from vllm_voxtalker.cli.main import main
 from vllm_voxtalker.kernels import tables
-from vllm_voxtalker.kernels.launch import architecture
 from vllm_voxtalker.kernels.plans import read_plan
 from vllm_voxtalker.kernels.tuning import products, search, vae
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.skipif(not HAS_GPU or architecture(products.CARD) < 89, reason="needs FP8")
+@needs_fp8
 def test_the_plans_for_a_gate_in_fp8_pass_the_check():
     (_, _, gate, _), _ = next(products.layers(fp8=True))
     for rows in (8, 704):

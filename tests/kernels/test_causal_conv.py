@@ -3,11 +3,10 @@ from functools import partial
 import pytest
 import torch
 
-from tests.support.device import DEVICE, HAS_GPU, relative_error
+from tests.support.device import DEVICE, HAS_GPU, on_hopper, relative_error
 from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.causal_conv import Conv
 from vllm_voxtalker.kernels.history import History, ring_length
-from vllm_voxtalker.kernels.launch import architecture
 from vllm_voxtalker.kernels.plans import HopperTile, Tile, tile_for
 from vllm_voxtalker.kernels.residual_unit import ResidualUnit
 
@@ -37,9 +36,6 @@ else:
     STREAMS = [3]
 UNITS += [(20, 16), (150, 16)]
 DTYPES = {torch.float16: 2e-3} | ({} if HAS_GPU else {torch.float32: 1e-5})
-
-
-on_hopper = pytest.mark.skipif(architecture(DEVICE) != 90, reason="needs a Hopper GPU")
 
 
 def draw_unit(draw, channels, dilation, dtype=torch.float16):

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from tests.support.device import FP8_TOLERANCE, HAS_GPU, needs_fp8, relative_error
+from tests.support.device import FP8_TOLERANCE, HAS_GPU, needs_fp8, on_hopper, relative_error
 from vllm_voxtalker.kernels import rowwise
 from vllm_voxtalker.kernels.attention import attend_torch
 from vllm_voxtalker.kernels.hopper.attention import Sequences
@@ -40,9 +40,6 @@ HOPPER_PLANS = [
     ManyRows("many_rows", 64, 48, 8, True, ""),
     ManyRows("many_rows", 256, 80, 4, False, "x"),
 ]
-on_hopper = pytest.mark.skipif(
-    not HAS_GPU or torch.cuda.get_device_capability()[0] != 9, reason="needs Hopper"
-)
 REAL_SHAPES = [
     (role, *shape)
     for hidden, ffn in ((1024, 4096), (2048, 6144))

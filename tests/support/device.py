@@ -8,6 +8,9 @@ FP8_TOLERANCE = 0.02 if HAS_GPU else 0.15
 needs_fp8 = pytest.mark.skipif(
     HAS_GPU and torch.cuda.get_device_capability() < (8, 9), reason="needs FP8"
 )
+on_hopper = pytest.mark.skipif(
+    not HAS_GPU or torch.cuda.get_device_capability()[0] != 9, reason="needs Hopper"
+)
 
 
 def relative_error(got, wanted):
