@@ -57,7 +57,7 @@ class EncoderProcess(ChildProcess):
         for message in self._reader.feed(data):
             if message.type == Type.READY:
                 self.ready.set_result(message.number)
-            elif message.type != Type.PING and (stream := self.streams.get(message.stream)):
+            elif stream := self.streams.get(message.stream):
                 stream.receive(message)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -71,7 +71,7 @@ class EncoderProcess(ChildProcess):
 class RemoteEncoder:
     """A `StreamEncoder` in an encoder process. Call `drop` last, whatever has happened."""
 
-    _ids = itertools.count()
+    _ids = itertools.count(1)  # 0 is for messages of no stream
 
     def __init__(
         self,
