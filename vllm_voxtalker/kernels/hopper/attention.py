@@ -55,5 +55,5 @@ def attend(sequences: Sequences, out: Tensor, scale: Tensor | None) -> None:
     turns = cdiv(32 * jobs, THREADS * most_programs)
     share = math.gcd(next_power_of_2(turns), heads // sequences.kv_heads)
     size = min(cdiv(32 * jobs, THREADS * share), most_programs), THREADS, 0
-    rest = out, bytes(8) if scale is None else scale, struct.pack("i", share)
+    rest = out, scale, struct.pack("i", share)
     nvrtc.launch(_source(scale is not None), qkv.device, size, sequences.as_parameter(), *rest)

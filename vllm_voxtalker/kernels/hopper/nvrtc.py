@@ -67,6 +67,10 @@ def _load(source: str, device: torch.device) -> Any:
     return function
 
 
+def address_of(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
 def tiles_of(matrix: Tensor, rows: int, columns: int, *, swizzled: bool) -> bytes:
     """Describes `matrix` to the copy engine, which reads zeros past its edges and writes none."""
     return _describe(matrix.data_ptr(), matrix.itemsize, matrix.shape, (rows, columns), swizzled)
@@ -119,7 +123,7 @@ def launch(
     source: str,
     device: torch.device,
     size: Size,
-    *parameters: bytes | Tensor,
+    *parameters: bytes | Tensor | None,
     together: bool = False,
 ) -> None:
     """Run the source's `kernel` on the current stream, overlapped as `launch.overlap` has it.
@@ -129,7 +133,7 @@ def launch(
     if instead := instead_of_launch.get():
         instead(source)
         return
-    values = [p if isinstance(p, bytes) else struct.pack("P", p.data_ptr()) for p in parameters]
+    values = [p if isinstance(p, bytes) else struct.pack("P", address_of(p)) for p in parameters]
     addresses = (ctypes.c_char_p * len(values))(*values)
     config = _configure(size, torch.cuda.current_stream(device).cuda_stream, together)
     _ok(driver.cuLaunchKernelEx(config, _load(source, device), ctypes.addressof(addresses), 0))

@@ -147,16 +147,16 @@ def _launch(
         for matrix, block in zip(pair, (plan.block_m, plan.block_n), strict=True)
     )
     sizes = rows, outputs, inputs, sum(up.shape[1] for _, up in operands[1:])
-    problem = struct.pack("3Pf4i0P", *map(_address, scales), eps, *sizes)
+    problem = struct.pack("3Pf4i0P", *map(nvrtc.address_of, scales), eps, *sizes)
     rest: tuple[bytes | Tensor, ...]
     if isinstance(plan, FewRows):
         programs = triton.cdiv(rows, plan.block_m) * triton.cdiv(outputs, plan.block_n) * plan.split
         size = programs, 128 + 128 * role.norm + 32 * (not role.attends), shared_bytes(plan)
         runs, adapters = (1, 1) if others is None else others.shape
-        options = _address(others), rows // runs, adapters, plan.stages, plan.prefetch, plan.early
+        options = rows // runs, adapters, plan.stages, plan.prefetch, plan.early
         rest = (
             out,
-            struct.pack("P5i0P", *options),
+            struct.pack("P5i0P", nvrtc.address_of(others), *options),
             sequences.as_parameter() if sequences else bytes(40),
         )
     else:
@@ -164,7 +164,3 @@ def _launch(
         size = programs, 384, nvrtc.SHARED_BYTES
         rest = (nvrtc.tiles_of(out, 8, plan.block_n >> role.gated, swizzled=False),)
     nvrtc.launch(source(plan, role), out.device, size, tiles, problem, *rest)
-
-
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()

@@ -110,5 +110,5 @@ def _chunks(x: Tensor, history: History, reach: int) -> bytes:
 
 
 def _pack(tensors: tuple[Tensor | None, ...], *sizes: int) -> bytes:
-    addresses = (0 if tensor is None else tensor.data_ptr() for tensor in tensors)
+    addresses = map(nvrtc.address_of, tensors)
     return struct.pack(f"{len(tensors)}P{len(sizes)}i0P", *addresses, *sizes)

@@ -10,6 +10,7 @@ import torch
 
 from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.history import History, ring_length
+from vllm_voxtalker.kernels.hopper.vae import NARROWEST
 from vllm_voxtalker.kernels.launch import architecture
 from vllm_voxtalker.kernels.plans import AnyTile, HopperTile, HopperUnit, Tile, shape_key
 from vllm_voxtalker.kernels.tables import Table
@@ -47,7 +48,7 @@ class VaeLayer:
 
     def hopper_candidates(self) -> Iterator[HopperTile | HopperUnit]:
         if self.taps is None and self.channels <= 256:
-            width = max(64, self.channels)
+            width = max(NARROWEST, self.channels)
             for pipelined in (False, True):
                 yield HopperUnit("hopper_unit", 3 if width == 256 else 4, 256 // width, pipelined)
         elif self.taps in (None, 2):
