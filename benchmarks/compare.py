@@ -1,8 +1,6 @@
 """Measures this engine, over HTTP, beside nano-vllm-voxcpm, and writes the figures as JSON.
 
-One server is measured at a time, while any others stand idle. The peer and the variants with other
-kernels start together, to save time, and so have to share the card. The default server and each of
-the other variants then has the card to itself, with no flag but its own.
+The peer, the default server and each variant have the card in turn, with no flag but their own.
 """
 
 import argparse
@@ -13,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -33,9 +31,6 @@ from vllm_voxtalker.checks.local_server import Server, launch
 RESULTS = Path(__file__).with_name("results.json")
 SETTING = "--additional-config.voxtalker"
 
-# vLLM would otherwise give the whole card to one server's cache.
-SHARING = ["--kv-cache-memory-bytes=2G", "--gpu-memory-utilization=0.05", "--max-num-seqs=128"]
-
 KEY = "a-tenants-key"
 ADAPTERS = ("first", "second")
 
@@ -43,7 +38,6 @@ ADAPTERS = ("first", "second")
 class Variant(NamedTuple):
     flags: list[str]
     scenarios: list[str]
-    shares_card: bool = False
     model: str | None = None
 
 
@@ -52,11 +46,11 @@ def clients(*loads: int | str) -> list[str]:
 
 
 VARIANTS = {
-    "other_cards": Variant(other_cards.FLAGS, clients(1, 32, 128), True),
-    "fp8": Variant(["--quantization", "fp8"], clients(128), True),
-    "lora": Variant(["--enable-lora", "--max-loras", "2"], clients(1, 128), True, ADAPTERS[0]),
-    "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients(1, 128), True),
-    "tenants": Variant([], clients(1, 128)),
+    "other_cards": Variant(other_cards.FLAGS, clients("1:mp3", "32:mp3", "128:mp3")),
+    "fp8": Variant(["--quantization", "fp8"], clients("128:mp3")),
+    "lora": Variant(["--enable-lora", "--max-loras=2"], clients("1:mp3", "128:mp3"), ADAPTERS[0]),
+    "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients("128:mp3")),
+    "tenants": Variant([], clients("1:mp3", "128:mp3")),
     "listener": Variant([], clients(1, 32, "32:words", "32:verify")),
 }
 PEER_CLIENTS = (1, 32, 128)
@@ -90,8 +84,9 @@ def measure(
 
 async def measure_mix(server: Server) -> Figures:
     """Half of 128 clients on each adapter, so that every step has both."""
-    halves = await asyncio.gather(*(_play(server, "clients:64", STANDARD, a) for a in ADAPTERS))
-    return {f"clients:64:{a}": half["clients:64"] for a, half in zip(ADAPTERS, halves, strict=True)}
+    scenario = "clients:64:mp3"
+    halves = await asyncio.gather(*(_play(server, scenario, STANDARD, a) for a in ADAPTERS))
+    return {f"{scenario}:{a}": half[scenario] for a, half in zip(ADAPTERS, halves, strict=True)}
 
 
 def measure_overload(server: Server, flow_steps: int) -> Figures:
@@ -124,7 +119,7 @@ def ask_peer(process: subprocess.Popen[str], question: int | None = None) -> str
 
 
 def flags_of(name: str, args: argparse.Namespace, folder: Path) -> list[str]:
-    flags = [*VARIANTS[name].flags, *(SHARING if VARIANTS[name].shares_card else [])]
+    flags = list(VARIANTS[name].flags)
     match name:
         case "lora":
             flags.append("--lora-modules")
@@ -161,16 +156,10 @@ def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figur
 
     with start("first_start") as server:
         yield "default", time_start("first_start", server)
-    sharing = [name for name in args.variants if VARIANTS[name].shares_card]
-    with start_peer(args.checkpoint) as rival, ExitStack() as running:
-        servers = {name: running.enter_context(start(name)) for name in sharing}
+    with start_peer(args.checkpoint) as rival:
         ask_peer(rival)
-        for server in servers.values():
-            server.wait_until_healthy()
         for count in PEER_CLIENTS:
             yield "peer", {f"clients:{count}": json.loads(ask_peer(rival, count))}
-        for name, server in servers.items():
-            yield from measure_variant(name, server)
     with start("later_start") as server:
         yield "default", time_start("later_start", server)
         for scenario in DEFAULT_SCENARIOS:
@@ -179,7 +168,7 @@ def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figur
             yield f"{flow_steps}_steps", measure_overload(server, flow_steps)
         book.write_book(folder, book.WORDS)
         yield "book", book.measure(server.url, folder, [])
-    for name in (name for name in args.variants if name not in sharing):
+    for name in args.variants:
         with start(name) as server:
             server.wait_until_healthy()
             yield from measure_variant(name, server)
