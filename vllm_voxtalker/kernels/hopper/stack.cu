@@ -16,7 +16,7 @@ constexpr int ROWS = 24, HIDDEN = 1024, FFN = 4096, HEADS = 16, KV_HEADS = 2, HE
 constexpr int QKV_PROGRAMS = 2 * (HEADS + 2 * KV_HEADS);  // for 64 outputs each
 constexpr int PARTS = 16;  // programs that share the inputs of 128 outputs of `out` or `down`
 constexpr int STAGES = 10;
-constexpr int WINDOW = 4;  // stages on their way at once; mail has to queue behind them
+constexpr int WINDOW = 3;  // stages on their way at once; mail has to queue behind them
 constexpr int PIECES = 2;  // of the stream, each multiplied while the next arrives
 constexpr int MOST_READS = 1 << 21;  // of the same mail, which is about a second
 
