@@ -22,6 +22,7 @@ def test_each_source_builds():
     sources = [
         *(products.source(plan, role) for plan in (FEW, MANY) for role in roles),
         products.source(FEW, Role(masks=True)),
+        products.source(FEW._replace(block_n=128), Role(norm=True, adapts=True, rotates=True)),
         products.source(products.ATTENDING._replace(block_m=8), Role(add=True, attends=True)),
         vae.unit_source(HopperUnit("hopper_unit", 4, 4, False), 32),
         vae.unit_source(HopperUnit("hopper_unit", 3, 1, True), 256),

@@ -14,11 +14,13 @@ from vllm_voxtalker.kernels.linear import (
     gate_rounded_kernels,
     gate_rounded_torch,
     linear_kernels,
+    linear_rotated,
     linear_torch,
     run_plan,
 )
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
 from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, FewRows, ManyRows, Plan, read_plan
+from vllm_voxtalker.kernels.rope import Rotation, rotate_torch
 from vllm_voxtalker.kernels.tables import SHIPPED
 
 HALF = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16 arithmetic
@@ -52,7 +54,7 @@ REAL_SHAPES = [
 ]
 
 
-def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None):
+def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None, define=linear_torch):
     matrix = Matrix(draw(outputs, inputs, dtype=HALF, scale=inputs**-0.5), *ROLES[role])
     exact = matrix.quantized() if fp8 else Matrix(matrix.weight.float(), *ROLES[role])
     if adapters is not None:  # for each run of rows, which of two it takes, or 0
@@ -67,7 +69,7 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None):
 
     got = run(x, exact if fp8 else matrix, None if stream is None else stream[:rows])
 
-    wanted = linear_torch(x.float(), exact, None if before is None else before[:rows].clone())
+    wanted = define(x.float(), exact, None if before is None else before[:rows].clone())
     assert relative_error(got, wanted) < (0.012 if fp8 else TOLERANCE * (1.5 if adapters else 1))
     if stream is not None:
         assert got.data_ptr() == stream.data_ptr()
@@ -132,6 +134,32 @@ def test_a_product_that_attends_matches_the_two_apart(draw, count, length, queri
     assert relative_error(got, wanted) < TOLERANCE
 
 
+@on_hopper
+@pytest.mark.parametrize(
+    "plan",
+    [
+        FewRows("few_rows", 8, 128, 4, 2, 4, 0, True),
+        FewRows("few_rows", 8, 128, 2, 1, 4, 0, False),
+        FewRows("few_rows", 24, 128, 8, 1, 2, 0, True),
+        FewRows("few_rows", 72, 128, 4, 1, 5, 1, True),  # these leave it to `rotate`
+        FewRows("few_rows", 16, 64, 2, 2, 6, 1, True),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("options", [{}, {"fp8": True}, {"adapters": [2, 0, 1]}], ids=str)
+def test_a_product_that_rotates_matches_the_two_apart(draw, plan, options):
+    for rows in (3, 201):
+        rotation = Rotation(draw(rows).argsort() + 7, draw(256, 128), 18)
+
+        def run(x, matrix, _, rotation=rotation):
+            return linear_rotated(x, matrix, rotation, plan)
+
+        def define(x, matrix, _, rotation=rotation):
+            return rotate_torch(linear_torch(x, matrix), *rotation)
+
+        check(run, draw, "qkv", rows, 2560, 2048, define=define, **options)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("fp8", [False, True])
 @pytest.mark.parametrize(("role", "outputs", "inputs"), REAL_SHAPES)
@@ -142,6 +170,12 @@ def test_the_chosen_plans_match_at_the_real_sizes(draw, role, outputs, inputs, f
         check(linear_kernels, draw, role, rows, outputs, inputs, fp8)
         if fp8 and role == "gate":
             check_rounded_gate(draw, None, rows, outputs, inputs)
+
+
+def test_a_norm_with_a_gain_matches_the_definition(draw):
+    x, gain = draw(5, 192, dtype=HALF, scale=3), draw(192, dtype=HALF)
+    got, wanted = (run(x, 0.5, gain) for run in (rowwise.rms_norm_triton, rowwise.rms_norm_torch))
+    assert relative_error(got, wanted) < TOLERANCE / 4
 
 
 @pytest.mark.parametrize("eps", [None, 1e-5])

@@ -25,8 +25,11 @@ def test_every_kernel_builds_and_fits(capability):
         "_euler_step_kernel",
         "_depthwise_kernel",
         "_pointwise_kernel",
+        "_residual_input_kernel",
         "_rotate_kernel",
+        "_scaffold_input_kernel",
         "_scale_rows_kernel",
+        "_snap_kernel",
         "_swiglu_kernel",
     }
     assert max(shared for _, shared, _ in kernels) <= SHARED_MEMORY

@@ -11,6 +11,7 @@ from vllm_voxtalker.kernels.hopper.attention import Sequences
 from vllm_voxtalker.kernels.launch import by_device, overlap
 from vllm_voxtalker.kernels.matrix import Matrix
 from vllm_voxtalker.kernels.plans import AnyPlan, FewRows, Plan, plan_for
+from vllm_voxtalker.kernels.rope import Rotation, rotate
 from vllm_voxtalker.kernels.rowwise import (
     FP8,
     Rounded,
@@ -147,6 +148,20 @@ def _run_library(
 
 linear = by_device(linear_torch, linear_kernels)
 gate_rounded = by_device(gate_rounded_torch, gate_rounded_kernels)
+
+
+def linear_rotated(
+    x: Tensor, matrix: Matrix, rotation: Rotation, plan: AnyPlan | None = None
+) -> Tensor:
+    """`rotate` of `linear`. For few rows on Hopper, that is one launch."""
+    if x.is_cpu:
+        return rotate(linear_torch(x, matrix), *rotation)
+    plan = plan or plan_for(x, matrix.weight)
+    if isinstance(plan, FewRows) and products.can_rotate(plan, matrix, rotation):
+        out = x.new_empty(len(x), len(matrix.weight))
+        products.multiply(plan, x, None, matrix, out, None, False, rotation)
+        return out
+    return rotate(run_plan(plan, x, matrix), *rotation)
 
 
 def add_attended(

@@ -1,5 +1,7 @@
 """Rotary position embedding, computed in fp32."""
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -8,10 +10,18 @@ from torch import Tensor
 from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
 
 
+class Rotation(NamedTuple):
+    """What `rotate` takes after its input."""
+
+    positions: Tensor
+    table: Tensor
+    heads: int
+
+
 def rotate_torch(qkv: Tensor, positions: Tensor, table: Tensor, heads: int) -> Tensor:
     """Rotate the first `heads` heads of each row of `qkv` [tokens, width] in place.
 
-    `table` [positions, head size] holds cosines, then sines.
+    `positions` [tokens] are int64. `table` [positions, head size] holds cosines, then sines.
     """
     x = qkv.view(len(qkv), -1, table.shape[1])[:, :heads]
     low, high = x.float().chunk(2, -1)

@@ -34,10 +34,11 @@ class Rounded:
         return (self.values.float() * self.scale[:, None]).to(self.dtype)
 
 
-def rms_norm_torch(x: Tensor, eps: float) -> Tensor:
-    """Scale each row of `x` [rows, width] to unit RMS, in fp32. The gain is the caller's."""
+def rms_norm_torch(x: Tensor, eps: float, gain: Tensor | None = None) -> Tensor:
+    """Scale each row of `x` [rows, width] to unit RMS, in fp32, and then by any `gain` [width]."""
     wide = x.float()
-    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)).to(x.dtype)
+    normalised = (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)).to(x.dtype)
+    return normalised if gain is None else normalised * gain
 
 
 def round_torch(x: Tensor, bound: Tensor, dtype: torch.dtype) -> Rounded:
@@ -83,6 +84,7 @@ def scale_for(bound: tl.tensor) -> tl.tensor:
 def _scale_rows_kernel(
     x_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    gain_ptr: tl.tensor,
     scale_ptr: tl.tensor,
     reach_ptr: tl.tensor,
     gate_scale_ptr: tl.tensor,
@@ -95,10 +97,14 @@ def _scale_rows_kernel(
     column = tl.arange(0, BLOCK)
     if reach_ptr is not None:
         reach = tl.load(reach_ptr + column, column < WIDTH, 0.0)
+    if gain_ptr is not None:
+        gain = tl.load(gain_ptr + column, column < WIDTH, 0.0)
     await_inputs(OVERLAP)
     x = tl.load(x_ptr + row * WIDTH + column, column < WIDTH, 0.0).to(tl.float32)
     if eps is not None:
         x *= tl.rsqrt(tl.sum(x * x) / WIDTH + eps)
+    if gain_ptr is not None:
+        x = x.to(gain.dtype).to(tl.float32) * gain
     if reach_ptr is not None:
         tl.store(gate_scale_ptr + row, scale_for(tl.sum(x * x * reach)))
     if scale_ptr is not None:
@@ -138,9 +144,9 @@ def _scale_rows(x: Tensor, out: Tensor, eps: float | None, *scales: Tensor | Non
     )
 
 
-def rms_norm_triton(x: Tensor, eps: float) -> Tensor:
+def rms_norm_triton(x: Tensor, eps: float, gain: Tensor | None = None) -> Tensor:
     out = torch.empty_like(x)
-    _scale_rows(x, out, eps, None, None, None)
+    _scale_rows(x, out, eps, gain, None, None, None)
     return out
 
 
@@ -150,7 +156,7 @@ def quantize_triton(
     """With a gate's `reach`, also the scales of that gate's result."""
     out, scale = torch.empty_like(x, dtype=FP8), x.new_empty(len(x), dtype=torch.float32)
     gate_scale = None if reach is None else torch.empty_like(scale)
-    _scale_rows(x, out, eps, scale, reach, gate_scale)
+    _scale_rows(x, out, eps, None, scale, reach, gate_scale)
     return Rounded(out, scale, x.dtype), gate_scale
 
 

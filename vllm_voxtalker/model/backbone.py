@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from vllm_voxtalker.kernels.rope import rotate
+from vllm_voxtalker.kernels.linear import linear_rotated
+from vllm_voxtalker.kernels.lm_inputs import embed, residual_input, scaffold_input, snap
+from vllm_voxtalker.kernels.rope import Rotation
 from vllm_voxtalker.kernels.rowwise import rms_norm
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.checkpoint import Checkpoint
@@ -43,11 +43,13 @@ class CausalStack:
     def __call__(self, stream: Tensor, positions: Tensor) -> Tensor:
         """[tokens, hidden] -> the same. `stream` is overwritten."""
         for layer, attention in self._layers:
-            qkv = layer.qkv(stream)
-            if self._rope is not None:
-                rotate(qkv, positions, self._rope, self._rotated_heads)
+            if self._rope is None:
+                qkv = layer.qkv(stream)
+            else:
+                rotation = Rotation(positions, self._rope, self._rotated_heads)
+                qkv = linear_rotated(stream, layer.qkv.matrix, rotation)
             stream = layer.finish(stream, attention(*qkv.split(self._widths, 1)))
-        return rms_norm(stream, self._eps) * self._gain
+        return rms_norm(stream, self._eps, self._gain)
 
 
 class Backbone:
@@ -87,20 +89,15 @@ class Backbone:
         self._fuse = bank.adapt(checkpoint.dense("fusion_concat_proj", hidden, 2 * hidden, dtype))
 
     def embed(self, ids: Tensor) -> Tensor:
-        # Generated positions, and the padding of a CUDA graph, hold ids outside the vocabulary.
-        return F.embedding(ids.clamp(0, len(self._embedding) - 1), self._embedding)
+        return embed(ids, self._embedding)
 
     def __call__(self, ids: Tensor, positions: Tensor, audio: Tensor, is_audio: Tensor) -> Tensor:
         """Both LMs' outputs side by side: [tokens, 2 * hidden].
 
         `audio` [tokens, hidden] is the local encoder's output, read only where `is_audio`.
         """
-        is_audio = is_audio[:, None]
-        scaffold = self._scaffold(torch.where(is_audio, audio, self.embed(ids)), positions)
-        scaffold = torch.where(is_audio, self._quantize(scaffold), scaffold)
-        fused = self._fuse(torch.cat((scaffold, torch.where(is_audio, audio, 0)), 1))
-        return torch.cat((scaffold, self._residual(fused, positions)), 1)
-
-    def _quantize(self, x: Tensor) -> Tensor:
-        levels = torch.round(torch.tanh(self._fsq_in(x).float()) * self._fsq_scale)
-        return self._fsq_out((levels / self._fsq_scale).to(x.dtype))
+        plain = self._scaffold(scaffold_input(audio, is_audio, ids, self._embedding), positions)
+        quantized = self._fsq_out(snap(self._fsq_in(plain), self._fsq_scale))
+        both = residual_input(audio, is_audio, quantized, plain)
+        both[:, plain.shape[1] :] = self._residual(self._fuse(both), positions)
+        return both

@@ -8,10 +8,11 @@ import triton
 from torch import Tensor
 
 from vllm_voxtalker.kernels.hopper import nvrtc
-from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.hopper.attention import HEAD_SIZE, Sequences
 from vllm_voxtalker.kernels.launch import core_count
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
 from vllm_voxtalker.kernels.plans import FewRows, ManyRows
+from vllm_voxtalker.kernels.rope import Rotation
 
 LINE_BYTES = 128  # of a row in a stage
 MOST_STAGES = 16
@@ -30,6 +31,7 @@ class Role(NamedTuple):
     attends: bool = False
     masks: bool = False
     rounds: bool = False
+    rotates: bool = False
 
 
 def multiply_macro(columns: int, kind: Literal["bf16", "f16", "e4m3"]) -> dict[str, str]:
@@ -102,15 +104,24 @@ def multiply(
     out: Tensor,
     out_scale: Tensor | None,
     add: bool,
+    rotation: Rotation | None = None,
 ) -> None:
-    """With `x_scale`, `x` is in FP8, and has had its norm. With `out_scale`, so is `out`."""
+    """With `x_scale`, `x` is in FP8, and has had its norm. With `out_scale`, so is `out`.
+    A `rotation` needs a plan that `can_rotate`."""
     fp8, low_rank = x_scale is not None, matrix.low_rank
     role = Role(matrix.eps is not None and not fp8, matrix.gated, add, fp8, low_rank is not None)
-    role = role._replace(rounds=out_scale is not None)
+    role = role._replace(rounds=out_scale is not None, rotates=rotation is not None)
     operands = [(x, matrix.weight)]
     if low_rank is not None:  # the norm scales whole rows, so it can wait for the sum of both
         operands.append((_narrow(x, low_rank), low_rank.up))
-    _launch(plan, role, operands, out, (x_scale, matrix.scale, out_scale), matrix.eps or 0)
+    scales = x_scale, matrix.scale, out_scale
+    _launch(plan, role, operands, out, scales, matrix.eps or 0, rotation=rotation)
+
+
+def can_rotate(plan: FewRows, matrix: Matrix, rotation: Rotation) -> bool:
+    """A tile must be a head, with no scales, and so few rows that a thread finishes four sums."""
+    is_head = plan.block_n == rotation.table.shape[1] == HEAD_SIZE
+    return is_head and plan.block_m <= 4 * plan.split and matrix.scale is None
 
 
 def add_attended(sequences: Sequences, weight: Tensor, out: Tensor) -> None:
@@ -139,6 +150,7 @@ def _launch(
     eps: float = 0,
     others: Tensor | None = None,
     sequences: Sequences | None = None,
+    rotation: Rotation | None = None,
 ) -> None:
     rows, (outputs, inputs) = len(out), operands[0][1].shape
     tiles = b"".join(
@@ -153,10 +165,12 @@ def _launch(
         programs = triton.cdiv(rows, plan.block_m) * triton.cdiv(outputs, plan.block_n) * plan.split
         size = programs, 128 + 128 * role.norm + 32 * (not role.attends), shared_bytes(plan)
         runs, adapters = (1, 1) if others is None else others.shape
-        options = rows // runs, adapters, plan.stages, plan.prefetch, plan.early
+        positions, table, heads = rotation or (None, None, 0)
+        addresses = map(nvrtc.address_of, (others, positions, table))
+        options = heads, rows // runs, adapters, plan.stages, plan.prefetch, plan.early
         rest = (
             out,
-            struct.pack("P5i0P", nvrtc.address_of(others), *options),
+            struct.pack("3P6i0P", *addresses, *options),
             sequences.as_parameter() if sequences else bytes(40),
         )
     else:
