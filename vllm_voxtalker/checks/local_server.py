@@ -36,7 +36,7 @@ class Server:
             if self.process.poll() is not None or time.monotonic() > deadline:
                 tail = self.log.read_text(errors="replace")[-8000:]
                 raise CheckError(f"The server did not start. Its log ends:\n{tail}")
-            time.sleep(0.5)
+            time.sleep(0.1)
 
 
 @contextmanager
