@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-SHARED_MEMORY = 99 * 1024  # of the consumer and inference cards of both generations
+SHARED_MEMORY = 99 * 1024  # of the consumer and inference cards of these generations
 
 
-@pytest.mark.parametrize("capability", [86, 89], ids=["Ampere", "Ada"])
+@pytest.mark.parametrize("capability", [86, 89, 120], ids=["Ampere", "Ada", "Blackwell"])
 def test_every_kernel_builds_and_fits(capability):
     built = subprocess.run(
         [sys.executable, "-m", "tests.kernels.build_for", str(capability)],
