@@ -71,15 +71,19 @@ async def _play(server: Server, scenario: str, workload: Workload, model: str | 
     return await speed.run(server.url, [scenario], workload=workload, model=model, api_key=KEY)
 
 
+def _failure(error: CheckError) -> Figures:
+    """What fails is recorded as such, so that it doesn't cost the rest of the run."""
+    print(error, file=sys.stderr)
+    return {"failed": str(error)}
+
+
 def measure(
     server: Server, scenario: str, workload: Workload = STANDARD, model: str | None = None
 ) -> Figures:
-    """A scenario that fails is recorded as such, so that it doesn't cost the rest of the run."""
     try:
         return uvloop.run(_play(server, scenario, workload, model))
     except CheckError as error:
-        print(error, file=sys.stderr)
-        return {scenario: {"failed": str(error)}}
+        return {scenario: _failure(error)}
 
 
 async def measure_mix(server: Server) -> Figures:
@@ -169,9 +173,12 @@ def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figur
         book.write_book(folder, book.WORDS)
         yield "book", book.measure(server.url, folder, [])
     for name in args.variants:
-        with start(name) as server:
-            server.wait_until_healthy()
-            yield from measure_variant(name, server)
+        try:
+            with start(name) as server:
+                server.wait_until_healthy()
+                yield from measure_variant(name, server)
+        except CheckError as error:
+            yield name, _failure(error)
 
 
 def main() -> None:
