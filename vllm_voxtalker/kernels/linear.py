@@ -153,7 +153,7 @@ gate_rounded = by_device(gate_rounded_torch, gate_rounded_kernels)
 def linear_rotated(
     x: Tensor, matrix: Matrix, rotation: Rotation, plan: AnyPlan | None = None
 ) -> Tensor:
-    """`rotate` of `linear`. For few rows on Hopper, that is one launch."""
+    """`rotate` of `linear`. By a plan that `can_rotate`, that is one launch."""
     if x.is_cpu:
         return rotate(linear_torch(x, matrix), *rotation)
     plan = plan or plan_for(x, matrix.weight)

@@ -1,4 +1,4 @@
-"""The matrix product behind `linear` on any card, with its norm, gate and residual inside."""
+"""The Triton product behind `linear`, for cards other than Hopper, with norm, gate and residual."""
 
 import triton
 import triton.language as tl

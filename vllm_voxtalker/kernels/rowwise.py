@@ -136,11 +136,11 @@ def _swiglu_kernel(
     tl.store(out_ptr + row * width + target, gated, (row < rows) & (target < width))
 
 
-def _scale_rows(x: Tensor, out: Tensor, eps: float | None, *scales: Tensor | None) -> None:
+def _scale_rows(x: Tensor, out: Tensor, eps: float | None, *vectors: Tensor | None) -> None:
     rows, width = x.shape
     block = triton.next_power_of_2(width)
     _scale_rows_kernel[(rows,)](
-        x, out, *scales, eps, width, block, num_warps=max(1, block // 1024), **overlap(x.device)
+        x, out, *vectors, eps, width, block, num_warps=max(1, block // 1024), **overlap(x.device)
     )
 
 

@@ -1,4 +1,4 @@
-"""Launches the two matrix products of this folder, by a `Plan`."""
+"""Launches the two matrix products of this folder, each by its kind of plan."""
 
 import struct
 from functools import cache
