@@ -118,6 +118,11 @@ class AdapterBank:
             self.uses_merged = False
 
     @property
+    def cases(self) -> tuple[bool, ...]:
+        """Whether a batch may take adapters: the values that need a graph each."""
+        return (False, True) if self.slots else (False,)
+
+    @property
     def can_merge(self) -> bool:
         return any(matrix.has_copy for matrix in self._matrices)
 

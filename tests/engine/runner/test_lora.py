@@ -1,6 +1,7 @@
 """One adapter merged at start, and three more that share two slots, against `voxcpm` in fp32."""
 
 import shutil
+from unittest import mock
 
 import pytest
 from vllm.lora.request import LoRARequest
@@ -13,6 +14,7 @@ from tests.support.lora import adapt, stack
 from tests.support.oracle import Oracle
 from tests.support.tiny import TINY
 from vllm_voxtalker import SynthesisError, audio_of, make_params, make_prompt, narrate
+from vllm_voxtalker.kernels.matrix import LowRank
 from vllm_voxtalker.model.lora import ATTENTION, IN_EVERY_LAYER
 
 pytestmark = pytest.mark.slow
@@ -20,6 +22,18 @@ pytestmark = pytest.mark.slow
 TEXT = "Red tiger."
 PATCHES = 4
 PARAMS = make_params(seed=3, max_new_tokens=PATCHES)
+
+
+class UpdateCounter:
+    """A worker extension that counts the adapters' products."""
+
+    def count_updates(self):
+        self.counting = mock.patch.object(LowRank, "add", autospec=True, side_effect=LowRank.add)
+        self.add = self.counting.start()
+
+    def updates(self):
+        self.counting.stop()
+        return self.add.call_count
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +70,7 @@ def adapted(folder):
         "tensor_parallel_size": 1 if HAS_GPU else 2,
         "enable_lora": True,
         "max_loras": 2,
+        "worker_extension_cls": f"{__name__}.UpdateCounter",
         "additional_config": {"voxtalker": {"merge_lora": str(folder / "merged")}},
     }
     with start_engine(TINY, **options) as engine:
@@ -100,6 +115,16 @@ def test_a_batch_with_one_adapter_has_it_merged_anew_when_its_slot_changes_hands
         chosen = [adapters[name] for name in names]
         outputs = adapted.generate([TEXT] * len(names), params, lora_request=chosen)
         assert_is(outputs[0], oracles[names[0]].say(TEXT, 3, max_len=1))
+
+
+@pytest.mark.skipif(HAS_GPU, reason="a graph's replay calls no Python")
+def test_a_batch_with_no_adapter_does_none_of_their_work(adapted, adapters):
+    counts = []
+    for name in ("a", None):
+        adapted.collective_rpc("count_updates")
+        adapted.generate(TEXT, make_params(max_new_tokens=2), lora_request=adapters[name])
+        counts.append(max(adapted.collective_rpc("updates")))
+    assert counts[0] > counts[1] == 0
 
 
 def test_narrate_takes_an_adapter(adapted, adapters, oracles):

@@ -1,5 +1,7 @@
 """Before the LMs: the local encoder, run on just those tokens of a step that are audio."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,7 +25,11 @@ class Embedder:
             self._is_audio = Mirror(torch.zeros(tokens, dtype=torch.bool))
             self._adapters = Mirror(torch.zeros(tokens, dtype=torch.int64))
             self._jobs = torch.empty(self._run, 3, dtype=torch.int64)  # token, table row, adapter
-        self.steps = [BucketedStep(self._encode, bucket_sizes(self._run))]
+        self._encodes = {
+            adapts: BucketedStep(partial(self._encode, adapts), bucket_sizes(self._run))
+            for adapts in networks.bank.cases
+        }
+        self.steps = list(self._encodes.values())
         self.clear()
 
     def clear(self) -> None:
@@ -31,7 +37,7 @@ class Embedder:
 
     def __call__(self, rows: Ints, adapters: Ints) -> None:
         """Fill `model_inputs`, given each token's row of the table and slot of the bank."""
-        (encode,) = self.steps
+        encode = self._encodes[bool(adapters.any())]
         is_audio = self._table.is_audio[rows]
         self._is_audio.write(is_audio)
         if self._networks.bank.slots:
@@ -51,8 +57,8 @@ class Embedder:
             "adapters": self._adapters.tensor[:tokens] if adapts else None,
         }
 
-    def _encode(self, n: int) -> None:
+    def _encode(self, adapts: bool, n: int) -> None:
         token, row, adapter = self._jobs[:n].unbind(1)
-        self._networks.bank.choose(adapter)
+        self._networks.bank.choose(adapter if adapts else None)
         patches = self._table.rows[row].view(n, self._networks.config.patch_size, -1)
         self._audio[token] = self._networks.local_encoder(patches)

@@ -61,8 +61,15 @@ class Solver:
             for way in ways
             for branches in ((2, 1) if cuts_off else (2,))
         }
-        begin, end = (BucketedStep(step, sizes) for step in (self._begin, self._end))
-        self.steps = [begin, *self._advances.values(), end]
+        self._begins = {
+            adapts: BucketedStep(partial(self._begin, adapts), sizes)
+            for adapts in networks.bank.cases
+        }
+        self.steps = [
+            *self._begins.values(),
+            *self._advances.values(),
+            BucketedStep(self._end, sizes),
+        ]
         self.clear()
 
     def clear(self) -> None:
@@ -78,7 +85,7 @@ class Solver:
     ) -> Tensor:
         """Write the jobs' patches to the table. Returns a token for each row of `lm_outputs`,
         which means something only in the rows that had a job."""
-        begin, *_, end = self.steps
+        begin, end = self._begins[bool(jobs.adapter.any())], self.steps[-1]
         count, order = len(calls), np.argsort(-calls, kind="stable")
         padded = np.tile(self._padding, (begin.padded(count), 1))
         padded[:count] = np.stack(jobs, 1)[order]
@@ -106,11 +113,11 @@ class Solver:
     def _column(self, name: str, n: int) -> Tensor:
         return self._jobs[:n, Jobs._fields.index(name)]
 
-    def _begin(self, n: int) -> None:
+    def _begin(self, adapts: bool, n: int) -> None:
         config, batch_row = self._networks.config, self._column("batch_row", n)
         lm_outputs = self._lm_outputs[batch_row]
         previous = self._table.rows[self._column("previous_row", n)].view_as(self._x[:n])
-        self._networks.bank.choose(self._column("adapter", n))
+        self._networks.bank.choose(self._column("adapter", n) if adapts else None)
         self._networks.dit.condition(self._context[:n], lm_outputs, previous)
         drawn = noise(
             self._column("noise_key", n), self._column("position", n), config.patch_values
