@@ -119,7 +119,17 @@ def ask_peer(process: subprocess.Popen[str], question: int | None = None) -> str
         if line.startswith(peer.ANSWER):
             print(line, end="", file=sys.stderr)
             return line.removeprefix(peer.ANSWER)
-    raise RuntimeError("The peer ended without an answer.")
+    raise CheckError("The peer ended without an answer.")
+
+
+def measure_peer(checkpoint: str) -> Iterator[Figures]:
+    try:
+        with start_peer(checkpoint) as rival:
+            ask_peer(rival)
+            for count in PEER_CLIENTS:
+                yield {f"clients:{count}": json.loads(ask_peer(rival, count))}
+    except CheckError as error:
+        yield _failure(error)
 
 
 def flags_of(name: str, args: argparse.Namespace, folder: Path) -> list[str]:
@@ -160,10 +170,8 @@ def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figur
 
     with start("first_start") as server:
         yield "default", time_start("first_start", server)
-    with start_peer(args.checkpoint) as rival:
-        ask_peer(rival)
-        for count in PEER_CLIENTS:
-            yield "peer", {f"clients:{count}": json.loads(ask_peer(rival, count))}
+    for figures in measure_peer(args.checkpoint):
+        yield "peer", figures
     with start("later_start") as server:
         yield "default", time_start("later_start", server)
         for scenario in DEFAULT_SCENARIOS:
