@@ -19,12 +19,14 @@ MOST_CLIENTS = 128
 ANSWER = "peer: "  # the peer writes to standard output too
 
 
-async def serve(checkpoint: str) -> None:
+async def serve(checkpoint: str, memory_share: float) -> None:
     # Last on the path, so that a real flash-attn is used if there is one.
     sys.path.append(str(Path(__file__).with_name("flash_attn_adapter")))
     from nanovllm_voxcpm import VoxCPM
 
-    pool = VoxCPM.from_pretrained(checkpoint, max_num_seqs=MOST_CLIENTS)
+    pool = VoxCPM.from_pretrained(
+        checkpoint, max_num_seqs=MOST_CLIENTS, gpu_memory_utilization=memory_share
+    )
 
     async def speak(text: str, patches: int) -> AsyncIterator[float]:
         async for chunk in pool.generate(text, max_generate_length=patches, cfg_value=2.0):
@@ -52,4 +54,6 @@ async def serve(checkpoint: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
-    asyncio.run(serve(parser.parse_args().checkpoint))
+    parser.add_argument("--memory-share", type=float, default=0.9)  # the peer's own default
+    args = parser.parse_args()
+    asyncio.run(serve(args.checkpoint, args.memory_share))
