@@ -65,11 +65,8 @@ class Solver:
             adapts: BucketedStep(partial(self._begin, adapts), sizes)
             for adapts in networks.bank.cases
         }
-        self.steps = [
-            *self._begins.values(),
-            *self._advances.values(),
-            BucketedStep(self._end, sizes),
-        ]
+        self._ending = BucketedStep(self._end, sizes)
+        self.steps = [*self._begins.values(), *self._advances.values(), self._ending]
         self.clear()
 
     def clear(self) -> None:
@@ -85,7 +82,8 @@ class Solver:
     ) -> Tensor:
         """Write the jobs' patches to the table. Returns a token for each row of `lm_outputs`,
         which means something only in the rows that had a job."""
-        begin, end = self._begins[bool(jobs.adapter.any())], self.steps[-1]
+        adapts = bool(jobs.adapter.any())
+        begin = self._begins[adapts]
         count, order = len(calls), np.argsort(-calls, kind="stable")
         padded = np.tile(self._padding, (begin.padded(count), 1))
         padded[:count] = np.stack(jobs, 1)[order]
@@ -93,18 +91,17 @@ class Solver:
         self._guidance.write(guidance[order])
         self._lm_outputs[: len(lm_outputs)] = lm_outputs
         begin(count)
-        way, most_guided = self._way_for(jobs.adapter), int(guided_calls.max())
+        way = self._way_to_adapt(jobs.adapter) if adapts else "none"
+        most_guided = int(guided_calls.max())
         cut_off_at = set(guided_calls[guided_calls < calls].tolist())
         for call in range(calls.max()):
             if call in cut_off_at and call < most_guided:  # a guidance of 1 is none
                 self._guidance.write(np.where(guided_calls > call, guidance, np.float32(1))[order])
             self._advances[way, 2 if call < most_guided else 1](int(np.count_nonzero(calls > call)))
-        end(count)
+        self._ending(count)
         return self._tokens[: len(lm_outputs)].clone()
 
-    def _way_for(self, adapters: Ints) -> Adapting:
-        if not adapters.any():
-            return "none"
+    def _way_to_adapt(self, adapters: Ints) -> Adapting:
         if ("merged", 2) not in self._advances or (adapters != adapters[0]).any():
             return "mixed"
         self._networks.bank.merge(int(adapters[0]))
