@@ -264,12 +264,13 @@ async def test_a_process_that_is_measured_to_be_slower_takes_fewer_streams(pool)
 
 @with_pool(max_wait_seconds=0.05)
 async def test_seats_with_no_work_keep_nobody_out_until_they_have_some(pool):
+    pool._costs.count = lambda *_: None  # or the time of the write would change what fits
     async with AsyncExitStack() as seats:
         seat = await seats.enter_async_context(pool.admit(MP3))
         others = await fill(pool, seats)
         await make_rounds(pool, 2)
         await pool.open(MP3, is_whole=False, seat=seat).write(SAMPLES[:1])
-        assert await fill(pool, seats) in (others - 1, others)
+        assert await fill(pool, seats) == others
         assert seat in pool._seats
     assert not pool._admitted.total()
 
