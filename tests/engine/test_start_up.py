@@ -67,20 +67,6 @@ def test_what_cannot_work_is_refused_by_name(options, cause):
         configure(**options)
 
 
-@pytest.mark.parametrize("worker", ["worker.SpeechWorker", "cpu.worker.CpuSpeechWorker"])
-def test_the_class_paths_of_release_0_1_still_work(worker):
-    def classes_of(config):
-        names = config.parallel_config.worker_cls, config.scheduler_config.scheduler_cls
-        return *names, config.model_config.logits_processors
-
-    config = configure(
-        worker_cls=f"vllm_voxtalker.engine.{worker}",
-        scheduler_cls="vllm_voxtalker.engine.scheduler.create_scheduler",
-        logits_processors=["vllm_voxtalker.engine.params:Validator"],
-    )
-    assert classes_of(config) == classes_of(configure())
-
-
 @pytest.mark.parametrize("name", ["VLLM_DISABLE_REQUEST_ID_RANDOMIZATION", "VLLM_BATCH_INVARIANT"])
 def test_variables_that_cannot_work_are_refused(monkeypatch, name):
     monkeypatch.setattr(vllm.envs, name, True, raising=False)

@@ -4,6 +4,8 @@ import torch
 from vllm.config import AttentionConfig, CUDAGraphMode, VllmConfig
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
+from vllm_voxtalker.engine.compat import is_unset
+
 FLASH, TRITON = AttentionBackendEnum.FLASH_ATTN, AttentionBackendEnum.TRITON_ATTN
 VLLM_DEFAULT_SPLITS = AttentionConfig.flash_attn_max_num_splits_for_cuda_graph
 
@@ -30,7 +32,7 @@ def choose_attention(config: VllmConfig, is_hopper: bool) -> None:
     can_mix = attention.backend == FLASH and attention.flash_attn_version == 3
     if config.model_config.enforce_eager:
         return
-    if compilation.cudagraph_mode is None:
+    if is_unset(compilation.cudagraph_mode):
         compilation.cudagraph_mode = (
             CUDAGraphMode.FULL if can_mix else CUDAGraphMode.FULL_AND_PIECEWISE
         )

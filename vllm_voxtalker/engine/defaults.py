@@ -10,6 +10,7 @@ from vllm.platforms import current_platform
 
 from vllm_voxtalker.engine import options
 from vllm_voxtalker.engine.attention import choose_attention
+from vllm_voxtalker.engine.compat import is_unset
 from vllm_voxtalker.engine.memory import fit_to_memory, read_memory
 from vllm_voxtalker.engine.runner.adapters import check_lora_flags
 from vllm_voxtalker.engine.runner.graphs import bucket_sizes
@@ -74,7 +75,7 @@ class SpeechDefaults(VerifyAndUpdateConfig):
 def _plan_graphs(config: VllmConfig) -> None:
     """The kernels are already fused, so graphs are captured with no torch.compile."""
     compilation = config.compilation_config
-    if compilation.mode not in (None, CompilationMode.NONE):
+    if not is_unset(compilation.mode) and compilation.mode != CompilationMode.NONE:
         raise ValueError("VoxCPM2 runs its own fused kernels: remove the compilation mode.")
     compilation.mode = CompilationMode.NONE
     if config.model_config.enforce_eager or current_platform.is_cpu():

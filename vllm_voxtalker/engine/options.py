@@ -6,16 +6,13 @@ from vllm.config import ModelConfig, VllmConfig
 from vllm.platforms import current_platform
 from vllm.transformers_utils.runai_utils import is_runai_obj_uri
 
+from vllm_voxtalker.engine import compat
 from vllm_voxtalker.engine.hf_config import vox_config
 
 VALIDATOR = "vllm_voxtalker.engine.shared.params:Validator"
 SCHEDULER = "vllm_voxtalker.engine.core.scheduler.create_scheduler"
 GPU_WORKER = "vllm_voxtalker.engine.runner.worker.SpeechWorker"
 CPU_WORKER = "vllm_voxtalker.engine.cpu.worker.CpuSpeechWorker"
-# Earlier paths of the same classes, which users' flags may still give.
-RELEASED_VALIDATOR = "vllm_voxtalker.engine.params:Validator"
-RELEASED_SCHEDULER = "vllm_voxtalker.engine.scheduler.create_scheduler"
-RELEASED_GPU_WORKER = "vllm_voxtalker.engine.worker.SpeechWorker"
 
 # The model holds all tensors before it uses any, and has no parameters. Other loaders may reuse
 # their buffers, hold the checkpoint on the GPU, pick their own files, or write into parameters.
@@ -24,7 +21,7 @@ LOAD_FORMATS = ("auto", "hf", "safetensors", "pt")
 
 def refuse_unsupported_model(model: ModelConfig) -> None:
     """What must be seen before the plugin's defaults replace it."""
-    if model.logits_processors not in (None, [], [VALIDATOR], [RELEASED_VALIDATOR]):
+    if model.logits_processors not in (None, [], [VALIDATOR]):
         raise ValueError("VoxCPM2 samples no tokens: remove --logits-processors.")
     if model.override_generation_config or model.generation_config not in ("auto", "vllm"):
         raise ValueError(
@@ -39,8 +36,8 @@ def refuse_unsupported(config: VllmConfig) -> None:
     model, parallel, offload = config.model_config, config.parallel_config, config.offload_config
     cache, multimodal = config.cache_config, model.multimodal_config
     dtype, load_format = str(model.dtype).removeprefix("torch."), config.load_config.load_format
-    workers = "auto", GPU_WORKER, CPU_WORKER, RELEASED_GPU_WORKER
-    schedulers = None, SCHEDULER, RELEASED_SCHEDULER
+    workers = "auto", GPU_WORKER, CPU_WORKER
+    schedulers = None, SCHEDULER
     unsupported = {
         "--pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
         "--decode-context-parallel-size": parallel.decode_context_parallel_size > 1,
@@ -78,6 +75,7 @@ def refuse_unsupported(config: VllmConfig) -> None:
         "VLLM_BATCH_INVARIANT": envs.VLLM_BATCH_INVARIANT,
         # Two live requests with one id would share their state.
         "VLLM_DISABLE_REQUEST_ID_RANDOMIZATION": envs.VLLM_DISABLE_REQUEST_ID_RANDOMIZATION,
+        **compat.unsupported_options(config),
     }
     if used := [option for option, is_used in unsupported.items() if is_used]:
         raise ValueError(f"VoxCPM2 can't run with {', '.join(used)}: remove it.")

@@ -2,7 +2,7 @@
 
 import os
 
-SUPPORTED_VLLM = "0.35."
+SUPPORTED_VLLM = ("0.35.", "0.36.")
 
 
 def find_platform() -> str | None:

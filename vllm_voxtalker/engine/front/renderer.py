@@ -85,7 +85,7 @@ class SpeechRenderer(HfRenderer):
     async def render_messages_async(self, *args: Any, **kwargs: Any) -> NoReturn:
         self.render_messages()
 
-    def warmup(self, chat_params: Any) -> None:
+    def warmup(self, chat_params: Any = None) -> None:
         """There is no chat template to warm up."""
         self.render_cmpl([{"prompt": "Hello."}])
 
