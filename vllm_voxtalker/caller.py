@@ -17,6 +17,7 @@ class Tenant:
     name: str
     max_open_requests: int | None = None
     max_voices: int | None = None
+    adapters: frozenset[str] = frozenset()  # the operator has all
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Caller:
 
     request_id: str = ""
     tenant: Tenant | None = None  # None on a server with no tenants
+    key_owner: str | None = None  # whose valid key it carries, on any route, tenants or not
     arrived: float = field(default_factory=time.monotonic)
     voices: dict[str, None] = field(default_factory=dict)  # in the order of first use
     characters: int = 0
@@ -37,6 +39,14 @@ class Caller:
     def tenant_name(self) -> str | None:
         """What keeps one tenant's cache entries from another's."""
         return self.tenant.name if self.tenant else None
+
+    @property
+    def is_operator(self) -> bool:
+        """With no tenants, every caller is."""
+        return self.tenant is None or self.tenant.name == OPERATOR
+
+    def has_adapter(self, name: str) -> bool:
+        return self.tenant is None or self.is_operator or name in self.tenant.adapters
 
 
 _current: ContextVar[Caller] = ContextVar("caller")

@@ -45,12 +45,16 @@ class Context:
     def models(self) -> list[str]:
         return [*self.served_names, *self.service.engine.adapters]
 
-    def check_model(self, name: str | None) -> None:
+    def check_model(self, name: str | None) -> str | None:
+        """The caller's LoRA of this name, or None if the name means the base model."""
+        if name in self.service.engine.adapters:
+            return name
         if name and name not in self.models and not _OPENAI_MODEL.fullmatch(name):
             raise NotFoundError(
                 f"The model {name!r} does not exist. This server has {', '.join(self.models)}.",
                 "model",
             )
+        return None
 
     def output(self, options: SpeechOptions) -> Output:
         return options.output(self.service.engine.rate, *_DEFAULTS[self.service.settings.dialect])

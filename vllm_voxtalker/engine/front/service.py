@@ -31,7 +31,12 @@ from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.listener import listener_device
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params, seed_source
 from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget, to_priority
-from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, SynthesisError
+from vllm_voxtalker.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    OverloadedError,
+    SynthesisError,
+)
 from vllm_voxtalker.listening.access import load_recogniser
 from vllm_voxtalker.listening.listener import Listener
 from vllm_voxtalker.settings import Settings
@@ -89,7 +94,7 @@ class SpeechEngine(Engine):
         self._patch_seconds = self.config.patch_seconds
         self._latest_wait = deque([0.0], maxlen=1)  # for a first chunk; LoRAs' copies share it
         self._adapter: LoRARequest | None = None
-        self.adapters: Mapping[str, LoRARequest] = {}
+        self._adapters: Mapping[str, LoRARequest] = {}
         self.model_config = client.model_config
         self.api_workers: int = client.vllm_config.parallel_config._api_process_count
         self.api_worker: int = client.vllm_config.parallel_config._api_process_rank
@@ -108,22 +113,28 @@ class SpeechEngine(Engine):
 
     def offer_adapters(self, server_state: Any) -> None:
         """Those of --lora-modules, and any that vLLM's routes load later."""
-        self.adapters = server_state.openai_serving_models.lora_requests
+        self._adapters = server_state.openai_serving_models.lora_requests
         lora = self._client.vllm_config.lora_config
-        if lora is not None and len(self.adapters) > lora.max_loras:
+        if lora is not None and len(self._adapters) > lora.max_loras:
             logger.warning(
                 "%d LoRAs are served, but --max-loras is %d: speech with another waits, even in "
                 "mid-stream, until one of those has no requests left.",
-                len(self.adapters),
+                len(self._adapters),
                 lora.max_loras,
             )
 
+    @property
+    def adapters(self) -> Mapping[str, LoRARequest]:
+        """The caller's. To a tenant, no other exists."""
+        caller = current_caller()
+        return {name: lora for name, lora in self._adapters.items() if caller.has_adapter(name)}
+
     def speaking_as(self, model: str | None) -> Self:
-        """The same engine, with the LoRA of this name if there is one."""
+        """The same engine, with the LoRA of this name if the caller has one."""
         if model is None or model not in self.adapters:
             return self
         adapted = copy.copy(self)
-        adapted._adapter = self.adapters[model]
+        adapted._adapter = self._adapters[model]
         return adapted
 
     @property
@@ -149,10 +160,14 @@ class SpeechEngine(Engine):
         The prompt is laid out on the event loop, which is quicker than a thread provided that its
         text is one piece and its clips are at `clip_rate`.
         """
+        caller = current_caller()
+        if self._adapter and not caller.has_adapter(name := self._adapter.lora_name):
+            # A socket chose it while its tenant still had it.
+            raise NotFoundError(f"The model {name!r} does not exist.", "model")
         params = build_params(args, seed)
         params.output_kind = RequestOutputKind.DELTA
         params.skip_clone = True
-        salt = {"cache_salt": current_caller().tenant_name}
+        salt = {"cache_salt": caller.tenant_name}
         (rendered,) = self._renderer.render_cmpl([prompt], prompt_extras=salt)
         places = rendered.get("mm_placeholders", {}).get("audio", ())
         ids = rendered["prompt_token_ids"]

@@ -8,7 +8,7 @@ import yaml
 from yaml.constructor import SafeConstructor
 from yaml.reader import ReaderError
 
-from vllm_voxtalker.caller import Tenant
+from vllm_voxtalker.caller import OPERATOR, Tenant
 
 # A name is also a folder's, a metric's label and a word in the log.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -63,18 +63,31 @@ def _read_tenants(root: yaml.Node | None) -> dict[str, Tenant]:
 
 def _read_tenant(name: yaml.Node, fields: yaml.Node) -> tuple[Tenant, list[yaml.Node]]:
     keys, limits = None, {}
+    adapters: frozenset[str] = frozenset()
     for field, value in _entries(fields):
         if field.value == "keys":
             keys = value
+        elif field.value == "adapters":
+            if name.value == OPERATOR:
+                raise _error(field, f"{OPERATOR} is the operator, and has every adapter")
+            adapters = _read_adapters(value)
         elif field.value not in _LEAST:
             # In `{keys: key-1, key-2}` the second key reads as a field with no value.
             shown = f" {field.value!r}" if value.value else ""
-            raise _error(field, f"the field{shown} is not keys, {' or '.join(_LEAST)}")
+            raise _error(field, f"the field{shown} is not keys, adapters, {' or '.join(_LEAST)}")
         elif value.tag != _NULL:
             limits[field.value] = _read_limit(field.value, value)
     if not isinstance(keys, yaml.SequenceNode):
         raise _error(keys or name, f"{name.value} needs a list of keys, as in {_EXAMPLE}")
-    return Tenant(name.value, **limits), keys.value
+    return Tenant(name.value, adapters=adapters, **limits), keys.value
+
+
+def _read_adapters(node: yaml.Node) -> frozenset[str]:
+    is_list = isinstance(node, yaml.SequenceNode) or node.tag == _NULL
+    names = node.value if isinstance(node, yaml.SequenceNode) else []
+    if not is_list or not all(isinstance(name, yaml.ScalarNode) for name in names):
+        raise _error(node, "adapters must be a list of names, as in `adapters: [ann, bob]`")
+    return frozenset(name.value for name in names)
 
 
 def _read_limit(field: str, node: yaml.Node) -> int:

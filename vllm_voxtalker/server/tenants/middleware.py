@@ -26,12 +26,15 @@ class Authentication:
         self._keys = keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_checked = self._keys.are_needed and needs_key(scope)
+        is_checked = self._keys.are_needed and scope["type"] != "lifespan"
         await (self._answer_for(scope) if is_checked else self._app)(scope, receive, send)
 
     def _answer_for(self, scope: Scope) -> ASGIApp:
         key = _key_in(Headers(scope=scope))
         tenant = self._keys.owner_of(key)
+        current_caller().key_owner = tenant.name if tenant else None
+        if not needs_key(scope):
+            return self._app
         if not self._keys.has_tenants:
             return self._app if tenant else JSONResponse({"error": "Unauthorized"}, 401)  # vLLM's
         if tenant is None:
