@@ -3,9 +3,10 @@
 The names in `__all__` are the public Python API. Every submodule is private.
 """
 
-from vllm_voxtalker.audio.waveform import Audio
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from vllm_voxtalker.errors import InvalidRequestError, SynthesisError
-from vllm_voxtalker.offline import Speech, audio_of, make_params, make_prompt, narrate
 
 __all__ = [
     "Audio",
@@ -17,3 +18,13 @@ __all__ = [
     "make_prompt",
     "narrate",
 ]
+
+if TYPE_CHECKING:
+    from vllm_voxtalker.audio.waveform import Audio
+    from vllm_voxtalker.offline import Speech, audio_of, make_params, make_prompt, narrate
+else:
+    # Every vLLM process imports this package, whatever its model, and only logs a failure.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("vllm_voxtalker.offline"), name)

@@ -1,4 +1,4 @@
-"""The ways in which a request can fail."""
+"""The ways in which a request or a start can fail."""
 
 
 class InvalidRequestError(ValueError):
@@ -39,3 +39,7 @@ class StorageError(RuntimeError):
 
 class SynthesisError(RuntimeError):
     """The engine accepted a request and could not finish it."""
+
+
+class StartError(ValueError):
+    """VoxCPM2 can't start on this host or with these flags. The message has the remedy."""
