@@ -3,7 +3,7 @@ name: voxtalker
 
 services:
   speech:
-    image: vllm-voxtalker:0.1.0
+    image: vllm-voxtalker:0.2.0
     build:
       context: ..
       dockerfile: deploy/Dockerfile

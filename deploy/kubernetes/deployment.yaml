@@ -40,7 +40,7 @@ spec:
               app: voxtalker
       containers:
         - name: speech
-          image: vllm-voxtalker:0.1.0
+          image: vllm-voxtalker:0.2.0
           args:
             - openbmb/VoxCPM2
             - --shutdown-timeout=120

@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 from tests.cli.running import COMMAND, run_apart
-from vllm_voxtalker.cli.files import remove_abandoned, replacing
+from vllm_voxtalker.cli.files import expand_wildcards, remove_abandoned, replacing
 
 COMMANDS = ["say", "book", "voices", "bench", "load", "real-weights"]
 COMMANDS += [f"voices {action}" for action in ("list", "add", "design", "delete")]
@@ -153,6 +153,23 @@ def test_only_a_killed_commands_unfinished_files_are_removed(tmp_path):
     with replacing(tmp_path / "file"):
         remove_abandoned(tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["file"]
+
+
+def test_wildcards_are_expanded_in_order_and_brackets_are_not(tmp_path):
+    files = [tmp_path / f"[draft] {number}.txt" for number in (1, 2, 3)]
+    for file in reversed(files):
+        file.touch()
+    assert expand_wildcards(tmp_path / "[draft] *.txt") == files
+    assert expand_wildcards(tmp_path / "*.md") == [tmp_path / "*.md"]
+
+
+@pytest.mark.parametrize("command", ["say -f", "book"])
+def test_an_input_is_not_overwritten_under_another_of_its_names(voxtalker, closed_url, command):
+    """A hard link stands in for a disk that ignores case."""
+    Path("FILM.SRT").write_text("1\n00:00:00,000 --> 00:00:01,000\nRed.\n")
+    Path("film.srt").hardlink_to("FILM.SRT")
+    options = "FILM.SRT", "-o", "film.wav", "--subtitles", "--url", closed_url
+    assert "would be overwritten" in voxtalker(*command.split(), *options).complaint()
 
 
 def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):

@@ -8,7 +8,15 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def uv(*arguments):
-    subprocess.run([sys.executable, "-m", "uv", *arguments], check=True)
+    return subprocess.check_output([sys.executable, "-m", "uv", *arguments], text=True)
+
+
+def resolve(platform, python):
+    """The version of each package that an install brings, from wheels alone."""
+    options = "--python-platform", platform, "--python-version", python, "--only-binary", ":all:"
+    plain = "--quiet", "--no-header", "--no-annotate"
+    pins = uv("pip", "compile", ROOT / "pyproject.toml", *options, *plain)
+    return dict(pin.split("==") for pin in pins.split())
 
 
 def install(source, folder):

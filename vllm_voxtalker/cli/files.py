@@ -1,16 +1,19 @@
 """Files that appear whole or not at all."""
 
 import errno
-import fcntl
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 from uuid import uuid4
+
+# Windows has no flock and needs none: there, an open file can be neither removed nor renamed.
+if _HAS_FLOCK := find_spec("fcntl") is not None:
+    import fcntl
 
 STANDARD_OUTPUT = Path("-")
 
@@ -24,7 +27,9 @@ def check_writable(path: Path) -> None:
     if path == STANDARD_OUTPUT or _is_device(path):
         return
     try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        # Where Windows denies a folder, tempfile keeps trying other names.
+        (probe := _partial_beside(path.resolve())).touch()
+        probe.unlink(missing_ok=True)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path.parent) from error
 
@@ -40,16 +45,19 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
     else:
         path = path.resolve()  # a link keeps pointing at the file
-        partial = path.with_name(_PARTIAL.replace("*", uuid4().hex))
+        partial = _partial_beside(path)
         try:
             with partial.open("xb") as file:
-                with suppress(OSError):  # where nothing can be locked, nothing is removed
-                    fcntl.flock(file, fcntl.LOCK_EX)
+                if _HAS_FLOCK:
+                    with suppress(OSError):  # where nothing can be locked, nothing is removed
+                        fcntl.flock(file, fcntl.LOCK_EX)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
                 with suppress(FileNotFoundError):
                     shutil.copymode(path, partial)
+                if not _HAS_FLOCK:
+                    file.close()
                 partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -58,9 +66,29 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def remove_abandoned(folder: Path) -> None:
     """The unfinished files of a command that was killed. A living one keeps its own locked."""
     for partial in folder.glob(_PARTIAL):
-        with suppress(OSError), partial.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError), ExitStack() as stack:
+            if _HAS_FLOCK:
+                fcntl.flock(stack.enter_context(partial.open("r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             partial.unlink()
+
+
+def expand_wildcards(given: Path) -> list[Path]:
+    """For Windows, whose shells leave `*` and `?` to the program."""
+    pattern = str(given.relative_to(given.anchor)).replace("[", "[[]")
+    found = Path(given.anchor).glob(pattern) if {"*", "?"} & set(pattern) else ()
+    return sorted(found) or [given]
+
+
+def identity(path: Path) -> object:
+    """Equal for all names of one file, as `a.srt` and `A.SRT` are on macOS and Windows."""
+    if not path.exists():
+        return path.resolve()
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def _partial_beside(path: Path) -> Path:
+    return path.with_name(_PARTIAL.replace("*", uuid4().hex))
 
 
 def _is_device(path: Path) -> bool:

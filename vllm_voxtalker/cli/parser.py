@@ -36,7 +36,7 @@ AddParser = Callable[..., Parser]
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = Parser(prog="voxtalker", description="Speech from VoxCPM2, with or without a server.")
     parser.add_argument("--version", action="version", version=version("vllm-voxtalker"))
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for add in (_add_say, _add_book, _add_voices, _add_tune, _add_checks):
         add(commands.add_parser)
     parser.set_defaults(url=None, voices_folder=None, vllm_flags=[])

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from vllm_voxtalker.cli.client.connection import connect
 from vllm_voxtalker.cli.client.heard import ESTIMATED, Heard, describe_doubts, listening_fields
-from vllm_voxtalker.cli.files import STANDARD_OUTPUT
+from vllm_voxtalker.cli.files import STANDARD_OUTPUT, identity
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.cli.output import Encoding
 from vllm_voxtalker.cli.subtitles import FORMATS, as_lines, clock, subtitles_path, write_subtitles
@@ -49,7 +49,7 @@ def _subtitles_path(args: Namespace, output: Path) -> Path | None:
     if output == STANDARD_OUTPUT and args.subtitles in FORMATS:
         raise CommandError("With the audio on standard output, give --subtitles a file.")
     path = subtitles_path(args.subtitles, output)
-    if path and args.file and path.resolve() == args.file.resolve():
+    if path and args.file and identity(path) == identity(args.file):
         raise CommandError(f"{args.file} is read, and would be overwritten. Use another name.")
     return path
 

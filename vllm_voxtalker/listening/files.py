@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
-
 # The most audio, with its padding, that is heard in one batch.
 BATCH_SECONDS = 120
 
@@ -43,6 +41,8 @@ def bad_listener(name: str, problem: str) -> ValueError:
 
 
 def _read(name: str, file: str) -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download  # which a client lacks
+
     folder = Path(resolve(name))
     is_folder = folder.is_dir()
     try:

@@ -1,6 +1,5 @@
 """A folder of voices that any number of processes can share."""
 
-import fcntl
 import hashlib
 import os
 import tempfile
@@ -172,6 +171,8 @@ def locked_out(seconds: float) -> OverloadedError:
 @contextmanager
 def _locked(folder: Path, destination: Path, seconds: float) -> Iterator[None]:
     """Exclude other threads and processes. The system frees the lock of one that dies."""
+    import fcntl  # a client on Windows imports this module, but stores nothing itself
+
     if not destination.is_dir():
         destination.mkdir(parents=True, exist_ok=True)
         _sync_folder(destination.parent)

@@ -18,6 +18,8 @@ def pool_size(cores: int, api_workers: int, engines: int) -> int:
 
 def usable_cores(root: Path = Path("/")) -> int:
     """Those that this process may run on, or fewer if a container's quota says so."""
+    if not hasattr(os, "sched_getaffinity"):  # macOS and Windows
+        return os.cpu_count() or 1
     return min([len(os.sched_getaffinity(0)), *map(math.ceil, _quotas(root))])
 
 

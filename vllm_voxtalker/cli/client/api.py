@@ -120,5 +120,5 @@ class Api:
     def _no_speech_api(self) -> CommandError:
         return CommandError(
             f"{self._url} has no speech API. "
-            "Is it a server of VoxCPM2, started with VLLM_PLUGINS=voxtalker?"
+            "Is it a server of VoxCPM2, started with `voxtalker serve`?"
         )

@@ -1,5 +1,7 @@
 """From the options to the files that a book becomes. A mistake is refused before any speech."""
 
+import os
+import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +15,7 @@ from vllm_voxtalker.cli.book.options import MP4_FORMATS
 from vllm_voxtalker.cli.book.read.cover import as_cover
 from vllm_voxtalker.cli.book.write.rendering import Style
 from vllm_voxtalker.cli.book.write.timeline import Pace
-from vllm_voxtalker.cli.files import STANDARD_OUTPUT, check_writable
+from vllm_voxtalker.cli.files import STANDARD_OUTPUT, check_writable, identity
 from vllm_voxtalker.cli.outcome import CommandError
 from vllm_voxtalker.cli.output import Encoding
 from vllm_voxtalker.cli.subtitles import FORMATS, subtitles_path
@@ -42,7 +44,7 @@ class Outputs:
             raise CommandError(
                 "A book keeps its progress beside its output: give a file or a folder/."
             )
-        is_folder = args.output.endswith("/") or path.is_dir()
+        is_folder = args.output.endswith(("/", os.sep)) or path.is_dir()
         named = args.format or ("wav" if is_folder else path.suffix[1:].lower())
         self.is_mp4 = named in MP4_FORMATS
         if is_folder or self.is_mp4:
@@ -61,10 +63,10 @@ class Outputs:
             self.parts = path.with_name(f"{path.name}.parts")
             self.files = [self._one_file(path, texts, args.subtitles)]
         written = {
-            file.resolve() for each in self.files for file in (each.path, each.subtitles) if file
+            identity(file) for each in self.files for file in (each.path, each.subtitles) if file
         }
         for file in args.files:
-            if file.resolve() in written:
+            if identity(file) in written:
                 raise CommandError(f"{file} is read, and would be overwritten. Use another name.")
 
     def _style(self, args: Namespace, rate: int) -> Style:
@@ -97,11 +99,12 @@ class Outputs:
     ) -> list[Output]:
         if subtitles not in (None, *FORMATS):
             raise CommandError("Each file in a folder gets its own subtitles: give srt or vtt.")
-        files: dict[Path, Output] = {}
+        files: dict[object, Output] = {}
         for text in (text for text in texts if text.passages):
             path = folder / f"{text.name}.{self.extension}"
-            if path in files:
-                other = files[path].texts[0]
+            key = path.name.casefold() if sys.platform == "darwin" else path  # as its disks compare
+            if key in files:
+                other = files[key].texts[0]
                 raise CommandError(f"{other.source} and {text.source} would both be {path}.")
             tags = Tags(
                 text.tags.title or text.name,
@@ -110,5 +113,5 @@ class Outputs:
                 self._given.cover or text.tags.cover,
             )
             beside = path.with_suffix(f".{subtitles}") if subtitles else None
-            files[path] = Output(path, [text], tags, beside)
+            files[key] = Output(path, [text], tags, beside)
         return list(files.values())

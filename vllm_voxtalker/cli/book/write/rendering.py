@@ -89,7 +89,8 @@ def _speech(clip: Clip, style: Style) -> tuple[Samples, float]:
 
 def _settle_in() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command decides what an interrupt ends
-    os.nice(10)  # an engine on this host comes first
+    if hasattr(os, "nice"):
+        os.nice(10)  # an engine on this host comes first
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
