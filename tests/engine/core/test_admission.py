@@ -115,6 +115,20 @@ def test_background_work_is_bounded_only_while_others_come():
     assert admission.room(["a"], ["b"], 2 + QUIET_SECONDS) is None
 
 
+def test_steps_alone_get_only_the_time_that_streams_can_spare():
+    admission = Admission(DEFAULT_STEP_SECONDS, 2)
+    admission.tickets["live"] = Ticket(Urgency.OPENING, 9, PROMPT, 0)
+    admission.tickets["solo"] = Ticket(Urgency.CONTINUING, 9, PROMPT, 0, is_alone=True)
+    admission.begin_step(now := 0)
+    steps_alone = 0
+    for _ in range(100):  # a full card, on which a step alone takes half as long as a full one
+        admission.end_step({"live": 1}, now := now + DEFAULT_STEP_SECONDS)
+        if admission.spare_seconds > 0:
+            admission.end_step({"solo": 1}, now := now + DEFAULT_STEP_SECONDS / 2)
+            steps_alone += 1
+    assert (steps_alone > 25, now < 100 * 0.16) == (True, True)
+
+
 def test_a_callers_own_priority_is_background_work():
     assert {from_priority(each) for each in (0, -1, 7, -(2**31))} == {(Urgency.BACKGROUND, 1, 0)}
     for carried in ((Urgency.WHOLE_OPENING, 4, 0), (Urgency.OPENING, 1.5, 599.25)):

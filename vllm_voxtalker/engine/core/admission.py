@@ -31,6 +31,7 @@ class Ticket:
     arrived: float
     speed: float = 1.0
     has_started: bool = False
+    is_alone: bool = False
 
 
 class Admission:
@@ -42,6 +43,8 @@ class Admission:
         self._step_seconds = step_seconds
         self._wait_seconds = wait_seconds
         self._awaited_until = self._step_began = float("-inf")
+        # What shared steps have left of their allowance, for the steps of requests that are alone.
+        self.spare_seconds = 0.0
 
     def is_awaited(self, now: float) -> bool:
         """Whether any work but background work has been seen of late."""
@@ -54,12 +57,20 @@ class Admission:
     def end_step(self, tokens: Mapping[str, int], now: float) -> None:
         """`tokens` has the count that each request of the step had in it."""
         tickets = [ticket for id_ in tokens if (ticket := self.tickets.get(id_))]
-        if tickets:
-            work = step_work([t.dit_calls for t in tickets], sum(tokens.values()) - len(tokens))
-            self._capacity.record(work, now - self._step_began, self._allowed_seconds(tickets))
+        seconds, self._step_began = now - self._step_began, now
+        if not tickets:
+            return
+        if tickets[0].is_alone:
+            self.spare_seconds = max(self.spare_seconds - seconds, -self._step_seconds)
+            return
+        allowed = self._allowed_seconds(tickets)
+        work = step_work([t.dit_calls for t in tickets], sum(tokens.values()) - len(tokens))
+        self._capacity.record(work, seconds, allowed)
+        left = allowed
         if any(ticket.urgency != Urgency.BACKGROUND for ticket in tickets):
             self._awaited_until = now + QUIET_SECONDS
-        self._step_began = now
+            left = max(0, CONTINUING_ALLOWANCE * allowed - seconds)
+        self.spare_seconds = min(self.spare_seconds, 0) + left
 
     def room(self, running: Iterable[str], waiting: Iterable[str], now: float) -> int | None:
         """How many may start from the head of `waiting`, or None for any number."""
@@ -70,7 +81,7 @@ class Admission:
             self._awaited_until = now + QUIET_SECONDS
         elif not self.is_awaited(now):
             return None
-        tickets = [self.tickets[id_] for id_ in running]
+        tickets = [ticket for id_ in running if not (ticket := self.tickets[id_]).is_alone]
         calls, seconds = [ticket.dit_calls for ticket in tickets], self._allowed_seconds(tickets)
         work, most_calls, count = step_work(calls), max(calls, default=0), 0
         for ticket in chain([head], queue):

@@ -19,6 +19,7 @@ from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticke
 from vllm_voxtalker.engine.core.delivery import Delivery
 from vllm_voxtalker.engine.core.pacing import Pacer
 from vllm_voxtalker.engine.core.resting import QUICK_ROWS, Row, resting
+from vllm_voxtalker.engine.core.solos import Solos
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.shared.clips import count_text_tokens
 from vllm_voxtalker.engine.shared.lifetime import outlast_the_drain
@@ -59,20 +60,23 @@ class SpeechScheduler(Scheduler):
         self._admission = Admission(budget, settings.max_wait_seconds) if budget else None
         self._most_active: int = self.max_num_active_reqs
         self._streams_expected_until = float("-inf")
+        self._solos = Solos()
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        self.max_num_active_reqs = self._most_active
+        if self._solos.requests:
+            self._take_turns()
         if (admission := self._admission) is None:
             return super().schedule(*args, **kwargs)
         now = time.monotonic()
         if not self.running:
             admission.begin_step(now)
-        self.max_num_active_reqs = self._most_active
-        if self.waiting:
-            active = len(self.running) + self.num_waiting_for_streaming_input
+        if self.waiting and not self._is_solo_next():
+            active = self._count_active()
             waiting = islice(self._waiting_ids(), max(1, self._most_active - active))
             if (room := admission.room(map(ID, self.running), waiting, now)) is not None:
                 room += len(self.kv_holding_waiting)
-                self.max_num_active_reqs = min(self._most_active, active + room)
+                self.max_num_active_reqs = min(self.max_num_active_reqs, active + room)
         if now < self._streams_expected_until:
             self._keep_step_short(now)
         output = super().schedule(*args, **kwargs)
@@ -82,6 +86,32 @@ class SpeechScheduler(Scheduler):
             if ticket.urgency == Urgency.OPENING:  # if it is preempted, it goes before newcomers
                 self.requests[started.req_id].priority = to_priority(Urgency.CONTINUING)
         return output
+
+    def _take_turns(self) -> None:
+        """Leave this step to one request that is alone, or else to all that are not."""
+        solos, active = self._solos, self._count_active()
+        others_run = len(self.running) > solos.count_running()
+        others_wait = others_run or (bool(self.waiting) and not self._is_solo_next())
+
+        def can_step(request: Request) -> bool:
+            if request.status == RequestStatus.RUNNING:
+                return not self._needs_no_more_steps(request)
+            return not request.is_finished() and active < self._most_active
+
+        has_time = not (others_run and self._admission and self._admission.spare_seconds <= 0)
+        solo = solos.next(can_step, others_wait) if has_time else None
+        for request in self.running if solo else solos.requests.values():
+            if request is not solo:  # vLLM is about to count this step
+                request.next_decode_eligible_step = self.current_step + 2
+        if solo or self._is_solo_next():
+            starts = solo is not None and solo.status != RequestStatus.RUNNING
+            self.max_num_active_reqs = active + starts
+
+    def _is_solo_next(self) -> bool:
+        return bool(self.waiting) and self.waiting.peek_request().request_id in self._solos.requests
+
+    def _count_active(self) -> int:
+        return len(self.running) + self.num_waiting_for_streaming_input
 
     def _keep_step_short(self, now: float) -> None:
         """Unless some can't start: then the most audio a second is what shortens their wait."""
@@ -137,7 +167,9 @@ class SpeechScheduler(Scheduler):
         for client, output in due + self._settle_overdue(now):
             batches.setdefault(client, EngineCoreOutputs()).outputs.append(output)
         gpu_is_busy = any(request.num_in_flight_tokens for request in self.running)
-        self._pacer.output_handled(now, time.monotonic(), self._is_paced and gpu_is_busy)
+        # The step in flight may be a solo's, and far shorter than those that the pacer has timed.
+        may_pause = self._is_paced and gpu_is_busy and not self._solos.requests
+        self._pacer.output_handled(now, time.monotonic(), may_pause)
         return batches
 
     def _settle_overdue(self, now: float) -> list[tuple[int, EngineCoreOutput]]:
@@ -178,17 +210,22 @@ class SpeechScheduler(Scheduler):
             self._streams_expected_until = time.monotonic() + QUIET_SECONDS
         if speed > 1:
             self._delivery.expect(request.request_id, request.client_index, speed)
+        args = SpeechArgs.of(params)
+        if is_alone := args.alone and not request.resumable:
+            self._solos.add(request)
         if self._admission and request.request_id not in self.requests:
-            calls = dit_calls(SpeechArgs.of(params).inference_timesteps)
+            calls = dit_calls(args.inference_timesteps)
             pace = speed if urgency <= Urgency.OPENING else 1
             arrived = time.monotonic() - waited
-            ticket = Ticket(urgency, calls, request.num_prompt_tokens, arrived, pace)
+            tokens = request.num_prompt_tokens
+            ticket = Ticket(urgency, calls, tokens, arrived, pace, is_alone=is_alone)
             self._admission.tickets[request.request_id] = ticket
         super().add_request(request)
 
     def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
         if self._admission:
             del self._admission.tickets[request.request_id]
+        self._solos.requests.pop(request.request_id, None)
         return super()._free_request(request, *args, **kwargs)
 
     def _update_request_with_output(

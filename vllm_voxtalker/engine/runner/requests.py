@@ -1,5 +1,7 @@
 """What the worker knows of each request: arrays by slot, and the patches of those without one."""
 
+from collections.abc import Container
+
 import numpy as np
 from torch import Tensor
 from vllm.logger import init_logger
@@ -81,6 +83,12 @@ class Requests:
                 "preempted, so the KV cache may be too small.",
                 self._warn_above,
             )
+
+    def any_adapted(self, request_ids: Container[str]) -> bool:
+        """Whether one of these has a slot and a LoRA."""
+        return bool(self.adapter.any()) and any(
+            self.adapter[slot] for id_, slot in self._slots.items() if id_ in request_ids
+        )
 
     def release(self, request_id: str) -> None:
         if (slot := self._slots.pop(request_id, None)) is not None:

@@ -81,7 +81,6 @@ class SpeechState(DefaultModelState):
     def remove_request(self, req_id: str) -> None:
         super().remove_request(req_id)
         self.requests.release(req_id)
-        self.adapts = self.adapts and bool(self.requests.adapter.any())
 
     def prepare_inputs_embeds(
         self, scheduled_encoder_inputs: dict[str, list[int]], batch: InputBatch, req_states: Any

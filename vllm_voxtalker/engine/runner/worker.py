@@ -85,8 +85,11 @@ class SpeechWorker(Worker):
         raise ValueError("A LoRA stays loaded until the engine stops.")
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
+        state = self.speech_state
         for request_id in scheduler_output.finished_req_ids:
-            self.speech_state.requests.forget(request_id)
+            state.requests.forget(request_id)
+        # A request that sits this step out must not choose its kernels.
+        state.adapts = state.requests.any_adapted(scheduler_output.num_scheduled_tokens)
         return super().execute_model(scheduler_output)
 
     def compile_or_warm_up_model(self) -> Any:

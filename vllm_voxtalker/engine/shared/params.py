@@ -49,6 +49,7 @@ class SpeechArgs:
     cfg_value: float = limits.DEFAULT_GUIDANCE
     inference_timesteps: int = limits.DEFAULT_FLOW_STEPS
     max_new_tokens: int | None = None  # unlike `max_tokens`, it can be told from vLLM's default
+    alone: bool = False  # it shares no step, so its samples don't depend on other requests
 
     @classmethod
     def of(cls, params: SamplingParams) -> "SpeechArgs":
@@ -60,6 +61,8 @@ class SpeechArgs:
         _check("inference_timesteps", self.inference_timesteps, (int,), *steps)
         if self.max_new_tokens is not None:
             _check("max_new_tokens", self.max_new_tokens, (int,), 1, 2**31 - 1)
+        if type(self.alone) is not bool:
+            raise InvalidRequestError(f"alone must be True or False, not {self.alone!r}.", "alone")
 
 
 def build_params(args: SpeechArgs, seed: int | None) -> SamplingParams:
@@ -116,7 +119,9 @@ class Validator(LogitsProcessor):
         known = [field.name for field in fields(SpeechArgs)]
         if unknown := [key for key in params.extra_args or {} if key not in known]:
             raise InvalidRequestError(f"extra_args takes {', '.join(known)}, not {unknown[0]!r}.")
-        SpeechArgs.of(params).check()
+        (args := SpeechArgs.of(params)).check()
+        if args.alone:  # cached blocks were computed beside other requests
+            params.skip_reading_prefix_cache = True
         if params.seed is not None:
             _check_seed(params.seed)
         for name in ("max_tokens", "min_tokens", "stream_interval"):
