@@ -32,3 +32,5 @@ def test_vllm_omni_folder(tmp_path):
         assert (voice.info.created_at, voice.audio.sample_rate) == (1700, 16_000)
         np.testing.assert_array_equal(voice.audio.samples, clip)
     assert import_omni_voices(tmp_path, store, as_clip) == ([], problems)
+    store.delete("Ann")
+    assert import_omni_voices(tmp_path, store, as_clip) == ([], problems), "it stays deleted"

@@ -1,11 +1,13 @@
 """Bringing in the voices of a vllm-omni server."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
+from vllm_voxtalker.voices.access import make_folder
 from vllm_voxtalker.voices.file import (
     Voice,
     VoiceFileError,
@@ -23,7 +25,7 @@ _MAX_CHANNELS = 8
 def import_omni_voices(
     folder: Path, store: VoiceStore, check_audio: Callable[[Audio], object]
 ) -> tuple[list[str], list[str]]:
-    """Copy the voices that `store` has no upload for. Returns their names, and the problems."""
+    """Copy the voices that `store` has never had. Returns their names, and the problems."""
     if not folder.is_dir():
         raise InvalidRequestError(f"{folder} is not a folder.")
     imported, problems = [], []
@@ -31,10 +33,16 @@ def import_omni_voices(
     for path in sorted(folder.glob("*.safetensors")):
         try:
             voice = read_omni_voice(path)
+            # Or a voice that was deleted would be back after the next start.
+            source = hashlib.sha256(path.read_bytes()).hexdigest()
+            if (seen := store.folder / "imported" / source).exists():
+                continue
             if fold_name(voice.info.name) not in taken:
                 check_audio(voice.audio)
                 imported.append(store.save(voice).info.name)
                 taken.add(fold_name(voice.info.name))
+            make_folder(seen.parent)
+            seen.touch(0o660)
         except (VoiceFileError, InvalidRequestError, OSError) as error:
             problems.append(f"{path.name}: {error}")
         except OverloadedError as error:  # each of the rest would wait for the lock as long

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 import tempfile
 import time
 import unicodedata
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from vllm_voxtalker.errors import InvalidRequestError, NameTakenError, OverloadedError
 from vllm_voxtalker.threads import stop_if_abandoned
+from vllm_voxtalker.voices.access import close_to_others, make_folder, private_opener
 from vllm_voxtalker.voices.builtin import RECIPES
 from vllm_voxtalker.voices.file import (
     DEFAULT_VOICE,
@@ -118,6 +120,8 @@ class VoiceStore:
                     f"The limit of {self._max_voices} stored voices is reached; delete one first.",
                     "name",
                 )
+            if self._uploaded.stat().st_mode & stat.S_IRWXO:  # as an earlier release made it
+                close_to_others(self.folder)
             _write(path, data, self.folder)
         return voice
 
@@ -174,10 +178,10 @@ def _locked(folder: Path, destination: Path, seconds: float) -> Iterator[None]:
     import fcntl  # a client on Windows imports this module, but stores nothing itself
 
     if not destination.is_dir():
-        destination.mkdir(parents=True, exist_ok=True)
+        make_folder(destination)
         _sync_folder(destination.parent)
     deadline = time.monotonic() + seconds
-    with (folder / "lock").open("ab") as lock:
+    with open(folder / "lock", "ab", opener=private_opener) as lock:
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -194,7 +198,8 @@ def _write(path: Path, data: bytes, locked_folder: Path) -> None:
     # Under the lock one name serves every write, so crashes leave at most one stray file.
     partial = locked_folder / "partial"
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # a crash's, with its owner and mode
+        with open(partial, "wb", opener=private_opener) as file:
             file.write(data)
             file.flush()
             # Inode numbers are reused, and the file system's own clock ticks too slowly to tell

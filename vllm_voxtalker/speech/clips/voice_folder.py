@@ -12,6 +12,7 @@ from vllm_voxtalker.errors import InvalidRequestError, LimitError, NotFoundError
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.text.printable import printable
 from vllm_voxtalker.threads import Threads
+from vllm_voxtalker.voices.access import close_to_others
 from vllm_voxtalker.voices.file import Voice, VoiceFileError, VoiceInfo
 from vllm_voxtalker.voices.store import LOCK_SECONDS, VoiceLimitError, VoiceStore, locked_out
 
@@ -45,6 +46,8 @@ class VoiceFolder:
             logger.warning(
                 "No voice can be stored in the voices_folder %s: %s.", self._path, error.strerror
             )
+        for problem in close_to_others(self._path):
+            logger.warning("%s", problem)
         for folder in (self._path, *self._path.glob("tenants/*")):
             _listed(VoiceStore(folder, self._max_voices))  # for its warnings
 
