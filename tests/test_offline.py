@@ -98,6 +98,17 @@ def test_a_built_in_voice_needs_no_server_and_stores_nothing(llm, own_voices):
     assert not (own_voices / "builtin").exists()
 
 
+def test_a_stored_voice_is_cast_as_a_server_casts_it(llm, own_voices):
+    clip, store = record_clip(llm, "(low voice)Red blue."), VoiceStore(own_voices, 9)
+    store.save(Voice(VoiceInfo(name="guessed", ref_text="Bed.", ref_text_guessed=True), clip))
+    store.save(Voice(VoiceInfo(name="tied", model="ann"), clip))
+    speech = narrate(llm, '<voice name="guessed">Tiger.</voice>', seed=0)
+    cloned = narrate(llm, "Tiger.", ref_audio=clip, seed=0)
+    np.testing.assert_allclose(speech.samples, cloned.samples, atol=1e-3)
+    with pytest.raises(InvalidRequestError, match="speaks with the LoRA 'ann'"):
+        narrate(llm, '<voice name="tied">Tiger.</voice>')
+
+
 def test_nothing_to_say_is_a_short_silence(llm):
     speech = narrate(llm, "😊")
     assert (speech.seconds, speech.samples.any(), speech.finish_reason) == (0.3, False, "stop")

@@ -1,8 +1,10 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.voices.file import ClipWarning, read_safetensors
 from vllm_voxtalker.voices.store import Voice, VoiceFileError, VoiceInfo, VoiceStore
 
 
@@ -55,6 +58,32 @@ def test_format_1_opens_whole():
     expected = np.arange(-64, 64, dtype=np.float32) / 64
     np.testing.assert_array_equal(stored.audio.samples, expected, strict=True)
     assert store.list().voices == [stored.info]
+
+
+def stored_with(store, **notes):
+    """The voice as it is read back, and its file's version and `info`."""
+    plain = voice("a")
+    store.save(replace(plain, info=replace(plain.info, **notes)))
+    (path,) = (store.folder / "uploaded").iterdir()
+    metadata = read_safetensors(path, with_audio=False).metadata
+    return store.load("a").info, metadata["version"], json.loads(metadata["info"])
+
+
+def test_a_guess_is_no_transcript_to_an_earlier_release(store):
+    info, version, written = stored_with(store, ref_text_guessed=True)
+    assert (info.ref_text, info.ref_text_guessed, info.is_transcript_sure) == ("0.5", True, False)
+    assert (version, written["ref_text"]) == ("1", None)
+
+
+def test_a_guess_that_an_earlier_release_stored_in_a_transcripts_place_is_marked(store):
+    message = "The listener heard “0.5” That was stored in its place."
+    info, _, _ = stored_with(store, warnings=(ClipWarning("transcript_mismatch", message),))
+    assert (info.ref_text_guessed, info.is_transcript_sure) == (True, False)
+
+
+def test_an_earlier_release_refuses_a_voice_whose_lora_it_would_leave_out(store):
+    info, version, _ = stored_with(store, model="ann")
+    assert (info.model, version) == ("ann", "2")
 
 
 def test_reading_an_empty_store_creates_nothing(store, folder):
@@ -178,7 +207,7 @@ def test_failed_write_keeps_the_old_voice(store, monkeypatch):
         (lambda data: b"", "damaged"),
         (lambda data: data[:-8], "damaged"),
         (lambda data: data.replace(b"created_at", b"created_on"), "incomplete"),
-        (lambda data: data.replace(b'"version":"1"', b'"version":"2"'), "version 2.*Upgrade"),
+        (lambda data: data.replace(b'"version":"1"', b'"version":"3"'), "version 3.*Upgrade"),
     ],
 )
 def test_bad_file_spares_the_others(store, folder, spoil, message):

@@ -40,7 +40,10 @@ def add(args: Namespace) -> Status:
     data, _ = read_clip(args.clip, longest_upload(args.prepare))
     if args.url:
         clip = f"clip{args.clip.suffix}", data
-        stored = _call(args, lambda api: api.store_voice(info, clip=clip, prepare=args.prepare))
+        options = {"prepare": args.prepare, "model": args.model}
+        stored = _call(args, lambda api: api.store_voice(info, clip=clip, **options))
+    elif args.model:
+        raise CommandError("--model names a server's LoRA: give its --url too.")
     else:
         upload = Upload(data, mimetypes.guess_type(args.clip)[0], args.prepare)
         voice = asyncio.run(_recorded_here(info, upload, args.listener))
@@ -49,7 +52,8 @@ def add(args: Namespace) -> Status:
     length = f", with a clip of {stored['duration']:.1f} s" if "duration" in stored else ""
     tell(f"Stored the voice {info.name!r}{length}.")
     if (transcript := stored.get("ref_text")) and transcript != info.ref_text:
-        tell(f"Its transcript is: {transcript}")
+        whose = " (the listener's guess)" if stored.get("ref_text_guessed") else ""
+        tell(f"Its transcript is: {transcript}{whose}")
     for warning in stored.get("warnings", ()):
         tell(f"Warning: {warning['message']}")
     return Status.DONE
@@ -57,7 +61,8 @@ def add(args: Namespace) -> Status:
 
 def design(args: Namespace) -> Status:
     info = _info(args)
-    _call(args, lambda api: api.store_voice(info, seed=args.seed))
+    model = args.model if args.url else None  # with no server, it names the checkpoint
+    _call(args, lambda api: api.store_voice(info, seed=args.seed, model=model))
     tell(f"Stored the voice {info.name!r}.")
     return Status.DONE
 

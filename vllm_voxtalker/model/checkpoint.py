@@ -14,6 +14,7 @@ from torch import Tensor
 
 from vllm_voxtalker.model.lora import Adapter, AdapterError
 
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 VAE_FILES = ("audiovae.safetensors", "audiovae.pth")
 
 

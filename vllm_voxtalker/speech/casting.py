@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import regex
 
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.shared.prompts import read_cloning, write_prompt
+from vllm_voxtalker.engine.shared.prompts import as_model_clip, read_cloning, write_prompt
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.text.cleaning import BRACKET, clean_text, has_speech, unbracket
+from vllm_voxtalker.voices.file import Voice, digest_of
 
 _SPACED = regex.compile(
     r"[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hira}\p{Kana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]", regex.V1
@@ -22,6 +23,15 @@ class LoadedVoice(NamedTuple):
     clips: tuple[Audio, ...] = ()
     transcript: str | None = None
     is_builtin: bool = False
+    is_transcript_sure: bool = True
+    adapter: str | None = None
+    digest: str | None = None  # of a stored voice
+
+    @classmethod
+    def of(cls, voice: Voice, clip_rate: int, is_builtin: bool = False) -> "LoadedVoice":
+        clips, info = (as_model_clip(voice.audio, clip_rate),), voice.info
+        is_sure = info.is_transcript_sure
+        return cls(clips, info.ref_text, is_builtin, is_sure, info.model, digest_of(voice))
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Casting:
     transcript: str | None = None
     mode: CloneMode | None = None
     description: str | None = None
+    adapter: str | None = None  # the voice's own LoRA, which goes before the request's
 
     def described(self, description: str | None) -> "Casting":
         """With one more description. The model would read it aloud if it continued a clip."""
@@ -57,13 +68,15 @@ def cast(
     voice: LoadedVoice, ref_text: str | None, clone_mode: CloneMode | None, description: str | None
 ) -> Casting:
     """A request's casting. A mistake in it is reported here, before any text is said."""
-    transcript = _if_worded(ref_text)
+    transcript, is_sure = _if_worded(ref_text), True
     if transcript is None:
-        transcript = _if_worded(voice.transcript)
-    # A built-in voice speaks every language, so it doesn't continue its English clip.
-    if voice.is_builtin and clone_mode is None:
+        transcript, is_sure = _if_worded(voice.transcript), voice.is_transcript_sure
+    # After a transcript that is wrong, the model drops words of the text. And a built-in voice
+    # speaks every language, so it doesn't continue its English clip.
+    if clone_mode is None and (voice.is_builtin or not is_sure):
         clone_mode = "reference"
-    casting = Casting(voice.clips, transcript, clone_mode).described(description)
+    casting = Casting(voice.clips, transcript, clone_mode, adapter=voice.adapter)
+    casting = casting.described(description)
     read_cloning(casting.prompt(""))
     return casting
 

@@ -57,6 +57,7 @@ class Narration:
     """
 
     _reader: Reader
+    fingerprint: str  # the service's, of a whole text's model and own voice
 
     def __init__(
         self,
@@ -225,4 +226,5 @@ class Narration:
 def _speak(
     engine: SpeechEngine, options: SayOptions, sending: Sending, take: Take
 ) -> AsyncGenerator[Chunk, None]:
+    engine = engine.tied_to(take.adapter)
     return engine.speak(take.prompt, options.args, take.seed, sending.urgency(take), options.speed)

@@ -9,18 +9,19 @@ import numpy as np
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
-from vllm_voxtalker.engine.shared.prompts import as_model_clip
+from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.listening.heard import Hearing
-from vllm_voxtalker.speech.casting import Casting, LoadedVoice
+from vllm_voxtalker.speech.casting import LoadedVoice
 from vllm_voxtalker.speech.chunks import silence
-from vllm_voxtalker.speech.clips.voice_library import builtin_name, unknown_voice
+from vllm_voxtalker.speech.clips.builtin_design import BuiltinDesign, builtin_name
+from vllm_voxtalker.speech.clips.voice_library import unknown_voice
 from vllm_voxtalker.speech.hearing.checking import PieceCheck, Verification
 from vllm_voxtalker.speech.hearing.timeline import Said
 from vllm_voxtalker.speech.hearing.wording import TimedWord, Wording
 from vllm_voxtalker.speech.plan import Cue, Plan, Take
-from vllm_voxtalker.text.reading import Reader, ReadingOptions
-from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
-from vllm_voxtalker.voices.file import VoiceFileError, fold_name, names_a_voice
+from vllm_voxtalker.text.reading import Reader
+from vllm_voxtalker.voices.builtin import RECIPES
+from vllm_voxtalker.voices.file import Voice, VoiceFileError, fold_name, names_a_voice
 from vllm_voxtalker.voices.store import VoiceStore
 
 if TYPE_CHECKING:
@@ -48,7 +49,14 @@ def say_whole(
         pass
     plan.describe(reader)
     while (name := plan.uncast(reader)) is not None:
-        plan.cast(name, _find(designer, name))
+        voice = _find(designer, name)
+        if voice.adapter not in (None, engine.adapter_name):
+            raise InvalidRequestError(
+                f"The voice {name!r} speaks with the LoRA {voice.adapter!r}: pass that one as "
+                "lora_request.",
+                "lora_request",
+            )
+        plan.cast(name, voice)
     cues = list(iter(lambda: plan.next_cue(reader), None))
     made: list[Made] = []
     for batch in _batches([cue for cue in cues if cue.piece], plan, engine.slots):
@@ -154,18 +162,18 @@ def _find(engine: OfflineEngine, name: str) -> LoadedVoice:
         return LoadedVoice()
     store = VoiceStore(engine.settings.voices_folder.expanduser(), engine.settings.max_voices)
     if upload := store.load(name):
-        return LoadedVoice((as_model_clip(upload.audio, engine.clip_rate),), upload.info.ref_text)
+        return LoadedVoice.of(upload, engine.clip_rate)
     if (folded := fold_name(name)) not in RECIPES:
         raise unknown_voice(name, store.list().voices)
-    clip = as_model_clip(_builtin(engine, store, folded), engine.clip_rate)
-    return LoadedVoice((clip,), is_builtin=True)
+    return LoadedVoice.of(_builtin(engine, store, folded), engine.clip_rate, is_builtin=True)
 
 
-def _builtin(engine: OfflineEngine, store: VoiceStore, name: str) -> Audio:
+def _builtin(engine: OfflineEngine, store: VoiceStore, name: str) -> Voice:
     with suppress(OSError, VoiceFileError):  # its recipe can always make it again
         if stored := store.load(builtin_name(name, engine), is_builtin=True):
-            return stored.audio
-    description, seed = RECIPES[name]
-    plan = Plan(engine, Casting().described(description).described, seed)
-    reader = Reader.of(SAMPLE_TEXT, ReadingOptions(markup=False))
-    return audio_from(say_whole(engine, plan, reader, SpeechArgs(), engine), engine.rate)
+            return stored
+    design = BuiltinDesign(name, engine)
+    for seed in design.seeds:
+        if voice := design.voice_of(*engine.speak([design.prompt], design.args, [seed])):
+            return voice
+    raise design.failure()

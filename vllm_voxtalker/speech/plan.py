@@ -43,6 +43,7 @@ class Take(NamedTuple):
     seed: int
     piece: int
     number: int = 0
+    adapter: str | None = None
 
 
 class Plan:
@@ -114,8 +115,9 @@ class Plan:
     def begin(self, cue: Cue) -> Take:
         """The first take of the next piece."""
         assert cue.piece is not None
-        prompt, piece = self.roles[cue.speaker].casting.prompt(cue.piece.text), next(self._pieces)
-        return Take(prompt, seed_of(self.seed, piece, 0), piece)
+        casting, piece = self.roles[cue.speaker].casting, next(self._pieces)
+        seed = seed_of(self.seed, piece, 0)
+        return Take(casting.prompt(cue.piece.text), seed, piece, adapter=casting.adapter)
 
     def retake(self, take: Take, patches: int, text_tokens: int) -> Take | None:
         """The next take, if this one ran away and was not the last."""

@@ -7,9 +7,10 @@ from vllm_voxtalker.engine.front.batches import Batches
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.listening.access import no_listener
-from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast
+from vllm_voxtalker.speech.casting import LoadedVoice, cast
 from vllm_voxtalker.speech.clips.clip_loader import ClipLoader
 from vllm_voxtalker.speech.clips.voice_library import VoiceLibrary
+from vllm_voxtalker.speech.fingerprints import Fingerprints
 from vllm_voxtalker.speech.lexicons import load_lexicon
 from vllm_voxtalker.speech.live.conversation import Conversation
 from vllm_voxtalker.speech.metrics import Meter
@@ -31,6 +32,7 @@ class SpeechService:
         self.engine = engine
         self.settings = engine.settings
         self._lexicon = load_lexicon(self.settings.lexicon)
+        self._fingerprints = Fingerprints(engine, self._lexicon)
         self._can_normalize = False
         self.listener = engine.listener
         self.clips = ClipLoader(engine)
@@ -50,16 +52,23 @@ class SpeechService:
         meter = Meter(is_streamed=sending is Sending.STREAM) if is_counted else None
         self.check_length(len(text), "input")
         reader = Reader.of(text, await self._reading(options))
-        casting = await self._cast(options)
+        voice = await self._own_voice(options)
+        casting = cast(voice, options.ref_text, options.clone_mode, options.instructions)
         narration = Narration(engine, casting.described, options, sending, meter)
+        narration.fingerprint = self._fingerprints.of(options.model, voice)
         await narration.prepare(reader, self._find)
         current_caller().characters += len(text)
         return narration, reader
 
     async def converse(self, options: SayOptions, sending: Sending) -> Conversation:
         engine, sending = self.engine.speaking_as(options.model), sending.given(options)
-        reading, casting = await self._reading(options), await self._cast(options)
+        reading, voice = await self._reading(options), await self._own_voice(options)
+        casting = cast(voice, options.ref_text, options.clone_mode, options.instructions)
         return Conversation(engine, options, reading, casting, sending, self._find)
+
+    async def fingerprint(self, model: str | None, voice: str) -> str:
+        """The one that speech with this model and voice would have now."""
+        return self._fingerprints.of(model, await self._find(voice))
 
     def check_length(self, characters: int, param: str) -> None:
         if characters > (most := self.settings.max_text_characters):
@@ -67,13 +76,11 @@ class SpeechService:
                 f"The text is too long: {characters} characters, and the maximum is {most}.", param
             )
 
-    async def _cast(self, options: SayOptions) -> Casting:
+    async def _own_voice(self, options: SayOptions) -> LoadedVoice:
         """An inline clip wins over a named voice, which OpenAI's clients must always send."""
         if options.ref_audio:
-            voice = LoadedVoice((await self.clips.load(options.ref_audio),))
-        else:
-            voice = await self._find(options.voice or "")
-        return cast(voice, options.ref_text, options.clone_mode, options.instructions)
+            return LoadedVoice((await self.clips.load(options.ref_audio),))
+        return await self._find(options.voice or "")
 
     async def _find(self, name: str) -> LoadedVoice:
         return await self.voices.find(name) if names_a_voice(name) else LoadedVoice()

@@ -15,7 +15,8 @@ import safetensors.numpy
 
 from vllm_voxtalker.audio.waveform import Audio, Samples
 
-FORMAT_VERSION = 1
+# A voice is written in the earliest version that holds it. Version 2 adds its `model`.
+_VERSIONS = "1", "2"
 DEFAULT_VOICE = "default"
 _FORMAT_NAME = "voxtalker-voice"
 
@@ -42,13 +43,24 @@ class VoiceInfo:
     file_size: int = 0
     mime_type: str = "audio/wav"
     ref_text: str | None = None
+    ref_text_guessed: bool = False  # by the listener
+    model: str | None = None  # the LoRA that it speaks with
     speaker_description: str | None = None
     warnings: tuple[ClipWarning, ...] = ()
     duration: float = 0  # of the stored audio, which sets it
 
+    @property
+    def is_transcript_sure(self) -> bool:
+        """Whether a person gave it, and the listener did not hear something else."""
+        codes = {warning.code for warning in self.warnings}
+        return not (self.ref_text_guessed or codes & {"transcript_mismatch", "no_speech"})
+
 
 # The keys that every file's `info` has.
 _KEYS = "name", "consent", "created_at", "file_size", "mime_type", "ref_text", "speaker_description"
+
+# Before guesses had a key of their own, only this ending of a warning marked one.
+_GUESS_STORED = "That was stored in its place."
 
 
 class Contents(NamedTuple):
@@ -79,15 +91,24 @@ def duration_of(length: int, rate: int) -> float:
 def serialize_voice(voice: Voice) -> bytes:
     info = asdict(voice.info)
     del info["duration"]
+    if info.pop("ref_text_guessed"):  # where an earlier release won't speak on from it
+        info["ref_text"], info["guessed_text"] = None, info["ref_text"]
     samples = np.ascontiguousarray(voice.audio.samples, "<f4")
     metadata = {
         "format": _FORMAT_NAME,
-        "version": str(FORMAT_VERSION),
+        "version": "1" if voice.info.model is None else "2",
         "sample_rate": str(voice.audio.sample_rate),
         "audio_sha256": hashlib.sha256(samples.data).hexdigest(),
         "info": json.dumps(info),
     }
     return safetensors.numpy.save({"audio": samples}, metadata)
+
+
+def digest_of(voice: Voice) -> str:
+    """Of all in a voice that can change its speech."""
+    info, samples = voice.info, np.ascontiguousarray(voice.audio.samples, "<f4")
+    notes = voice.audio.sample_rate, info.ref_text, info.is_transcript_sure, info.model
+    return hashlib.sha256(json.dumps(notes).encode() + samples.tobytes()).hexdigest()
 
 
 def read_voice_info(path: Path) -> VoiceInfo:
@@ -139,21 +160,25 @@ def _parse_info(path: Path, metadata: dict[str, str], length: int) -> VoiceInfo:
     if metadata.get("format") != _FORMAT_NAME:
         raise VoiceFileError(f"{path.name} is not a vllm-voxtalker voice file.")
     version = metadata.get("version")
-    if version != str(FORMAT_VERSION):
+    if version not in _VERSIONS:
         raise VoiceFileError(
             f"The voice file {path.name} has format version {version}, and this release reads up "
-            f"to {FORMAT_VERSION}. Upgrade vllm-voxtalker to use it."
+            f"to {_VERSIONS[-1]}. Upgrade vllm-voxtalker to use it."
         )
     try:
         stored = json.loads(metadata["info"])
         # Keys that a later release added are ignored.
         values: dict[str, Any] = {key: stored[key] for key in _KEYS}
+        values["model"] = stored.get("model")
         warnings = tuple(
             ClipWarning(str(warning["code"]), str(warning["message"]))
             for warning in stored.get("warnings", ())
         )
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, "its metadata is incomplete") from error
+    values["ref_text_guessed"] = any(each.message.endswith(_GUESS_STORED) for each in warnings)
+    if values["ref_text"] is None and (guess := stored.get("guessed_text")) is not None:
+        values |= {"ref_text": guess, "ref_text_guessed": True}
     for key, value in values.items():
         if not isinstance(value, VoiceInfo.__annotations__[key]):
             raise damaged(path, f"its {key} has the wrong type")

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from tests.audio.clips import rms
-from tests.server.api import VOICES, assert_same, refusal, wav_of
+from tests.server.api import VOICES, assert_same, data_url, refusal, wav_of
 from tests.support.tiny import RATE, hear
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.speech.clips.transcript import settle_transcript
@@ -45,6 +45,27 @@ def test_a_good_clip_stays_the_same_and_gets_its_transcript(store, speech):
     assert_same(stored, speech)
     assert (codes, voice["id"]) == ([], "upload")
     assert "purple tiger" in voice["ref_text"].lower()
+
+
+def test_a_transcript_in_doubt_is_continued_only_when_that_is_asked_for(api, store, speech):
+    def say(**fields):
+        return api.samples("Red lion.", **{"voice": "upload"} | fields)
+
+    voice, _, stored = store(speech)
+    clip = {"ref_audio": data_url(wav_of(stored))}
+    cloned = say(**clip)
+    assert voice["ref_text_guessed"] is True
+    assert voice["voice"] in api.get(VOICES).json()["uploaded_voices"]
+    assert_same(say(), cloned)
+    assert_same(api.samples('<voice name="upload">Red lion.</voice>'), cloned)
+    assert_same(say(clone_mode="continuation"), say(**clip, ref_text=voice["ref_text"]))
+    continued = say(**clip, ref_text=SAID)
+    assert_same(say(ref_text=SAID), continued)
+
+    assert "ref_text_guessed" not in store(speech, ref_text=SAID)[0]
+    assert_same(say(), continued)
+    assert store(speech, ref_text="The ferry leaves at noon.")[1] == ["transcript_mismatch"]
+    assert_same(say(), cloned)
 
 
 def test_a_few_quiet_seconds_in_two_minutes_make_a_good_voice(api, store, speech):
@@ -98,7 +119,7 @@ def test_the_listener_gets_silence_before_a_clips_first_word():
 
     listener = SimpleNamespace(transcribe=transcribe)
     settled = asyncio.run(settle_transcript(None, Audio(noise(1, 0.1), RATE), False, listener))
-    assert settled == ("The ferry", [])
+    assert settled == ("The ferry", (), True)
 
 
 def test_only_a_stored_voice_has_a_clip_to_give(api):

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from tests.server.api import VOICES, assert_same, data_url, refusal, wav_of
-from tests.support.tiny import PATCH
-from vllm_voxtalker.text.splitting import split_text
-from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
-from vllm_voxtalker.voices.file import read_voice_info
+from tests.support.tiny import PATCH, RATE
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.voices.builtin import RECIPES
+from vllm_voxtalker.voices.file import Voice, VoiceInfo, read_voice, read_voice_info
+from vllm_voxtalker.voices.store import VoiceStore
 
 OPENAI = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
 
@@ -85,8 +86,7 @@ def test_a_builtin_voice_is_designed_once_and_an_upload_takes_its_place(api, voi
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(say, range(3))
     api.patches_made()
-    designs = len(list(split_text(SAMPLE_TEXT, 8)))
-    assert api.metric("request_success_total") - before == 3 + designs
+    assert api.metric("request_success_total") - before == 3 + 1  # whatever piece_words is
     names = [read_voice_info(path).name for path in voices_folder.glob("builtin/*.voice")]
     assert any(re.fullmatch(r"onyx@\d+x\d+", name) for name in names)
     for samples in others:
@@ -98,6 +98,49 @@ def test_a_builtin_voice_is_designed_once_and_an_upload_takes_its_place(api, voi
     api.delete(f"{VOICES}/onyx")
     assert_same(say(), first)
     refusal(api.delete(f"{VOICES}/onyx"), 404)
+
+
+def test_a_builtin_voice_is_the_same_when_it_is_designed_under_load(api, voices_folder):
+    def designed():
+        api.samples("Tiger.", voice="sage")
+        files = voices_folder.glob("builtin/*.voice")
+        (path,) = (path for path in files if read_voice_info(path).name.startswith("sage@"))
+        samples = read_voice(path).audio.samples
+        path.unlink()
+        return samples.tobytes()
+
+    idle = designed()
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(2):
+            pool.submit(api.samples, "Red computer, blue elephant. " * 4)
+        assert designed() == idle
+
+
+def test_a_voice_never_speaks_without_its_lora(api, voices_folder, low):
+    tied = Voice(VoiceInfo(name="tied", model="gone"), Audio(low, RATE))
+    VoiceStore(voices_folder, 1000).save(tied)
+    for reply in (
+        api.speech("Red.", voice="tied"),
+        api.speech('Red. <voice name="tied">Two.</voice>'),
+    ):
+        assert "the model 'gone', which does not exist" in refusal(reply, 404)["message"]
+    api.delete(f"{VOICES}/tied")
+
+
+def test_speech_has_the_fingerprint_that_is_stated_for_its_voice(api, low):
+    def stated():
+        return api.get("/v1/audio/fingerprint", params={"voice": "printed"}).json()["fingerprint"]
+
+    seen = []
+    for clip, fields in [(low, {}), (low, {}), (-low, {}), (low, {"ref_text": "Red blue."})]:
+        api.upload("printed", wav_of(clip), **fields)
+        seen.append(stated())
+    assert (seen[0] == seen[1], len(set(seen))) == (True, 3)
+    item = {"input": "Red.", "voice": "printed", "response_format": "wav"}
+    (result,) = api.post("/v1/audio/speech/batch", json={"items": [item]}).json()["results"]
+    header = api.post("/v1/audio/speech", json=item).headers["x-fingerprint"]
+    assert header == result["fingerprint"] == seen[-1]
+    api.delete(f"{VOICES}/printed")
 
 
 def test_a_builtins_stored_name_is_not_a_way_to_it(api, voices_folder, low):

@@ -26,6 +26,7 @@ from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.engine.front.relay import Relay
+from vllm_voxtalker.engine.front.weights import Weights
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.listener import listener_device
@@ -96,6 +97,7 @@ class SpeechEngine(Engine):
         self._adapter: LoRARequest | None = None
         self._adapters: Mapping[str, LoRARequest] = {}
         self.model_config = client.model_config
+        self.weights = Weights(client.vllm_config)
         self.api_workers: int = client.vllm_config.parallel_config._api_process_count
         self.api_worker: int = client.vllm_config.parallel_config._api_process_rank
         self.replicas: int = client.vllm_config.parallel_config.data_parallel_size
@@ -114,6 +116,8 @@ class SpeechEngine(Engine):
     def offer_adapters(self, server_state: Any) -> None:
         """Those of --lora-modules, and any that vLLM's routes load later."""
         self._adapters = server_state.openai_serving_models.lora_requests
+        for adapter in self._adapters.values():
+            self.weights.of_adapter(adapter)  # before its files can change
         lora = self._client.vllm_config.lora_config
         if lora is not None and len(self._adapters) > lora.max_loras:
             logger.warning(
@@ -136,6 +140,16 @@ class SpeechEngine(Engine):
         adapted = copy.copy(self)
         adapted._adapter = self._adapters[model]
         return adapted
+
+    def tied_to(self, adapter: str | None) -> Self:
+        """For a voice with a LoRA of its own, which must never speak without it."""
+        if adapter is not None and adapter not in self.adapters:
+            raise NotFoundError(
+                f"This voice speaks with the model {adapter!r}, which does not exist. Serve that "
+                "LoRA, or store the voice again without it.",
+                "voice",
+            )
+        return self.speaking_as(adapter)
 
     @property
     def is_half_idle(self) -> bool:
@@ -213,6 +227,7 @@ class OfflineEngine(Engine):
             raise InvalidRequestError(f"{llm.model_config.model} is not a VoxCPM2 checkpoint.")
         super().__init__(llm.llm_engine.vllm_config, llm.renderer)
         self._llm, self._adapter = llm, adapter
+        self.adapter_name: str | None = adapter and adapter.lora_name
         if adapter is not None:
             llm.llm_engine.add_lora(adapter)  # says what is wrong with it, if anything
 

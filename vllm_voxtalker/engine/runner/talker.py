@@ -14,7 +14,7 @@ from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.runner.adapters import fetch_adapter, new_bank
 from vllm_voxtalker.engine.shared.clips import ClipInfo, LongestClips, ProfilingProcessor
-from vllm_voxtalker.model.checkpoint import Checkpoint, find_vae, read_vae
+from vllm_voxtalker.model.checkpoint import WEIGHT_FILES, Checkpoint, find_vae, read_vae
 from vllm_voxtalker.model.networks import Networks
 from vllm_voxtalker.model.transformer import Precision, Shard
 from vllm_voxtalker.settings import Settings
@@ -25,7 +25,7 @@ from vllm_voxtalker.settings import Settings
 )
 class Talker(nn.Module, SupportsMultiModal, SupportsLoRA):
     # Keeps vLLM's loader away from audiovae.safetensors, which `load_weights` reads itself.
-    allow_patterns_overrides = ("model*.safetensors", "pytorch_model*.bin")
+    allow_patterns_overrides = WEIGHT_FILES
     networks: Networks
 
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:

@@ -60,12 +60,18 @@ async def clone_voice(
     description: Note = "",
     transcript: Note = "",
     consent: Note = _NO_CONSENT_FIELD,
+    model: Note = "",
 ) -> Voice:
     """It never replaces a voice, as Cartesia's doesn't."""
+    context = Context.of(request.scope)
     info = VoiceInfo(
-        name=name, consent=consent, ref_text=transcript, speaker_description=description
+        name=name,
+        consent=consent,
+        ref_text=transcript,
+        speaker_description=description,
+        model=context.check_model(model),
     )
-    voices = Context.of(request.scope).service.voices
+    voices = context.service.voices
     try:
         stored = await voices.record(info, await clip.read(), clip.content_type, overwrite=False)
     except InvalidRequestError as error:

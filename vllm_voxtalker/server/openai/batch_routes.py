@@ -83,6 +83,7 @@ async def _say(context: Context, files: ExitStack, item: BatchItem) -> Result:
         "media_type": MEDIA_TYPES[output.format],
         "sample_rate": output.rate,
         "seed": narration.seed,
+        "fingerprint": narration.fingerprint,
         **summary_of(narration),
     }
     if item.word_timestamps:

@@ -20,8 +20,8 @@ from vllm_voxtalker.speech.options import Sending
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
 
 _AUDIO = {
-    "description": "The audio. X-Sample-Rate and X-Seed describe it, as do X-Finish-Reason "
-    "and X-Verification if it is sent whole.",
+    "description": "The audio. X-Sample-Rate and X-Seed describe it, as do X-Finish-Reason, "
+    "X-Fingerprint and X-Verification if it is sent whole.",
     "content": {media_type: {} for media_type in (*MEDIA_TYPES.values(), EVENTS)},
 }
 
@@ -52,6 +52,7 @@ async def create_speech(body: SpeechRequest, request: Request) -> Response:
     if sending is Sending.WHOLE:
         file = await encode_whole(narration.say(reader), output, context.service.encoders)
         headers |= {"content-length": str(file.size), "x-finish-reason": narration.finish_reason}
+        headers["x-fingerprint"] = narration.fingerprint
         if narration.verification is not None:
             headers["x-verification"] = verification_header(narration.verification)
         return Streamed(file.read(), headers)

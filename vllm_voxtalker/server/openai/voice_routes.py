@@ -11,7 +11,7 @@ from vllm_voxtalker.audio.write.pcm import to_int16
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.server.context import Context
 from vllm_voxtalker.server.failures import DOCUMENTED
-from vllm_voxtalker.server.fields import MAX_SEED, MIN_SEED
+from vllm_voxtalker.server.fields import MAX_SEED, MIN_SEED, Name
 from vllm_voxtalker.server.guarded_route import GuardedRoute
 from vllm_voxtalker.speech.clips.voice_library import names_of
 from vllm_voxtalker.threads import Threads
@@ -38,6 +38,13 @@ async def list_voices(request: Request, response: Response) -> dict[str, Any]:
     }
 
 
+@router.get("/v1/audio/fingerprint")
+async def get_fingerprint(request: Request, model: Name = "", voice: Name = "") -> dict[str, str]:
+    """A value that changes when the weights, the LoRA, the settings or the voice do."""
+    context = Context.of(request.scope)
+    return {"fingerprint": await context.service.fingerprint(context.check_model(model), voice)}
+
+
 @router.post("/v1/audio/voices")
 async def create_voice(
     request: Request,
@@ -46,6 +53,7 @@ async def create_voice(
     consent: Note = "",
     ref_text: Note = "",
     speaker_description: Note = "",
+    model: Note = "",
     seed: Annotated[int | None, Form(ge=MIN_SEED, le=MAX_SEED)] = None,
     prepare: Switch = True,
     overwrite: Switch = True,
@@ -55,13 +63,14 @@ async def create_voice(
     script_hint: Note = "",
 ) -> dict[str, Any]:
     """Store a clip under a name. With no clip, design a voice from `speaker_description`."""
-    voices = Context.of(request.scope).service.voices
-    description = speaker_description or prompt
+    context = Context.of(request.scope)
+    voices, description = context.service.voices, speaker_description or prompt
     info = VoiceInfo(
         name=name,
         consent=consent,
         ref_text=ref_text or script_hint,
         speaker_description=description,
+        model=context.check_model(model),
     )
     # A browser sends an empty part with no file name when no file was chosen.
     if audio_sample is not None and (audio_sample.size or audio_sample.filename):
@@ -103,6 +112,8 @@ async def delete_voice(name: str, request: Request) -> dict[str, Any]:
 
 def _describe(info: VoiceInfo) -> dict[str, Any]:
     known = {key: value for key, value in asdict(info).items() if value is not None}
+    if not info.ref_text_guessed:
+        del known["ref_text_guessed"]
     return {"id": info.name, **known}
 
 

@@ -3,6 +3,7 @@
 import unicodedata
 from bisect import bisect_left
 from itertools import accumulate, product
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -27,37 +28,44 @@ _NEAR_WORDS = 5
 _PAUSE_WORTH = 3  # letters
 
 
+class Transcript(NamedTuple):
+    text: str | None
+    warnings: tuple[ClipWarning, ...] = ()
+    is_guess: bool = False
+
+
 async def settle_transcript(
     given: str | None, audio: Audio, is_excerpt: bool, listener: Listener | None
-) -> tuple[str | None, list[ClipWarning]]:
+) -> Transcript:
     """The text to store. If `is_excerpt`, `given` covers more than `audio` does."""
     if given is not None and not has_speech(given):
         given = None
     if listener is None:
         if given is None or not is_excerpt:
-            return given, []
+            return Transcript(given)
         message = (
             "The transcript was left out, since only a listener can tell which of its words "
             "were kept. Send a shorter clip with its own transcript."
         )
-        return None, [ClipWarning("transcript_dropped", message)]
+        return Transcript(None, (ClipWarning("transcript_dropped", message),))
 
     heard = await _words_in(audio, listener)
     if not has_speech(heard):
         warning = ClipWarning("no_speech", "The listener heard no words in this clip.")
-        return None if is_excerpt else given, [warning]
+        return Transcript(None if is_excerpt else given, (warning,))
     if given is None:
-        return heard, []
+        return Transcript(heard, is_guess=True)
     words = split_words(given)
     if is_excerpt:
         words = excerpt_of(words, heard)
     text = "".join(words).strip() if is_excerpt else given
     # A number or a name can be written in many ways, so the given words get a hearing too.
     if is_alike(text, heard) or not (await listener.hear(audio, words)).doubts:
-        return text, []
+        return Transcript(text)
     stored = " That was stored in its place." if is_excerpt else ""
     message = f"The transcript doesn't match the clip, in which the listener heard “{heard}”"
-    return heard if is_excerpt else given, [ClipWarning("transcript_mismatch", message + stored)]
+    warning = ClipWarning("transcript_mismatch", message + stored)
+    return Transcript(heard if is_excerpt else given, (warning,), is_guess=is_excerpt)
 
 
 async def _words_in(audio: Audio, listener: Listener) -> str:

@@ -55,14 +55,15 @@ async def recorded_voice(
         error.param = "audio_sample"
         raise
     if _ONLY_NOISE in warnings and not info.ref_text:
-        listener = None  # It would invent words, and the voice would then speak on from them.
-    ref_text, doubts = await settle_transcript(info.ref_text, audio, is_excerpt, listener)
+        listener = None  # It would invent words.
+    transcript = await settle_transcript(info.ref_text, audio, is_excerpt, listener)
     info = replace(
         info,
         file_size=len(upload.data),
         mime_type=(upload.mime_type or "application/octet-stream")[:255],
-        ref_text=ref_text,
-        warnings=(*warnings, *doubts),
+        ref_text=transcript.text,
+        ref_text_guessed=transcript.is_guess,
+        warnings=(*warnings, *transcript.warnings),
     )
     return Voice(info, audio)
 

@@ -12,12 +12,15 @@ from cachetools import LRUCache
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.caller import current_caller
-from vllm_voxtalker.engine.front.service import Engine, SpeechEngine
+from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
+from vllm_voxtalker.engine.shared.urgency import Urgency
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice
+from vllm_voxtalker.speech.chunks import join
+from vllm_voxtalker.speech.clips.builtin_design import BuiltinDesign, builtin_name
 from vllm_voxtalker.speech.clips.upload import Upload, recorded_voice
 from vllm_voxtalker.speech.clips.voice_folder import VoiceFolder, folder_errors
 from vllm_voxtalker.speech.narration import Narration
@@ -65,6 +68,7 @@ class VoiceLibrary:
         if loaded is None and folded in RECIPES:
             loaded = await self._builtin(folded)
         if loaded is not None:
+            self._engine.tied_to(loaded.adapter)  # for its check, before any speech is sent
             current_caller().voices[folded] = None
             return loaded
         raise unknown_voice(name, await self.folder.uploads())
@@ -124,9 +128,7 @@ class VoiceLibrary:
         async with self._designing[name]:
             if loaded := await self._known_builtin(stored_as):
                 return loaded
-            description, seed = RECIPES[name]
-            info = VoiceInfo(name=stored_as, speaker_description=description)
-            voice = await self._design(info, seed)
+            voice = await self._design_builtin(name)
             try:
                 voice = await _BUILTIN_WRITERS.run(self.folder.root.save_builtin, voice)
             except (OSError, OverloadedError) as error:
@@ -163,11 +165,18 @@ class VoiceLibrary:
         return loaded
 
     def _as_loaded(self, voice: Voice, is_builtin: bool) -> LoadedVoice:
-        clip = as_model_clip(voice.audio, self._engine.clip_rate)
-        return LoadedVoice((clip,), voice.info.ref_text, is_builtin)
+        return LoadedVoice.of(voice, self._engine.clip_rate, is_builtin)
+
+    async def _design_builtin(self, name: str) -> Voice:
+        engine, design = self._engine, BuiltinDesign(name, self._engine)
+        for seed in design.seeds:
+            chunks = engine.speak(design.prompt, design.args, seed, Urgency.CONTINUING)
+            if voice := design.voice_of(join([chunk async for chunk in chunks])):
+                return voice
+        raise design.failure()
 
     async def _design(self, info: VoiceInfo, seed: int | None) -> Voice:
-        engine = self._engine
+        engine = self._engine.tied_to(info.model)
         text = clean_text(info.ref_text or SAMPLE_TEXT)
         check_has_speech(text, "ref_text")
         check_has_speech(info.speaker_description or "", "speaker_description")
@@ -201,9 +210,3 @@ def unknown_voice(name: str, uploads: list[VoiceInfo]) -> InvalidRequestError:
     known = ", ".join(names[:_NAMES_IN_AN_ERROR])
     more = ", ..." if len(names) > _NAMES_IN_AN_ERROR else "."
     return InvalidRequestError(f"Unknown voice {name!r}. The voices are: {known}{more}", "voice")
-
-
-def builtin_name(name: str, engine: Engine) -> str:
-    """As it is stored: a test checkpoint must not leave its built-in voices to the real model."""
-    shape = engine.config.scaffold
-    return f"{name}@{shape.hidden}x{shape.layers}"
