@@ -1,7 +1,9 @@
 """Runs the command, in this process or in one of its own."""
 
+import resource
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +50,17 @@ def run_apart(*arguments, input=b""):
     done = subprocess.run(command, input=input, capture_output=True, check=False)
     lines = [line for line in done.stderr.decode().splitlines() if line.startswith("import time:")]
     return done, {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+
+
+@contextmanager
+def no_file_over(size):
+    """Writes fail as on a full disk, with an error that names no file."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def hear_file(file):

@@ -1,5 +1,6 @@
 """What a proxy, a full server or the wrong server may send, from a script of replies."""
 
+import tempfile
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.cli.running import no_file_over
 from tests.support.stand_in import stand_in
 from vllm_voxtalker.audio.write.file import encode_file
 
@@ -33,6 +35,12 @@ def say(voxtalker):
             return voxtalker("say", "Red.", "-o", "a.wav", "--url", url)
 
     return say
+
+
+@pytest.mark.parametrize(("size", "full"), [(10, tempfile.gettempdir()), (1000, "a.wav")])
+def test_a_full_disk_is_named(say, size, full):
+    with no_file_over(size):
+        assert say((200, WHOLE, FLAC)).complaint() == f"voxtalker: {full}: File too large."
 
 
 @pytest.mark.parametrize("status", [503, 429])

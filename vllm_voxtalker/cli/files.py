@@ -4,8 +4,9 @@ import errno
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
@@ -18,6 +19,7 @@ if _HAS_FLOCK := find_spec("fcntl") is not None:
 STANDARD_OUTPUT = Path("-")
 
 _PARTIAL = ".voxtalker-*.partial"
+_NO_SPACE = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def check_writable(path: Path) -> None:
@@ -35,8 +37,29 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A write that finds no space names no file. The innermost of these gives it its path."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_SPACE and error.filename is None:
+            error.filename = "standard output" if path == STANDARD_OUTPUT else path
+        raise
+
+
+def writing_temporaries() -> AbstractContextManager[None]:
+    return writing_to(Path(tempfile.gettempdir()))
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block succeeds. A stream is just written."""
+    with writing_to(path), _replacing(path) as file:
+        yield file
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
     if path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

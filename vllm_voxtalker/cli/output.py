@@ -10,7 +10,7 @@ import soundfile
 
 from vllm_voxtalker.audio.formats import TELEPHONE_RATES, Format, check_format
 from vllm_voxtalker.audio.write.file import FileEncoder
-from vllm_voxtalker.cli.files import STANDARD_OUTPUT, check_writable, replacing
+from vllm_voxtalker.cli.files import STANDARD_OUTPUT, check_writable, replacing, writing_temporaries
 from vllm_voxtalker.cli.outcome import CommandError
 
 _EXTENSIONS: dict[str, Format] = {f".{format}": format for format in get_args(Format)}
@@ -50,6 +50,7 @@ class Encoding:
         """Convert a reply in flat memory. The server has set its speed, and spared the pauses."""
         try:
             with (
+                writing_temporaries(),
                 soundfile.SoundFile(flac) as reply,
                 FileEncoder(self.format, reply.samplerate, self.rate, 1) as encoder,
             ):

@@ -121,6 +121,7 @@ def _add_voices(add_parser: AddParser) -> None:
     add("--no-prepare", dest="prepare", action="store_false", help=as_it_is)
     hears = "with no --url: a Whisper model, which fills in or checks --ref-text"
     add("--listener", metavar="MODEL", help=hears)
+    add("--model", metavar="LORA", help="with --url: a served LoRA that the voice speaks with")
     add_place(parser, has_engine=False)
 
     parser = command("design", "cli.voices:design", "store a voice made from a description")

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from vllm_voxtalker.cli.client.connection import connect
 from vllm_voxtalker.cli.client.heard import ESTIMATED, Heard, describe_doubts, listening_fields
-from vllm_voxtalker.cli.files import STANDARD_OUTPUT, identity
+from vllm_voxtalker.cli.files import STANDARD_OUTPUT, identity, writing_temporaries
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.cli.output import Encoding
 from vllm_voxtalker.cli.subtitles import FORMATS, as_lines, clock, subtitles_path, write_subtitles
@@ -28,7 +28,7 @@ def run(args: Namespace) -> Status:
     text = _read(args)
     fields = speech_fields(args) | _reading_fields(args, text) | {"speed": args.speed}
     fields |= listening_fields(args.verify, subtitles is not None)
-    with tempfile.TemporaryFile() as flac:
+    with writing_temporaries(), tempfile.TemporaryFile() as flac:
         heard = asyncio.run(_say(args, text, fields, flac))
         flac.seek(0)
         encoding.write(output, flac)

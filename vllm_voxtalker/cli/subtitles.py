@@ -16,6 +16,10 @@ FORMATS = "srt", "vtt"
 _LINE_BYTES = 84  # two rows on a screen, where a Chinese character is wider than a letter
 _PAUSE_SECONDS = 0.7
 _SENTENCE_END = regex.compile(r"(?<!\b(?:\p{Lu}|Mrs?|Ms|Dr|St))\p{Sentence_Terminal}\p{P}*$")
+_BREAKS = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}]+")
+# SRT has no escapes. What players read as a tag, an override or an entity gets full-width marks.
+_SRT_MARKUP = regex.compile(r"<[^<>]*>|<(?=[/\p{L}])|[{}]|\\(?=[Nnh])|&(?=#?\w+;)")
+_FULL_WIDTH = str.maketrans("<>{}\\&", "＜＞｛｝＼＆")
 
 
 class Subtitle(NamedTuple):
@@ -60,11 +64,17 @@ def write_subtitles(path: Path, subtitles: Iterable[Subtitle]) -> None:
         file.write(b"WEBVTT\n\n" if is_vtt else b"")
         for number, (start, end, words) in enumerate(subtitles, 1):
             times = f"{clock(start)} --> {clock(end)}"
+            words = _BREAKS.sub(" ", words).strip()
             if is_vtt:
                 cue = f"{times}\n{html.escape(words, quote=False)}"
-            else:  # which has no escapes, and in which an arrow marks a line as times
-                cue = f"{number}\n{times.replace('.', ',')}\n{words.replace('-->', '→')}"
+            else:
+                cue = f"{number}\n{times.replace('.', ',')}\n{_as_srt_text(words)}"
             file.write(f"{cue}\n\n".encode())
+
+
+def _as_srt_text(words: str) -> str:
+    words = words.replace("-->", "→")  # which marks a line as times
+    return _SRT_MARKUP.sub(lambda markup: markup[0].translate(_FULL_WIDTH), words)
 
 
 def clock(seconds: float) -> str:

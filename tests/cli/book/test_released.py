@@ -1,10 +1,14 @@
-"""Parts that commit 2443c76 wrote with these commands. They stand for users': never redo them."""
+"""Parts that commit 2443c76 wrote with these commands, and c2966ff with `SECOND_FORM`.
+
+They stand for users': never redo them.
+"""
 
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
 
 from tests.cli.book.samples import read
 from tests.cli.running import hear_file
@@ -15,6 +19,7 @@ from vllm_voxtalker.cli.book.released import with_released
 OPENING = "book.txt --lines -o opening.wav"
 CLIP = "short.txt -o clip.wav --ref-audio clip.flac --ref-text Red. --clone-mode both"
 STORED = "short.txt -o stored/ --voice Ann --instructions 'high voice'"
+SECOND_FORM = "book.txt --lines -o second.wav --pause 0"
 
 
 @pytest.fixture
@@ -45,6 +50,18 @@ def test_an_unfinished_book_goes_on_in_its_own_voice(book, api):
     assert (status, "Passages to say: 1 of 3." in messages) == (0, True)
     words, voices = hear_file("opening.wav")
     assert (words[0], words[-1], set(voices)) == ("red", "tiger", {"low"})
+
+
+def test_parts_of_the_second_form_resume_with_their_retakes(book, api):
+    assert "to say" not in book(f"{SECOND_FORM} --vllm-flags=--never-read").err
+    finished = soundfile.read("second.wav")[0]
+    Path("book.txt").write_text(Path("book.txt").read_text() + "Tiger.\n")
+    status, _, messages = book(f"{SECOND_FORM} --url {api.server.url} --api-key {KEY}")
+    assert (status, "Passages to say: 1 of 3." in messages) == (0, True)
+    assert (soundfile.read("second.wav")[0][: len(finished)] == finished).all()
+    (retake,) = Path("second.wav.parts").glob("*-1.flac")
+    redone = soundfile.read(retake)[0]
+    assert abs(finished[-len(redone) :] - redone).max() < 1e-4
 
 
 def test_a_released_part_can_be_redone(book, api):

@@ -15,8 +15,12 @@ import soundfile
 
 from tests.cli.book.samples import index_of, parts_in, seconds
 from tests.cli.running import COMMAND, hear_file
-from tests.server.api import wav_of
+from tests.server.api import FLAGS, settings_flag, wav_of
+from tests.support.server import serve
 from tests.support.tiny import PATCH, RATE, patches_of
+from vllm_voxtalker.cli.book.fingerprints import Fingerprints
+from vllm_voxtalker.cli.book.parts import Part
+from vllm_voxtalker.cli.parser import parse
 
 
 @pytest.mark.slow
@@ -56,6 +60,56 @@ def test_a_changed_option_or_voice_is_said_again(api, served, name, low, high):
     assert say("--cfg-value", 2.5) == (["low"], 2)
     api.upload(name, wav_of(high[:-1]))
     assert say() == (["high"], 3)
+
+
+def test_a_voice_that_is_replaced_during_a_run_gives_no_second_speaker(
+    api, served, name, low, high, monkeypatch
+):
+    def keep_and_replace(*arguments, keep=Part._keep):
+        keep(*arguments)
+        api.upload(name, wav_of(high))
+
+    Path("a.txt").write_text("Two.\nSix.")
+    book = "book", "a.txt", "--lines", "-o", "a.wav", "--voice", name, "--seed", 0, "--pause", 0
+    api.upload(name, wav_of(low))
+    with monkeypatch.context() as patch:
+        patch.setattr(Part, "_keep", keep_and_replace)
+        status, _, messages = served(*book, "-j", 1)
+    assert (status, "changed during this run" in messages) == (1, True)
+    assert (len(parts_in("a.wav.parts")), Path("a.wav").exists()) == (1, False)
+    assert served(*book).status == 0
+    assert hear_file("a.wav") == (["two", "six"], ["high"] * 2)
+
+
+@pytest.mark.slow
+def test_parts_hold_only_while_the_servers_fingerprint_does(api, served, voxtalker, low):
+    Path("low.wav").write_bytes(wav_of(low))
+    Path("a.txt").write_text("Two.")
+    book = "book", "a.txt", "-o", "a.wav", "--ref-audio", "low.wav", "--seed", 0
+    assert served(*book).status == 0
+    with serve(*FLAGS, *settings_flag(piece_words=8, lexicon={"two": "six"})) as other:
+        assert "to say: 1 of 1" in voxtalker(*book, "--url", other.url).err
+        assert "to say" not in voxtalker(*book, "--url", other.url).err
+    assert voxtalker(*book).status == 0
+    assert hear_file("a.wav").words == ["six"]
+    assert "to say" not in served(*book).err
+    assert hear_file("a.wav").words == ["two"]
+
+
+def test_an_engine_of_the_commands_own_is_asked_again_if_it_may_have_changed(voxtalker):
+    def fingerprints(*options):
+        args = parse(["book", "a.txt", "-o", "a.wav", "--model", "model", *options])
+        return Fingerprints(args, Path())
+
+    Path("model").mkdir()
+    Path("model/model.safetensors").write_text("old")
+    fingerprints().keep({"speaker": "old"})
+    assert not fingerprints().may_have_changed("speaker")
+    assert fingerprints("--vllm-flags=--dtype float32").may_have_changed("speaker")
+    Path("model/model.safetensors").write_text("newer")
+    assert fingerprints().may_have_changed("speaker")
+    fingerprints("--vllm-flags=--config a.yaml").keep({"speaker": "new"})
+    assert fingerprints("--vllm-flags=--config a.yaml").may_have_changed("speaker")
 
 
 def test_a_book_resumes_after_an_interrupt_and_a_kill(api, served):

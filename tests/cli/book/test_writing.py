@@ -1,7 +1,9 @@
 """Long files, made in segments from parts that are already there."""
 
+import html
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import av
@@ -12,14 +14,17 @@ import soundfile
 import soxr
 
 from tests.cli.book.samples import index_of, passages, probe, read, seconds
+from tests.cli.running import no_file_over
 from vllm_voxtalker.audio.write.loudness import CEILING_DB, loudness_of
 from vllm_voxtalker.audio.write.mp4 import Chapter, Mp4Writer, Tags
 from vllm_voxtalker.audio.write.packets import Packet, PacketCodec
 from vllm_voxtalker.cli.book import command
 from vllm_voxtalker.cli.book.manuscript import Cue, Passage, Text
+from vllm_voxtalker.cli.book.parts import holding
 from vllm_voxtalker.cli.book.voice import BookVoice
 from vllm_voxtalker.cli.book.write import timeline
 from vllm_voxtalker.cli.parser import parse
+from vllm_voxtalker.cli.subtitles import Subtitle, write_subtitles
 
 RATE = 48_000
 NO_ENGINE = "--voice", "nova", "--vllm-flags=--never-read"
@@ -30,12 +35,12 @@ def book(voxtalker, monkeypatch):
     """Runs the command on a.txt, whose passages have been given these sounds."""
     monkeypatch.setattr(timeline, "SEGMENT_SECONDS", 1)
 
-    def run(sounds, output, *options, text=None):
+    def run(sounds, output, *options, text=None, reading=()):
         Path("a.txt").write_text(
             text or "".join(f"This is part {n}.\n\n" for n in range(len(sounds)))
         )
         (folder := Path(f"{output}.parts")).mkdir(exist_ok=True)
-        (text,) = read("a.txt")
+        (text,) = read("a.txt", *reading)
         voice = BookVoice(parse(["book", "a.txt", "-o", output, *NO_ENGINE]), folder, [text])
         for passage, sound in zip(text.passages, sounds, strict=True):
             soundfile.write(folder / f"{voice.key(text, passage)}-0.flac", sound, RATE)
@@ -153,6 +158,47 @@ def test_a_long_passage_gets_several_subtitles_that_keep_every_character(book):
     assert (one.text, two.text) == (first, second)
     assert (one.cue.start, one.cue.end, two.cue.end) == (0, two.cue.start, 9)
     assert 4.5 < one.cue.end < 6
+
+
+def test_text_stays_text_in_subtitles_tags_and_the_index(book):
+    said = r"=1+1 <font size=9>is</font> {\an8}two\Nor &lt; < three."
+    options = "--no-markup", "--title", "A\x1b[2J\x9b\u202e\n\x07Title", "--subtitles"
+    for subtitles in ("srt", "vtt"):
+        book([sweep(1)], "a.m4b", *options, subtitles, text=said, reading=options[:1])
+    shown = "=1+1 ＜font size=9＞is＜/font＞ ｛\\an8｝two＼Nor ＆lt; < three."
+    assert Path("a.srt").read_text().splitlines()[2] == shown
+    assert Path("a.vtt").read_text().splitlines()[3] == html.escape(said)
+    assert index_of("a.m4b.parts")[0]["text"] == f"'{said}"
+    with av.open("a.m4b") as container:
+        assert container.metadata["title"] == "A [2J Title"
+    assert Path("a.m4b").read_bytes().count(b"A [2J Title") == 4  # two tags, two chapter lists
+
+
+@pytest.mark.parametrize("name", ["a.srt", "a.vtt"])
+def test_a_subtitle_can_neither_end_its_cue_nor_drive_a_terminal(tmp_path, name):
+    write_subtitles(tmp_path / name, [Subtitle(0, 1, "a\n\n\x1b\x00\ud800b")])
+    assert (tmp_path / name).read_text().endswith("\na b\n\n")
+
+
+@pytest.mark.parametrize(
+    ("output", "seconds", "full"), [("a.m4b", 9, "a.m4b"), ("a.wav", 9, "a.wav"), ("a.wav", 30, "")]
+)
+def test_a_full_disk_is_named(book, voxtalker, output, seconds, full):
+    """A long wav fills the temporary folder first."""
+    book([sweep(seconds)], output)
+    whole = Path(output).read_bytes()
+    with no_file_over(20_000):
+        said = voxtalker("book", "a.txt", "-o", output, *NO_ENGINE).complaint()
+    assert said == f"voxtalker: {full or tempfile.gettempdir()}: File too large."
+    assert Path(output).read_bytes() == whole
+
+
+def test_a_second_run_on_one_output_is_refused(book, voxtalker):
+    book([sweep(1)], "a.wav")
+    arguments = "book", "a.txt", "-o", "a.wav", *NO_ENGINE
+    with holding(Path("a.wav.parts")):
+        assert "Another run is making this book" in voxtalker(*arguments).complaint()
+    assert voxtalker(*arguments).status == 0
 
 
 def test_an_m4b_holds_more_than_a_day_and_hundreds_of_chapters(tmp_path):

@@ -4,6 +4,7 @@ FFmpeg's muxer holds about 10 MB for each hour of audio until it closes. This on
 size and no more.
 """
 
+import re
 import struct
 import sys
 from array import array
@@ -21,6 +22,7 @@ _NO_LANGUAGE = 0x55C4
 _UTF8, _JPEG, _PNG, _INTEGER = 1, 13, 14, 21  # the types of a tag's data
 _AUDIOBOOK = b"\2"
 _MOST_IN_A_BYTE = 255
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,8 @@ def _u32(*values: int) -> bytes:
 
 
 def _utf8(text: str) -> bytes:
-    return text.encode(errors="replace")
+    """As one line, with nothing that could drive a terminal or end a C string."""
+    return " ".join(_CONTROLS.sub(" ", text).split()).encode(errors="replace")
 
 
 def _short(title: str) -> bytes:

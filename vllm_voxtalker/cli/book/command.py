@@ -11,12 +11,12 @@ from tqdm import tqdm
 from vllm_voxtalker.audio.pool.sizing import usable_cores
 from vllm_voxtalker.cli.book import reports
 from vllm_voxtalker.cli.book.manuscript import Passage, Text
-from vllm_voxtalker.cli.book.parts import Part, Parts
+from vllm_voxtalker.cli.book.parts import Part, Parts, holding
 from vllm_voxtalker.cli.book.read.texts import read_texts
 from vllm_voxtalker.cli.book.released import with_released
 from vllm_voxtalker.cli.book.voice import BookVoice
 from vllm_voxtalker.cli.book.write.listings import subtitles_of, write_index
-from vllm_voxtalker.cli.book.write.outputs import Outputs
+from vllm_voxtalker.cli.book.write.outputs import Output, Outputs
 from vllm_voxtalker.cli.book.write.recorder import Recorder
 from vllm_voxtalker.cli.book.write.rendering import renderers
 from vllm_voxtalker.cli.client.api import Api
@@ -41,14 +41,18 @@ def run(args: Namespace) -> Status:
     texts = read_texts(args)
     outputs = Outputs(args, texts)
     voice = BookVoice(args, outputs.parts, texts)
-    index = outputs.parts / "index.tsv"
     if args.redo and not (outputs.parts.is_dir() and voice.is_cast):
         raise CommandError(f"There is nothing to --redo: {outputs.parts} has no such book yet.")
-    outputs.parts.mkdir(parents=True, exist_ok=True)
+    with holding(outputs.parts):
+        return _finish(args, voice, outputs)
+
+
+def _finish(args: Namespace, voice: BookVoice, outputs: Outputs) -> Status:
+    index = outputs.parts / "index.tsv"
     for folder in (outputs.parts, outputs.files[0].path.resolve().parent):
         remove_abandoned(folder)
 
-    jobs, recorder = asyncio.run(_make(args, texts, voice, outputs))
+    jobs, recorder = asyncio.run(_make(args, voice, outputs))
 
     for output in outputs.files:
         if output.subtitles:
@@ -70,21 +74,19 @@ def run(args: Namespace) -> Status:
     return Status.CUT_SHORT if cut else Status.DONE
 
 
-async def _make(
-    args: Namespace, texts: list[Text], voice: BookVoice, outputs: Outputs
-) -> tuple[list[_Job], Recorder]:
-    """With nothing left to say, no engine is started."""
+async def _make(args: Namespace, voice: BookVoice, outputs: Outputs) -> tuple[list[_Job], Recorder]:
+    """With nothing changed and nothing left to say, no engine is started."""
     async with AsyncExitStack() as stack:
-        api = None
-        if not voice.is_cast:
+        api, files = None, outputs.files
+        jobs = [] if voice.needs_casting else _plan(args, voice, outputs, files)
+        if not jobs or any(job.part.needs_saying(args.verify) for job in jobs):
             api = await stack.enter_async_context(connect(args))
             await voice.cast(api)
-        jobs = _plan(args, voice, outputs)
+            jobs = _plan(args, voice, outputs, files)
         missing = {job.part: job for job in reversed(jobs) if job.part.needs_saying(args.verify)}
         said = {part: asyncio.Event() for part in missing}
         total = len({job.part for job in jobs})
         if missing:
-            api = api or await stack.enter_async_context(connect(args))
             tell(f"Passages to say: {len(missing)} of {total}.")
 
         count = max(1, min(usable_cores(), _MOST_RENDERERS, len(jobs) // _PASSAGES_FOR_A_RENDERER))
@@ -96,8 +98,9 @@ async def _make(
 
         async def say(api: Api) -> None:
             for text, passage, part in to_say:
+                fields = voice.fields(text, passage) | listening
                 try:
-                    await part.make(api, passage.text, voice.fields(text, passage) | listening)
+                    await part.make(api, passage.text, fields, voice.fingerprint(passage))
                 except CommandError as error:
                     raise CommandError(f"{text.place_of(passage)}: {error}") from error
                 said.pop(part).set()
@@ -117,8 +120,12 @@ async def _make(
     return jobs, recorder
 
 
-def _plan(args: Namespace, voice: BookVoice, outputs: Outputs) -> list[_Job]:
-    """In reading order, which gives the passages their numbers."""
+def _plan(args: Namespace, voice: BookVoice, outputs: Outputs, files: list[Output]) -> list[_Job]:
+    """In reading order, which gives the passages their numbers.
+
+    `files` are as they were read. Those of `outputs` become copies with the passages to use.
+    """
+    outputs.files = [output._replace(texts=[*output.texts]) for output in files]
     parts, jobs = Parts(outputs.parts), list[_Job]()
     redo = [numbers for given in args.redo for numbers in given]
     for output in outputs.files:

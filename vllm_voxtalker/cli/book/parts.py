@@ -11,10 +11,13 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from vllm_voxtalker.cli.client.api import Api
 from vllm_voxtalker.cli.client.heard import Heard
@@ -28,6 +31,18 @@ _SEED_STEP = 1 << 48
 
 def digest(*inputs: object) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """One run at a time. The system frees the lock of one that is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / "lock", blocking=False).acquire()
+    except Timeout:
+        raise CommandError(f"Another run is making this book, in {folder}.") from None
+    with held:
+        yield
 
 
 def heard_in(part: Path) -> Heard | None:
@@ -63,11 +78,16 @@ class Part:
     def file(self) -> Path:
         return self._file(self.is_done)
 
-    async def make(self, api: Api, text: str, fields: Mapping[str, Any]) -> None:
+    async def make(self, api: Api, text: str, fields: Mapping[str, Any], fingerprint: str) -> None:
         if self.take and "seed" in fields:
             fields = {**fields, "seed": (fields["seed"] + self.take * _SEED_STEP) % 2**63}
         flac = io.BytesIO()
         heard = await api.say(text, fields, flac)
+        if heard.fingerprint != fingerprint:
+            raise CommandError(
+                "The voice, or the server's weights, lexicon or settings, changed during this run "
+                "or differ between replicas. Run this again to say what the change affects."
+            )
         await asyncio.to_thread(self._keep, flac, heard)
 
     def _keep(self, flac: io.BytesIO, heard: Heard) -> None:

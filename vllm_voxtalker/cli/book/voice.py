@@ -9,6 +9,7 @@ import soundfile
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.file import encode_file
+from vllm_voxtalker.cli.book.fingerprints import Fingerprints
 from vllm_voxtalker.cli.book.manuscript import Passage, Text
 from vllm_voxtalker.cli.book.parts import digest
 from vllm_voxtalker.cli.client.api import Api
@@ -46,7 +47,8 @@ class BookVoice:
         named = {name: shared | {"voice": name} for name in self._lines}
         self._fields: dict[VoiceName, dict[str, Any]] = named | {None: own}
         self._stamps = _stamps(args, self._lines)
-        self._manners: dict[VoiceName, str] = {}
+        self._fingerprints = Fingerprints(args, folder)
+        self._digests: dict[VoiceName, str] = {}
         self._clips: dict[VoiceName, Path] = {}
         for speaker, ((text, _), *_) in self._lines.items():
             fields = self._fields[speaker]
@@ -60,20 +62,29 @@ class BookVoice:
     def is_cast(self) -> bool:
         return all(clip.exists() for clip in self._clips.values())
 
+    @property
+    def needs_casting(self) -> bool:
+        """Whether a server must be asked, before it is known which parts still hold."""
+        options = map(self._options, self._lines)
+        return not self.is_cast or any(map(self._fingerprints.may_have_changed, options))
+
     async def cast(self, api: Api) -> None:
         for speaker, clip in self._clips.items():
             if not clip.exists():
                 await self._make_clip(api, self._lines[speaker], clip)
+        stated = {
+            self._options(speaker): await api.fingerprint(self._fields[speaker].get("voice"))
+            for speaker in self._lines
+        }
+        self._fingerprints.keep(stated)
 
     def manner(self, speaker: VoiceName = None) -> str:
-        """A digest of a speaker's voice and the options."""
-        if speaker not in self._manners:
-            fields = self._fields[speaker]
-            if speaker in self._clips:
-                fields["ref_audio"] = data_url(self._clips[speaker].read_bytes())
-            stamp = self._stamps.get(fold_name(fields.get("voice", "")), [])
-            self._manners[speaker] = digest(fields, self._model, stamp)
-        return self._manners[speaker]
+        """A digest of a speaker's voice, the options and the server."""
+        return self._fingerprints.manner(self._options(speaker))
+
+    def fingerprint(self, passage: Passage) -> str:
+        """The one that its speech must come with, once `cast` has run."""
+        return self._fingerprints.latest(self._options(speaker_of(passage.voice)))
 
     def key(self, text: Text, passage: Passage) -> str:
         """A digest of all that decides how a passage sounds."""
@@ -92,6 +103,15 @@ class BookVoice:
     def is_as_written(self, passage: Passage) -> bool:
         """Whether the book's own speaker says the passage, with no word respelled."""
         return passage.voice is None and not self._reading(passage.text)
+
+    def _options(self, speaker: VoiceName) -> str:
+        if speaker not in self._digests:
+            fields = self._fields[speaker]
+            if speaker in self._clips:
+                fields["ref_audio"] = data_url(self._clips[speaker].read_bytes())
+            stamp = self._stamps.get(fold_name(fields.get("voice", "")), [])
+            self._digests[speaker] = digest(fields, self._model, stamp)
+        return self._digests[speaker]
 
     async def _make_clip(self, api: Api, lines: Lines, path: Path) -> None:
         (text, first), flac = lines[0], io.BytesIO()

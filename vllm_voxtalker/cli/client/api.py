@@ -16,7 +16,7 @@ from vllm_voxtalker.cli.outcome import CommandError
 from vllm_voxtalker.voices.file import VoiceInfo
 
 _SPEECH, _VOICES = "/v1/audio/speech", "/v1/audio/voices"
-_BATCH = f"{_SPEECH}/batch"
+_BATCH, _FINGERPRINT = f"{_SPEECH}/batch", "/v1/audio/fingerprint"
 _VOICE_FIELDS = "name", "consent", "ref_text", "speaker_description"
 
 
@@ -43,7 +43,10 @@ class Api:
                 raise self._no_speech_api()
             async for block in response.aiter_bytes():
                 file.write(block)
-            return Heard(finish_reason=response.headers["x-finish-reason"])
+            return Heard(
+                finish_reason=response.headers["x-finish-reason"],
+                fingerprint=response.headers.get("x-fingerprint"),
+            )
 
     async def _say_with_times(self, body: dict[str, Any], file: IO[bytes]) -> Heard:
         """A batch is the one reply with both a whole file and its words."""
@@ -55,6 +58,15 @@ class Api:
                 raise CommandError(str(result["error"]))
             file.write(pybase64.b64decode(result["audio_data"]))
             return Heard.model_validate(result)
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
+
+    async def fingerprint(self, voice: str | None) -> str:
+        query = {"model": self._model or "", "voice": voice or ""}
+        async with self._ask("GET", _FINGERPRINT, params=query) as response:
+            await response.aread()
+        try:
+            return str(response.json()["fingerprint"])
         except (ValueError, LookupError, TypeError):
             raise self._no_speech_api() from None
 
@@ -89,7 +101,7 @@ class Api:
     async def _ask(self, method: str, path: str, **content: Any) -> AsyncIterator[httpx.Response]:
         began = time.monotonic()
         # For speech, 429 is a tenant's limit on open requests. For voices, waiting won't help.
-        full = (503, 429) if path in (_SPEECH, _BATCH) else (503,)
+        full = (503,) if path.startswith(_VOICES) else (503, 429)
         try:
             while True:
                 async with self._clients.stream(method, path, **content) as response:

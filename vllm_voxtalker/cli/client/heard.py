@@ -14,6 +14,7 @@ ESTIMATED = "are estimated. With a listener, they are heard: see --listener."
 
 class Heard(BaseModel):
     finish_reason: str
+    fingerprint: str | None = None
     words: list[TimedWord] | None = None
     estimated: bool = True
     verification: Verification | None = None

@@ -36,9 +36,12 @@ def write_index(path: Path, timelines: Mapping[Path, Timeline]) -> None:
         index.write(b"number\tstart\tend\tfile\ttext\n")
         for number, (file, placed) in enumerate(rows, 1):
             cells = str(number), clock(placed.start), clock(placed.end), file.name
-            index.write(
-                "\t".join(map(printable, (*cells, placed.passage.written))).encode() + b"\n"
-            )
+            index.write("\t".join(map(_cell, (*cells, placed.passage.written))).encode() + b"\n")
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet would take these openings for a formula, or for a quoted run of cells."""
+    return printable(f"'{text}" if text.lstrip().startswith(tuple('=+-@"')) else text)
 
 
 def _shared_out(placed: Placed, texts: list[str]) -> Iterator[Subtitle]:

@@ -17,7 +17,7 @@ from vllm_voxtalker.audio.write.packets import PacketWriter
 from vllm_voxtalker.cli.book.write.outputs import Output, Outputs
 from vllm_voxtalker.cli.book.write.rendering import Rendered, reading, render
 from vllm_voxtalker.cli.book.write.timeline import Segment, Timeline
-from vllm_voxtalker.cli.files import replacing
+from vllm_voxtalker.cli.files import replacing, writing_temporaries, writing_to
 from vllm_voxtalker.cli.outcome import CommandError
 
 # Waits for the next passage's speech, and gives its file.
@@ -71,10 +71,11 @@ class Recorder:
         outputs, timeline = self._outputs, self.timelines[output.path]
         codec, rate = outputs.style.codec, outputs.style.pace.rate
         if codec is None:
-            with FileEncoder(outputs.format, rate, rate) as encoder:
+            with writing_temporaries(), FileEncoder(outputs.format, rate, rate) as encoder:
                 yield lambda rendered: encoder.write(rendered.samples)
                 encoder.finish()
-                file.writelines(encoder.chunks())
+                with writing_to(output.path):
+                    file.writelines(encoder.chunks())
         elif outputs.is_mp4:
             mp4 = Mp4Writer(file, codec, is_audiobook=outputs.extension == "m4b")
             yield lambda rendered: mp4.write(rendered.packets)
