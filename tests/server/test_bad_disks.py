@@ -62,6 +62,13 @@ def test_a_damaged_builtin_is_made_again_and_a_damaged_upload_says_what_to_do(
     assert_same(api.samples("Tiger.", voice="nova"), before)
 
 
+def test_a_builtin_never_stands_in_for_an_upload_that_cannot_be_read(api, voices_folder, low):
+    api.upload("nova", wav_of(low))
+    with a_file_in_place_of(voices_folder / "uploaded"):
+        assert "voices_folder" in refusal(api.speech("Tiger.", voice="nova"), 500)["message"]
+    api.delete(f"{VOICES}/nova").raise_for_status()
+
+
 def test_a_builtin_speaks_with_no_folder_and_is_designed_once(api, voices_folder, low):
     with a_file_in_place_of(voices_folder):
         first = api.samples("Tiger.", voice="verse")

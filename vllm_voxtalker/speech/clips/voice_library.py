@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -112,7 +113,8 @@ class VoiceLibrary:
             try:
                 stamp = store.stamp(name)
             except OSError:
-                if not may_be_builtin:
+                # A folder that is there may hold an upload which takes the built-in voice's place.
+                if not may_be_builtin or os.path.isdir(self.folder.root.folder):  # noqa: PTH112
                     raise
                 return None
             try:
