@@ -1,4 +1,4 @@
-# One server on one GPU. Write deploy/tenants/tenants.yaml first: see docs/containers.md.
+# One server on one GPU. Write the tenants file first: see docs/containers.md.
 name: voxtalker
 
 services:
@@ -24,7 +24,8 @@ services:
       - weights:/weights
       - kernels:/cache
       # The folder, because an editor replaces the file and a mount of that would keep the old one.
-      - ./tenants:/etc/voxtalker:ro
+      # It holds live keys, so it lies outside the repository.
+      - ${VOXTALKER_TENANTS:-~/.config/voxtalker/tenants}:/etc/voxtalker:ro
     deploy:
       resources:
         reservations:

@@ -18,6 +18,9 @@ class Tenant:
     max_open_requests: int | None = None
     max_voices: int | None = None
     adapters: frozenset[str] = frozenset()  # the operator has all
+    # A name may pass to another tenant, but these do not. The operator has neither.
+    id: str = ""
+    folder: str = ""  # below `tenants/` in the voices folder
 
 
 @dataclass
@@ -37,8 +40,12 @@ class Caller:
 
     @property
     def tenant_name(self) -> str | None:
-        """What keeps one tenant's cache entries from another's."""
         return self.tenant.name if self.tenant else None
+
+    @property
+    def tenant_id(self) -> str | None:
+        """What keeps one tenant's cache entries from another's."""
+        return f"{self.tenant.name}-{self.tenant.id}" if self.tenant else None
 
     @property
     def is_operator(self) -> bool:

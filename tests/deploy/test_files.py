@@ -2,8 +2,10 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
+import tarfile
 import tomllib
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from tests.release.packaging import ROOT
+from tests.release.packaging import ROOT, uv
 from vllm_voxtalker.engine.front.app import HEALTH
 from vllm_voxtalker.engine.front.in_process import parse_flags
 from vllm_voxtalker.engine.plugin import SUPPORTED_VLLM
@@ -86,7 +88,7 @@ WAYS = {
     "compose": (
         COMPOSED["command"],
         int(COMPOSED["stop_grace_period"].removesuffix("s")),
-        [volume.split(":")[1] for volume in COMPOSED["volumes"]],
+        [re.search(":(/[^:]+)", volume)[1] for volume in COMPOSED["volumes"]],
         int(COMPOSED["ports"][0].rpartition(":")[2]),
     ),
     "kubernetes": (
@@ -106,6 +108,24 @@ def test_the_flags_parse_and_fit_the_grace_period_and_the_mounts(command, grace,
     assert flags.port == port
     tenants = Settings.from_additional_config(flags.additional_config).tenants_file
     assert {*VOLUMES, str(tenants.parent)} <= set(mounts)
+
+
+def test_live_keys_stay_out_of_git_and_the_sdist(tmp_path):
+    assert not [volume for volume in COMPOSED["volumes"] if volume.startswith(".")]
+    assert "deploy/tenants" not in (ROOT / "docs" / "containers.md").read_text()
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, tmp_path)
+    keys = ["deploy/tenants/tenants.yaml", "deploy/tenants/old", "deploy/kubernetes/tenants.yml"]
+    for name in (*keys, "deploy/compose.yaml"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    uv("build", "--sdist", "--out-dir", tmp_path / "dist", tmp_path)
+    with tarfile.open(*tmp_path.glob("dist/*.tar.gz")) as sdist:
+        packed = [name.partition("/")[2] for name in sdist.getnames() if "/deploy/" in name]
+    assert packed == ["deploy/compose.yaml"]
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    ignored = subprocess.check_output(["git", "check-ignore", *keys], cwd=tmp_path, text=True)
+    assert ignored.split() == keys
 
 
 def test_the_probes_ask_routes_that_exist():

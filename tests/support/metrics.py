@@ -19,7 +19,8 @@ def by_name(families):
     )
 
 
-def scrape(server):
+def scrape(server, key=None):
     """On a new connection, which any front end may take."""
-    text = httpx.get(f"{server.url}/metrics", timeout=60, trust_env=False).text
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    text = httpx.get(f"{server.url}/metrics", headers=headers, timeout=60, trust_env=False).text
     return by_name(text_string_to_metric_families(text))

@@ -37,7 +37,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = Parser(prog="voxtalker", description="Speech from VoxCPM2, with or without a server.")
     parser.add_argument("--version", action="version", version=version("vllm-voxtalker"))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in (_add_say, _add_book, _add_voices, _add_tune, _add_checks):
+    for add in (_add_say, _add_book, _add_voices, _add_tenants, _add_tune, _add_checks):
         add(commands.add_parser)
     parser.set_defaults(url=None, voices_folder=None, vllm_flags=[])
     parser.set_defaults(listener=None, verify=False, word_timestamps=False, subtitles=None)
@@ -135,6 +135,29 @@ def _add_voices(add_parser: AddParser) -> None:
     parser = command("delete", "cli.voices:delete", "delete a stored voice")
     parser.add_argument("name")
     add_place(parser, has_engine=False)
+
+
+def _add_tenants(add_parser: AddParser) -> None:
+    tenants = add_parser("tenants", help="check the tenants file; list, restore and erase tenants")
+    actions = tenants.add_subparsers(metavar="ACTION", required=True)
+
+    def command(name: str, run: str, summary: str) -> Callable[..., object]:
+        add = _command(actions.add_parser, name, f"cli.tenants:{run}", summary).add_argument
+        add("file", type=Path, help="the server's tenants_file")
+        add("--voices-folder", type=Path, metavar="FOLDER", help="the server's voices_folder")
+        return add
+
+    command("check", "check", "say whether a server could use the file")
+    command("list", "show", "list the tenants and their voices, removed ones too")
+
+    add = command("restore", "restore", "give a removed tenant's voices to one that is listed")
+    add("name", help="the tenant that gets them")
+    whose = "whose they are, as `list` shows it (the removed tenant of the same name)"
+    add("--from", dest="source", metavar="TENANT", help=whose)
+
+    add = command("erase", "erase", "delete all that is stored of one tenant")
+    add("name", help="as `list` shows it")
+    add("--yes", action="store_true", help="don't ask first")
 
 
 def _add_tune(add_parser: AddParser) -> None:

@@ -11,7 +11,7 @@ from secrets import token_hex
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vllm_voxtalker.caller import Caller, working_for
-from vllm_voxtalker.engine.front.middleware import CARTESIA, needs_key
+from vllm_voxtalker.engine.front.middleware import needs_key
 from vllm_voxtalker.server.failures import CLIENT_LEFT, ending_of
 from vllm_voxtalker.speech.metrics import count_request
 
@@ -35,8 +35,8 @@ class RequestLog:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        if (query := scope.get("query_string")) and _is_cartesias(scope):
-            # Some of Cartesia's clients put their key there, and uvicorn logs from this very scope.
+        if query := scope.get("query_string"):
+            # Some clients put their key there, and uvicorn logs from this very scope.
             scope["query_string"] = _KEY_IN_QUERY.sub(rb"\1=hidden", query)
         caller = Caller(_id_of(scope))
         status = CLIENT_LEFT
@@ -60,10 +60,6 @@ class RequestLog:
                 outcome = _outcome(caller, status)
                 count_request(caller, outcome)
                 logger.info("%s", _line(caller, scope, status, outcome))
-
-
-def _is_cartesias(scope: Scope) -> bool:
-    return f"{CARTESIA}/" in scope["path"]
 
 
 def _id_of(scope: Scope) -> str:

@@ -58,6 +58,11 @@ class TenantSeries:
         self.audio = Counter(
             "voxtalker_tenant_audio_seconds", "Speech delivered, before any speed-up.", ["tenant"]
         )
+        self.file_is_bad = Gauge(
+            "voxtalker_tenants_file_bad",
+            "1 while the tenants file can't be used.",
+            multiprocess_mode="livemax",
+        )
 
 
 # Made on first use, so that a server of another model has none of them.

@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from tests.server.api import FLAGS, Api, refusal, settings_flag, wait_for
+from tests.server.api import FLAGS, KEY, Api, refusal, settings_flag, wait_for
 from tests.server.cartesia.test_socket import FORMAT, Cartesia
 from tests.support.metrics import scrape
 from tests.support.server import serve
@@ -89,7 +89,7 @@ def test_an_abandoned_context_ends_at_its_deadline(open_socket):
 
 
 def test_only_text_that_got_audio_is_charged(guarded, open_socket):
-    before, socket = scrape(guarded.server), open_socket("acme-secret")
+    before, socket = scrape(guarded.server, KEY), open_socket("acme-secret")
     write(socket, "cancelled", "Red blue ")
     socket.raw.send(json.dumps({"context_id": "cancelled", "cancel": True}))
     write(socket, "refused", '<break time="99s"/>Red.', False)
@@ -97,7 +97,7 @@ def test_only_text_that_got_audio_is_charged(guarded, open_socket):
     socket.until("chunk")
     write(socket, "said", "Tiger.", False)
     socket.until("done")
-    assert (scrape(guarded.server) - before)["tenant_characters_total acme"] == 14
+    assert (scrape(guarded.server, KEY) - before)["tenant_characters_total acme"] == 14
 
 
 def test_a_waiting_context_takes_a_place_that_comes_free(guarded, open_socket):

@@ -34,7 +34,7 @@ def client_of(tmp_path, monkeypatch, caplog):
         file.write_text(tenants or "")
         app.get("/v1/who")(lambda: current_caller().tenant_name)
         app.get("/v1/crash/{text}")(lambda: 1 / 0)
-        keys = Keys(api_keys(app), tenants and file)
+        keys = Keys(api_keys(app), tenants and file, tmp_path)
         limit = partial(TenantLimit, open_requests=OpenRequests(0, 1, None))
         install_middleware(app, request_log.RequestLog, partial(Authentication, keys=keys), limit)
         return TestClient(app, raise_server_exceptions=False)

@@ -1,22 +1,30 @@
 """A server with tenants and two API workers."""
 
+import json
 import re
 import shutil
+from base64 import b64decode
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
 
+from benchmarks.random_adapter import write_adapter
 from tests.server.api import (
     FLAGS,
     KEY,
     SPEECH,
     VOICES,
     Api,
+    assert_same,
     data_url,
+    frames_of,
+    from_pcm,
     refusal,
     settings_flag,
     wait_for,
@@ -25,15 +33,17 @@ from tests.server.api import (
 from tests.server.playground.browser import Playground, chromium
 from tests.support.metrics import scrape
 from tests.support.server import serve
-from tests.support.tiny import RATE
+from tests.support.tiny import RATE, TINY
 from vllm_voxtalker.cli.main import main
 
 TENANTS = {
-    "acme": {"keys": ["acme-secret", "acme-secret-2"], "max_voices": 2},
+    "acme": {"keys": ["acme-secret", "acme-secret-2"], "max_voices": 2, "adapters": ["ann"]},
     "other": {"keys": ["other-secret"]},
     "small": {"keys": ["small-secret"], "max_open_requests": 3},
+    "early": {"keys": ["early-secret"]},
 }
 STORED_BEFORE = Path(__file__).parents[2] / "voices" / "format-1"
+TENANTS_BEFORE = Path(__file__).parents[2] / "tenants" / "stored-by-0.1.0"
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +51,17 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tenants")
     (folder / "tenants.yaml").write_text(yaml.safe_dump(TENANTS))
     shutil.copytree(STORED_BEFORE, folder / "voices")
+    shutil.copytree(TENANTS_BEFORE, folder / "voices", dirs_exist_ok=True)
     return folder
 
 
 @pytest.fixture(scope="module")
 def server(folder):
     settings = settings_flag(tenants_file=folder / "tenants.yaml", voices_folder=folder / "voices")
-    with serve(*FLAGS, *settings, "--api-server-count", "2", "--block-size", "16") as server:
+    adapters = (f"{n}={write_adapter(folder / n, TINY, i)}" for i, n in enumerate(("ann", "bob")))
+    flags = "--api-server-count", "2", "--block-size", "16", "--served-model-name", "base"
+    lora = "--enable-lora", "--max-loras", "2", "--lora-modules", *adapters
+    with serve(*FLAGS, *settings, *flags, *lora) as server:
         wait_for(lambda: server.log.read_text().count("Application startup complete") == 2)
         yield server
         log = server.log.read_text()
@@ -143,17 +157,90 @@ def test_a_tenants_limit_on_voices(acme, clips):
     acme.delete(f"{VOICES}/second").raise_for_status()
 
 
+def is_cached(api, clip):
+    asked, before = (api.metric(f"prefix_cache_{n}_total") for n in ("queries", "hits"))
+    api.samples("red blue green " * 4, ref_audio=data_url(clip), max_new_tokens=1)
+    wait_for(lambda: api.metric("prefix_cache_queries_total") > asked)
+    return api.metric("prefix_cache_hits_total") > before
+
+
 def test_cached_prefixes_are_not_shared(acme, other, clips):
-    text = "red blue green " * 4
+    found = [is_cached(api, clips["high"]) for api in (acme, acme, other, other)]
+    assert found == [False, True, False, True]
 
-    def hits(api):
-        fields = {"ref_audio": data_url(clips["high"]), "max_new_tokens": 1}
-        asked, before = (api.metric(f"prefix_cache_{n}_total") for n in ("queries", "hits"))
-        api.samples(text, **fields)
-        wait_for(lambda: api.metric("prefix_cache_queries_total") > asked)
-        return api.metric("prefix_cache_hits_total") - before
 
-    assert [bool(hits(api)) for api in (acme, acme, other, other)] == [False, True, False, True]
+def test_a_folder_of_the_first_release_opens_whole(client):
+    early = client("early-secret")
+    assert uploads(early) == ["Narrator", "Zoë"]
+    assert early.samples("Red.", voice="narrator", max_new_tokens=2).size
+
+
+def on_cartesias_socket(api, model):
+    url = f"{api.server.url.replace('http', 'ws')}/cartesia/tts/websocket"
+    with connect(url, additional_headers=api.auth_header, proxy=None, open_timeout=120) as socket:
+        socket.send(json.dumps(cartesia_body(model)))
+        messages = [json.loads(socket.recv(120))]
+        while not messages[-1].get("done"):
+            messages.append(json.loads(socket.recv(120)))
+    return from_pcm(b"".join(b64decode(message.get("data", "")) for message in messages))
+
+
+def cartesia_body(model):
+    format = {"container": "raw", "encoding": "pcm_s16le", "sample_rate": 16000}
+    fields = {"model_id": model, "voice": "default", "output_format": format, "seed": 0}
+    return {"transcript": "Red.", **fields}
+
+
+def test_anothers_adapter_is_one_that_does_not_exist(client, acme, other):
+    def answers(api, name):
+        with api.socket({"model": name}) as socket:
+            on_socket = socket.receive()
+        batch = api.post(f"{SPEECH}/batch", json={"items": [{"input": "Red.", "model": name}]})
+        replies = (
+            api.speech("Red.", model=name),
+            api.post(f"{SPEECH}/batch", json={"items": [{"input": "Red."}], "model": name}),
+        )
+        found = on_socket, batch.json()["results"], [(r.status_code, r.text) for r in replies]
+        return str(found).replace(f"'{name}\\'", "NAME").replace(f"'{name}'", "NAME")
+
+    for api, name in ((other, "ann"), (acme, "bob")):
+        assert answers(api, name) == answers(api, "missing")
+        assert "404" in answers(api, name) and name not in answers(api, "missing")
+
+    def over_http(api, model):
+        reply = api.post("/cartesia/tts/bytes", json=cartesia_body(model))
+        return from_pcm(reply.raise_for_status().content)
+
+    for said in (over_http, on_cartesias_socket):
+        base, adapted = said(other, "missing"), said(acme, "ann")
+        assert_same(said(other, "ann"), base)
+        assert adapted[:2000] != pytest.approx(base[:2000], abs=1e-3)
+
+
+def test_a_tenant_lists_only_its_own_models_and_no_path(client, acme, other, folder):
+    for api, names in ((other, ["base"]), (acme, ["base", "ann"])):
+        cards = api.get("/v1/models")
+        assert [card["id"] for card in cards.json()["data"]] == names
+        assert str(folder) not in cards.text and str(TINY) not in cards.text
+        assert [each["id"] for each in api.get("/v1/audio/models").json()["models"]] == names
+    assert str(folder / "bob") in client(KEY).get("/v1/models").text
+
+
+def test_only_the_operator_sees_names_in_the_metrics(client, acme):
+    acme.samples("Red.", model="ann", max_new_tokens=4)
+    names = 'tenant="acme"', "vllm:lora_requests_info"
+    wait_for(lambda: all(name in client(KEY).get("/metrics").text for name in names))
+    for key in ("acme-secret", "unknown-secret", None):
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        for path in ("/metrics", "/metrics/", "/metrics/?name[]=voxtalker_tenant_requests_total"):
+            text = httpx.get(f"{acme.server.url}{path}", headers=headers, trust_env=False).text
+            assert not re.search(r'"acme"|[",]ann[",]|lora_requests_info', text)
+            assert "voxtalker_audio_seconds_total" in text and "vllm:num_requests_running" in text
+
+
+def test_a_key_in_a_query_is_not_logged(other):
+    other.get("/v1/models?api_key=other-secret")
+    wait_for(lambda: "/v1/models?api_key=hidden" in other.server.log.read_text())
 
 
 def test_a_private_address_is_refused(acme):
@@ -177,7 +264,7 @@ def test_the_limit_on_open_requests_holds_over_all_workers(client, other):
 
 
 def test_each_request_is_counted_and_logs_one_line(server, acme, clips):
-    before = scrape(server)
+    before = scrape(server, KEY)
     body = {"input": "Purple tiger.", "voice": "PRIVATE", "response_format": "pcm", "seed": 0}
     pcm = acme.post(SPEECH, json=body | {"sample_rate": RATE}, headers={"x-request-id": "one"})
     line = logged(server, pcm.headers["x-request-id"])
@@ -198,7 +285,7 @@ def test_each_request_is_counted_and_logs_one_line(server, acme, clips):
     assert [(line["outcome"], line["characters"], line["voice"]) for line in lines] == [
         *(("refused", "9", "-"), ("ok", "13", '"(clip)"'))
     ]
-    changed = scrape(server) - before
+    changed = scrape(server, KEY) - before
     assert {name: n for name, n in changed.items() if re.match(r"tenant_\w+_total", name)} == {
         "tenant_requests_total ok acme": 2,
         "tenant_requests_total refused acme": 1,
@@ -232,21 +319,62 @@ def test_the_playground_shows_only_the_keys_own_voices(server, clips):
         assert "Private" not in ui.page.content()
 
 
-def test_every_worker_follows_the_file(server, folder, client):
-    def write(text, message):
+@pytest.fixture
+def edit(server, folder):
+    """Writes the usual tenants and some more, and waits for both workers."""
+
+    def edit(more, message="tenants have keys"):
         before = server.log.read_text().count(message)
-        (folder / "tenants.yaml").write_text(text)
+        (folder / "tenants.yaml").write_text(yaml.safe_dump(TENANTS) + more)
         wait_for(lambda: server.log.read_text().count(message) == before + 2)
 
-    def statuses(key):
-        api = client(key)
-        return {api.get("/v1/models").status_code for _ in range(10)}
+    return edit
 
-    write(yaml.safe_dump(TENANTS | {"new": {"keys": ["new-secret"]}}), "4 tenants have keys")
+
+def statuses(api):
+    return {api.get("/v1/models").status_code for _ in range(10)}
+
+
+def test_every_worker_drops_a_key_even_from_a_bad_file(server, client, edit):
+    edit("new: {keys: [new-secret, next-secret]}")
+    assert scrape(server)["tenants_file_bad"] == 0
     with client("new-secret").socket({}) as socket:
-        write("new: {keys: [new-secret, broken-secret}", "The last good one stays")
-        assert statuses("new-secret") == statuses("other-secret") == {200}
-        write(yaml.safe_dump(TENANTS), "3 tenants have keys")
-        assert statuses("new-secret") == {401}
+        edit("new: {keys: [next-secret, later-secret}", "Until it is mended")
+        assert statuses(client("next-secret")) == statuses(client("other-secret")) == {200}
+        assert statuses(client("new-secret")) == statuses(client("later-secret")) == {401}
+        assert scrape(server)["tenants_file_bad"] == 1
         with pytest.raises(ConnectionClosed, match=r"1008.*revoked"):
             socket.say("Red.")
+    edit("")
+    assert statuses(client("next-secret")) == {401}
+    assert scrape(server)["tenants_file_bad"] == 0
+
+
+def test_an_open_socket_loses_an_adapter_with_its_tenant(client, edit):
+    edit("loan: {keys: [loan-secret], adapters: [bob]}")
+    with client("loan-secret").socket({"model": "bob", "max_new_tokens": 2}) as socket:
+        assert frames_of(socket.say("Red."))
+        edit("loan: {keys: [loan-secret]}")
+        messages = socket.say("Red.")
+        assert not frames_of(messages) and "'bob' does not exist" in str(messages)
+
+
+def test_a_name_given_to_another_starts_empty(client, clips, edit, folder):
+    first, second, third = (client(f"{n}-secret") for n in ("first", "second", "third"))
+    edit("shop: {keys: [first-secret]}")
+    first.upload("Boss", clips["low"]).raise_for_status()
+    assert [is_cached(first, clips["high"]) for _ in range(2)] == [False, True]
+    edit("")
+    edit("shop: {keys: [second-secret]}")
+    assert not any(uploads(second) for _ in range(10))
+    assert "Unknown voice" in refusal(second.speech("Red.", voice="Boss"))["message"]
+    assert not is_cached(second, clips["high"])
+    edit("shop: {keys: [first-secret]}")
+    edit("shop: {keys: [third-secret]}")
+    assert all(uploads(third) == ["Boss"] for _ in range(10))
+    assert is_cached(third, clips["high"])
+
+    where = [str(folder / "tenants.yaml"), "--voices-folder", str(folder / "voices")]
+    assert main(["tenants", "erase", *where, "shop@1", "--yes"]) == 0
+    assert uploads(third) == []
+    wait_for(lambda: not is_cached(third, clips["high"]))

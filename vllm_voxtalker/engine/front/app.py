@@ -1,11 +1,20 @@
 """vLLM's web application, as a server of speech changes and reads it."""
 
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI
-from starlette.routing import BaseRoute, Route
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route, request_response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from vllm.v1.metrics.prometheus import get_prometheus_registry
+
+from vllm_voxtalker.caller import OPERATOR, current_caller
 
 HEALTH = ("/health", "/health_generate", "/ping")
 # The others would throw speech away, or work for a client with no key: --api-key guards only the
@@ -31,14 +40,57 @@ def install_routes(app: FastAPI, ours: Sequence[BaseRoute], refuse: Callable[...
     )
 
     def vet(route: Any) -> BaseRoute:
-        is_vllms = _package_of(getattr(route, "endpoint", route.app)) == "vllm"
-        if route.path in ALLOWED or (has_neighbours and not is_vllms):
+        if route.path in ALLOWED:
+            return route
+        if has_neighbours and _package_of(getattr(route, "endpoint", route.app)) != "vllm":
             return route
         return Route(route.path, refuse, methods=["GET", "POST", "DELETE"], include_in_schema=False)
 
     # Ours go first: the router and the metrics each try the routes in turn, on every request.
     app.router.routes[:] = [*ours, *map(vet, app.router.routes)]
     app.openapi_schema = None
+
+
+def keep_names_for_operator(app: FastAPI) -> None:
+    """vLLM's own routes would tell anyone of every tenant and LoRA, and where the weights lie."""
+    public = _PublicSeries(get_prometheus_registry())
+
+    def public_metrics(request: Request) -> Response:
+        return Response(generate_latest(public), media_type=CONTENT_TYPE_LATEST)
+
+    async def own_models(request: Request) -> Response:
+        handler, caller = request.app.state.openai_serving_models, current_caller()
+        models = (await handler.show_available_models()).model_dump()
+        models["data"] = [
+            card | {"root": card["id"]}
+            for card in models["data"]
+            if handler.is_base_model(card["id"]) or caller.has_adapter(card["id"])
+        ]
+        return JSONResponse(models)
+
+    narrower: dict[str, Any] = {"/metrics": public_metrics, "/v1/models": own_models}
+    routes: list[Any] = app.router.routes
+    for route in routes:
+        if route.path in narrower:
+            route.app = partial(_by_key, route.app, request_response(narrower[route.path]))
+
+
+async def _by_key(
+    for_operator: ASGIApp, for_others: ASGIApp, scope: Scope, receive: Receive, send: Send
+) -> None:
+    is_operator = current_caller().key_owner == OPERATOR
+    await (for_operator if is_operator else for_others)(scope, receive, send)
+
+
+class _PublicSeries(Collector):
+    def __init__(self, registry: Collector) -> None:
+        self._registry = registry
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            labels = {label for sample in family.samples for label in sample.labels}
+            if not any(label == "tenant" or "lora" in label for label in labels):
+                yield family
 
 
 def fail_health_checks(app: FastAPI, refuse: Callable[..., Any]) -> None:

@@ -181,7 +181,7 @@ class SpeechEngine(Engine):
         params = build_params(args, seed)
         params.output_kind = RequestOutputKind.DELTA
         params.skip_clone = True
-        salt = {"cache_salt": caller.tenant_name}
+        salt = {"cache_salt": caller.tenant_id}
         (rendered,) = self._renderer.render_cmpl([prompt], prompt_extras=salt)
         places = rendered.get("mm_placeholders", {}).get("audio", ())
         ids = rendered["prompt_token_ids"]

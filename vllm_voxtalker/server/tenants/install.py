@@ -7,6 +7,7 @@ from functools import partial
 from fastapi import FastAPI
 
 from vllm_voxtalker.caller import OPERATOR
+from vllm_voxtalker.engine.front.app import keep_names_for_operator
 from vllm_voxtalker.engine.front.middleware import api_keys, install_middleware
 from vllm_voxtalker.server.request_log import RequestLog
 from vllm_voxtalker.server.tenants.keys import Keys
@@ -22,7 +23,7 @@ def install_tenants(
 ) -> "asyncio.Task[None] | None":
     """Returns the task that follows `tenants_file`, which lives only while it is held."""
     file = service.settings.tenants_file
-    keys = Keys(api_keys(app), file and file.expanduser())
+    keys = Keys(api_keys(app), file and file.expanduser(), service.voices.folder.root.folder)
     install_middleware(
         app,
         RequestLog,
@@ -31,6 +32,7 @@ def install_tenants(
     )
     if not keys.has_tenants:
         return None
+    keep_names_for_operator(app)
     if OPERATOR not in keys.tenant_names and service.voices.folder.root.list().voices:
         logger.warning(
             "The voices that were stored with no tenants belong to the tenant %r, which has no "

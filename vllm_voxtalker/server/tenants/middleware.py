@@ -59,7 +59,10 @@ class Authentication:
             message = await receive()
             if message["type"] == "websocket.receive":
                 owner = self._keys.owner_of(key)
-                if is_revoked := owner is None or owner.name != tenant.name:
+                if is_revoked := owner is None or (owner.name, owner.id) != (
+                    tenant.name,
+                    tenant.id,
+                ):
                     return {"type": "websocket.disconnect", "code": code}
                 caller.tenant = owner  # its limits may have changed
             return message

@@ -73,7 +73,7 @@ class ClipLoader:
 
     async def _decode_once(self, content: str | bytes) -> Audio:
         # Comparing a megabyte is far quicker than hashing it, so a sample finds the entry.
-        key = current_caller().tenant_name, content[:: len(content) // _SAMPLED | 1]
+        key = current_caller().tenant_id, content[:: len(content) // _SAMPLED | 1]
         if clip := self._cached(key, content):
             return clip
         async with self._decoding.setdefault(key, asyncio.Lock()):

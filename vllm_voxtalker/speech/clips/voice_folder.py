@@ -54,7 +54,7 @@ class VoiceFolder:
     def store(self) -> VoiceStore:
         if (tenant := current_caller().tenant) is None:
             return self.root
-        folder = self._path if tenant.name == OPERATOR else self._path / "tenants" / tenant.name
+        folder = self._path if tenant.name == OPERATOR else self._path / "tenants" / tenant.folder
         limit = self._max_voices if tenant.max_voices is None else tenant.max_voices
         return VoiceStore(folder, limit)
 
@@ -73,7 +73,7 @@ class VoiceFolder:
             await _READERS.run(self.store().check_free, name)
 
     async def save(self, voice: Voice, overwrite: bool = True) -> VoiceInfo:
-        tenant = current_caller().tenant_name
+        tenant = current_caller().tenant_id
         try:
             with folder_errors():
                 async with asyncio.timeout(LOCK_SECONDS), self._turns[tenant]:

@@ -1,18 +1,12 @@
-"""Reading the file, and following it as it changes."""
+"""Reading the tenants file, good or bad."""
 
-import asyncio
-import logging
-import os
 import random
 
 import pytest
 import yaml
 
 from vllm_voxtalker.caller import Tenant
-from vllm_voxtalker.server.tenants import keys as keys_module
-from vllm_voxtalker.server.tenants.file import TenantsFileError, parse_tenants
-from vllm_voxtalker.server.tenants.keys import Keys
-from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.tenants.file import TenantsFileError, parse_tenants, still_listed
 
 FILE = """\
 acme: {keys: [key-1, key-2], max_open_requests: 64, max_voices: 100}
@@ -25,19 +19,17 @@ ACME, OTHER = Tenant("acme", 64, 100), Tenant("other")
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_as_people_save_it(encoding, newline):
     data = FILE.replace("\n", newline).encode(encoding)
-    assert parse_tenants(data) == {"key-1": ACME, "key-2": ACME, "key-3": OTHER}
+    assert parse_tenants(data) == {ACME: {"key-1", "key-2"}, OTHER: {"key-3"}}
 
 
 def test_names_and_keys_are_taken_as_written():
     found = parse_tenants(b"no: {keys: [007, 1e3, true, 12:30], max_voices: null}")
-    assert found == dict.fromkeys(["007", "1e3", "true", "12:30"], Tenant("no"))
+    assert found == {Tenant("no"): {"007", "1e3", "true", "12:30"}}
 
 
 def test_limits_can_be_merged_in():
     data = b"a: &a {keys: [k], max_voices: 2}\nb: &b {<<: *a, keys: [l]}\nc: {<<: *b, keys: [m]}"
-    assert parse_tenants(data) == {"k": Tenant("a", None, 2), "l": Tenant("b", None, 2)} | {
-        "m": Tenant("c", None, 2)
-    }
+    assert parse_tenants(data) == {Tenant(name, None, 2): {key} for name, key in ("ak", "bl", "cm")}
 
 
 @pytest.mark.parametrize(
@@ -57,6 +49,10 @@ def test_limits_can_be_merged_in():
         ("a: {keys: [SECRET], max_voices: -1}", "max_voices must be"),
         ("a: {keys: [k], max_voices: [SECRET]}", "max_voices must be"),
         ("a: {keys: [SECRET], max_open_requests: 0}", "max_open_requests must be"),
+        ("a: {keys: [k], adapters: SECRET}", "adapters must be a list"),
+        ("a: {keys: [k], adapters: [[SECRET]]}", "adapters must be a list"),
+        ("default: {keys: [SECRET], adapters: [ann]}", "has every adapter"),
+        ("a: {keys: [k], <<: {[SECRET]: 1}}", "not text"),
         ("a: {keys: [SECRET one]}", "no spaces"),
         ("a: {keys: ['']}", "no spaces"),
         ("a: {keys: [null]}", "no spaces"),
@@ -83,10 +79,10 @@ def test_any_file_is_read_as_yaml_reads_it_or_refused_without_a_key():
             for n in range(rng.randrange(4))
         }
         text = yaml.safe_dump(tenants, default_flow_style=rng.choice([True, False, None]))
-        assert parse_tenants(text.encode()) == {
-            key: Tenant(name, None, fields["max_voices"])
+        good = parse_tenants(text.encode())
+        assert good == {
+            Tenant(name, None, fields["max_voices"]): set(fields["keys"])
             for name, fields in tenants.items()
-            for key in fields["keys"]
         }
         for _ in range(rng.randint(1, 3)):
             place = rng.randrange(len(text) + 1)
@@ -95,55 +91,40 @@ def test_any_file_is_read_as_yaml_reads_it_or_refused_without_a_key():
             parse_tenants(text.encode())
         except TenantsFileError as error:
             assert "CRET" not in str(error), text
+            for tenant, keys in still_listed(text.encode(), good).items():
+                assert keys <= good[tenant] and all(key in text for key in keys), text
 
 
-@pytest.fixture
-def file(tmp_path, monkeypatch):
-    monkeypatch.setattr(keys_module, "_SETTLE_SECONDS", 0)
-    path = tmp_path / "tenants.yaml"
-    path.write_text(FILE)
-    return path
+GOOD = parse_tenants(b"a: {keys: [k-1, k-10, 'k,3'], adapters: [ann, bob]}\nb: {keys: [k-2]}")
 
 
-def test_only_a_whole_key_is_known(file):
-    keys = Keys(["operator", "key-3"], file)
-    assert [keys.owner_of(key) for key in ("key-2", "key-3", "operator")] == [
-        *(ACME, OTHER, Tenant("default"))
-    ]
-    assert not any(map(keys.owner_of, ("", "key-", "key-11", "KEY-1", "acme", "é")))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        # Not YAML
+        ("a: {keys: [k-10, 'k,3', new}\nb: {keys: [k-2]}", "a=k,3 a=k-10 b=k-2"),
+        ("a: {keys: [k-10, 'k,30'}  # k-1\r\n#b: {keys: [k-2]}", "a=k-10"),
+        ('a:\n\tkeys:\n\t- k-1\nb: {keys: [k-2, "\\U99999999"]}', "a=k-1 b=k-2"),
+        ('b: {keys: [k-2, "\\U99999999"]}', "b=k-2"),
+        ("", ""),
+        # YAML, with another mistake
+        ("a: {keys: [k-1], max_voice: 1}\nb: {keys: [k-2, new]}", "a=k-1 b=k-2"),
+        ("a: {keys: [k-1], revoked: [k-10]}\nb: {keys: []}", "a=k-1"),
+        ("a: {keys: [k-1 k-10]}\nb: {key: [k-2]}", "a=k-1 a=k-10 b=k-2"),
+        ("a: {key: [k-1]}\nb: {keys: [k-2, k-1]}", "b=k-2"),
+        ("a: {keys: [k-1]}\nb: {keys: [k-2, k-1]}", "a=k-1 b=k-2"),
+        ("a: {keys: [k-1]}\nc!: {keys: [k-2]}", "a=k-1"),
+    ],
+)
+def test_a_bad_file_takes_keys_away_and_gives_none(text, left, encoding):
+    with pytest.raises(TenantsFileError):
+        parse_tenants(data := text.encode(encoding))
+    found = still_listed(data, GOOD).items()
+    assert sorted(f"{t.name}={key}" for t, keys in found for key in keys) == left.split()
 
 
-def test_a_bad_file_stops_a_start(file):
-    with pytest.raises(ValueError, match="missing can't be used: no such file"):
-        Keys([], file.with_name("missing"))
-    file.write_text("acme: {}")
-    with pytest.raises(ValueError, match=r"tenants\.yaml can't be used: on line 1"):
-        Keys([], file)
-
-
-def test_the_last_good_file_stays_and_each_fault_is_logged_once(file, monkeypatch, caplog):
-    monkeypatch.setattr(keys_module, "logger", logging.getLogger("test"))
-    keys, times = Keys([], file), file.stat()
-    for spoil in (lambda: file.write_text(""), lambda: file.write_text("a: ["), file.unlink):
-        spoil()
-        asyncio.run(keys.reload())
-        asyncio.run(keys.reload())
-        assert keys.owner_of("key-1") == ACME
-    assert caplog.text.count("The last good one stays") == 3
-    file.write_text(FILE.replace("key-1", "key-9"))
-    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
-    asyncio.run(keys.reload())
-    assert (keys.owner_of("key-1"), keys.owner_of("key-9")) == (None, ACME)
-
-
-def test_a_file_that_is_being_written_is_left_alone(file, monkeypatch):
-    keys = Keys([], file)
-    contents = iter([FILE.splitlines()[0].encode(), FILE.encode()])
-    monkeypatch.setattr(keys_module, "_read", lambda _: next(contents))
-    asyncio.run(keys.reload())
-    assert keys.owner_of("key-3") == OTHER
-
-
-def test_allowed_networks_need_tenants():
-    with pytest.raises(ValueError, match="without a tenants_file"):
-        Settings.from_additional_config({"voxtalker": {"allowed_clip_networks": ["127.0.0.1"]}})
+@pytest.mark.parametrize("mistake", ["", ", x: 1}\nb: {keys: [k-2], adapters: [bob]}"])
+def test_a_bad_file_takes_adapters_away_too(mistake):
+    text = "a: {keys: [k-1], adapters: [ann, new]" + mistake
+    assert Tenant("a", adapters=frozenset({"ann"})) in still_listed(text.encode(), GOOD)
