@@ -1,6 +1,7 @@
 """`voxtalker tenants`, on folders that release 0.1.0 wrote."""
 
 import io
+import os
 import shutil
 from pathlib import Path
 
@@ -115,6 +116,14 @@ def test_erase_leaves_nothing_of_one_tenant_and_all_of_the_others(tenants, monke
     assert tenants("erase", "gone").status == 0
     assert not any(b"gone" in bytes(path) or b'"gone"' in data for path, data in stored().items())
     assert names(served()["early"]) == EARLY
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_under_sudo_the_register_stays_the_servers(tenants):
+    for path in (VOICES, *VOICES.rglob("*")):
+        os.chown(path, 2000, 2000)
+    assert tenants("erase", "gone", "--yes").status == 0
+    assert {path.stat().st_uid for path in VOICES.rglob("*")} == {2000}
 
 
 def test_erase_never_guesses_which_tenant_is_meant(tenants):

@@ -12,8 +12,7 @@ from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.tenants.file import TenantsFileError, parse_tenants
 from vllm_voxtalker.tenants.register import Records, Register, RegisterError
 from vllm_voxtalker.text.printable import printable
-from vllm_voxtalker.voices.store import LOCK_SECONDS, VoiceStore
-from vllm_voxtalker.voices.store import _locked as locked
+from vllm_voxtalker.voices.store import LOCK_SECONDS, VoiceStore, locked
 
 
 class _Tenants:

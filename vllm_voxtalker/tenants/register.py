@@ -13,9 +13,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from vllm_voxtalker.tenants.file import NAME
-from vllm_voxtalker.voices.store import LOCK_SECONDS
-from vllm_voxtalker.voices.store import _locked as locked
-from vllm_voxtalker.voices.store import _write as write_file
+from vllm_voxtalker.voices.store import LOCK_SECONDS, locked, write_file
 
 # A name's first tenant has `acme`, and later ones `acme@2` and so on.
 _FOLDER = re.compile(rf"^{NAME.pattern}(@[0-9]+)?$")

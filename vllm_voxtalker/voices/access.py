@@ -54,6 +54,9 @@ def _restrict(path: Path) -> None:
     mode, parent = path.lstat().st_mode, path.parent.stat()
     if stat.S_ISLNK(mode):  # what it leads to is not ours
         return
+    with suppress(OSError):  # the server must still read what a command wrote under sudo
+        if path.lstat().st_uid == 0 != parent.st_uid:
+            os.chown(path, parent.st_uid, parent.st_gid, follow_symlinks=False)
     with suppress(OSError):  # this user is not in that group
         if parent.st_mode & (stat.S_IWGRP | stat.S_ISVTX) == stat.S_IWGRP:
             os.chown(path, -1, parent.st_gid)

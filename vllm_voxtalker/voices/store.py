@@ -112,7 +112,7 @@ class VoiceStore:
         voice = replace(voice, info=replace(check_info(voice.info), duration=duration))
         path = self._path(voice.info.name)
         data = serialize_voice(voice)
-        with _locked(self.folder, self._uploaded, LOCK_SECONDS):
+        with locked(self.folder, self._uploaded, LOCK_SECONDS):
             if not overwrite:
                 self.check_free(voice.info.name)
             if len(self._upload_paths()) >= self._max_voices and not path.exists():
@@ -122,7 +122,7 @@ class VoiceStore:
                 )
             if self._uploaded.stat().st_mode & stat.S_IRWXO:  # as an earlier release made it
                 close_to_others(self.folder)
-            _write(path, data, self.folder)
+            write_file(path, data, self.folder)
         return voice
 
     def save_builtin(self, voice: Voice) -> Voice:
@@ -131,13 +131,13 @@ class VoiceStore:
         It counts towards no limit. A damaged file is kept under another name.
         """
         path = self._path(voice.info.name, is_builtin=True)
-        with _locked(self._builtin, self._builtin, _BUILTIN_LOCK_SECONDS):
+        with locked(self._builtin, self._builtin, _BUILTIN_LOCK_SECONDS):
             try:
                 with suppress(FileNotFoundError):
                     return read_voice(path)
             except VoiceFileError:
                 path.replace(path.with_suffix(".damaged"))
-            _write(path, serialize_voice(voice), self._builtin)
+            write_file(path, serialize_voice(voice), self._builtin)
         return voice
 
     def check_writable(self) -> None:
@@ -173,7 +173,7 @@ def locked_out(seconds: float) -> OverloadedError:
 
 
 @contextmanager
-def _locked(folder: Path, destination: Path, seconds: float) -> Iterator[None]:
+def locked(folder: Path, destination: Path, seconds: float) -> Iterator[None]:
     """Exclude other threads and processes. The system frees the lock of one that dies."""
     import fcntl  # a client on Windows imports this module, but stores nothing itself
 
@@ -194,7 +194,7 @@ def _locked(folder: Path, destination: Path, seconds: float) -> Iterator[None]:
         yield
 
 
-def _write(path: Path, data: bytes, locked_folder: Path) -> None:
+def write_file(path: Path, data: bytes, locked_folder: Path) -> None:
     # Under the lock one name serves every write, so crashes leave at most one stray file.
     partial = locked_folder / "partial"
     try:

@@ -199,6 +199,8 @@ def test_anothers_adapter_is_one_that_does_not_exist(client, acme, other):
         replies = (
             api.speech("Red.", model=name),
             api.post(f"{SPEECH}/batch", json={"items": [{"input": "Red."}], "model": name}),
+            api.get("/v1/audio/fingerprint", params={"model": name}),
+            api.post(VOICES, data={"name": "a", "speaker_description": "Low", "model": name}),
         )
         found = on_socket, batch.json()["results"], [(r.status_code, r.text) for r in replies]
         return str(found).replace(f"'{name}\\'", "NAME").replace(f"'{name}'", "NAME")
