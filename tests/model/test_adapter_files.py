@@ -74,6 +74,14 @@ def test_a_broken_adapter_is_refused(read, tensors, config, cause):
         read(tensors, **config)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_that_an_editor_has_saved_reads_the_same(read, tmp_path, encoding):
+    read(halves(), alpha=4)
+    config = tmp_path / CONFIG_FILE
+    config.write_text(config.read_text() + "\r\n", encoding)
+    assert read_adapter(tmp_path)[Q].up.unique().tolist() == [0.5]
+
+
 def test_a_cut_file_is_refused(read, tmp_path):
     read(halves())
     file = tmp_path / WEIGHTS_FILE

@@ -5,15 +5,13 @@ the built wheel, installed outside the checkout.
 """
 
 import io
-import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import pytest
 import soundfile
 
-from tests.release.hub import hub
+from tests.release.hub import hub, published_files
 from tests.support import endings, tiny
 from tests.support.server import serve
 from vllm_voxtalker import Audio
@@ -38,14 +36,7 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def server(installed_wheel, tmp_path_factory):
-    files = {file.name: file.read_bytes() for file in Path(tiny.TINY).iterdir()}
-    names = json.loads(files["tokenizer_config.json"]) | {
-        "tokenizer_class": "VoxCPM2Tokenizer",
-        "auto_map": {"AutoTokenizer": ["tokenization_voxcpm2.VoxCPM2Tokenizer", None]},
-    }
-    files["tokenizer_config.json"] = json.dumps(names).encode()
-    files["tokenization_voxcpm2.py"] = b"raise SystemExit('remote code ran')"
-    with hub(REPOSITORY, files) as url:
+    with hub(REPOSITORY, published_files()) as url:
         empty_cache = {"HF_ENDPOINT": url, "HF_HUB_CACHE": str(tmp_path_factory.mktemp("cache"))}
         wheel_first = {"PYTHONPATH": str(installed_wheel), "PYTHONSAFEPATH": "1"}
         with serve(model=f"--model={REPOSITORY}", env=empty_cache | wheel_first) as running:

@@ -1,4 +1,4 @@
-"""What an install brings on each system and Python. The index is asked, and nothing is installed."""
+"""What an install brings on each system and Python, by asking the index."""
 
 import ast
 import sys

@@ -12,7 +12,7 @@ from vllm_voxtalker.engine import options
 from vllm_voxtalker.engine.attention import choose_attention
 from vllm_voxtalker.engine.compat import is_unset
 from vllm_voxtalker.engine.memory import fit_to_memory, read_memory
-from vllm_voxtalker.engine.runner.adapters import check_lora_flags
+from vllm_voxtalker.engine.runner.adapters import settle_lora_flags
 from vllm_voxtalker.engine.runner.graphs import bucket_sizes
 from vllm_voxtalker.engine.shared.lifetime import make_room_for_the_drain
 from vllm_voxtalker.kernels.plans import ROW_CLASSES
@@ -40,6 +40,7 @@ class SpeechDefaults(VerifyAndUpdateConfig):
         options.refuse_unsupported_model(model)
         model.logits_processors = [options.VALIDATOR]
         model.generation_config = "vllm"
+        model.trust_remote_code = False  # or vLLM's search for a chat template would run some
         if model.multimodal_config is not None:
             # A clip travels with its request; what is cached, by its hash, is its encoding.
             model.multimodal_config.mm_processor_cache_gb = 0
@@ -48,7 +49,7 @@ class SpeechDefaults(VerifyAndUpdateConfig):
     def verify_and_update_config(config: VllmConfig) -> None:
         Settings.from_additional_config(config.additional_config)
         options.refuse_unsupported(config)
-        check_lora_flags(config)
+        settle_lora_flags(config)
         make_room_for_the_drain(config)
         scheduler = config.scheduler_config
         scheduler.scheduler_cls, scheduler.policy = options.SCHEDULER, "priority"

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import huggingface_hub
-from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerFast
+from transformers import PreTrainedConfig
+from vllm.tokenizers import registry as vllm_tokenizers
 from vllm.transformers_utils import config as vllm_configs
 
 from vllm_voxtalker.model.config import VoxConfig
@@ -19,10 +20,6 @@ class VoxtalkerConfig(PreTrainedConfig):
     """Both LMs as the one decoder that vLLM sizes its cache for; `voxcpm2` is the whole file."""
 
     model_type = "voxtalker"
-
-
-class VoxCPM2Tokenizer(PreTrainedTokenizerFast):
-    """Has the name that the release's tokenizer_config.json asks for, so its code is never run."""
 
 
 class VoxConfigParser(vllm_configs.HFConfigParser):
@@ -62,7 +59,9 @@ class VoxConfigParser(vllm_configs.HFConfigParser):
 def register() -> None:
     # `register_config_parser` would warn of the replacement in every server, whatever its model.
     vllm_configs._CONFIG_FORMAT_TO_CONFIG_PARSER["hf"] = VoxConfigParser
-    AutoTokenizer.register(VoxtalkerConfig, VoxCPM2Tokenizer, exist_ok=True)
+    # vLLM then reads tokenizer.json alone. With --trust-remote-code, AutoTokenizer would run the
+    # code that the release names, and which a fine-tune's folder lacks.
+    vllm_tokenizers._MODEL_TYPES_WITH_INCORRECT_TOKENIZER_CLASS.add(VoxtalkerConfig.model_type)
 
 
 def is_speech_model(model_config: "ModelConfig") -> bool:

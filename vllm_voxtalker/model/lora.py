@@ -1,15 +1,18 @@
-"""Reads a LoRA adapter in the makers' format."""
+"""Reads a LoRA adapter in the format of OpenBMB's trainer."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
-import orjson
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 CONFIG_FILE, WEIGHTS_FILE = "lora_config.json", "lora_weights.safetensors"
+TRAINERS_RANK = 32  # in its configuration for VoxCPM2
+# Opens the error of a worker that was given a bad adapter. The front end gets only the text.
+REFUSAL = "The LoRA can't be loaded"
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 IN_EVERY_LAYER = (*ATTENTION, "gate_proj", "up_proj", "down_proj")
@@ -69,7 +72,12 @@ class _Config(BaseModel):
 
 
 def read_adapter(folder: Path) -> Adapter:
-    """Where the makers' loader would skip a tensor, this refuses the adapter."""
+    """Where the reference loader would skip a tensor, this refuses the adapter."""
+    if not (folder / CONFIG_FILE).exists():
+        if (folder / "latest").is_dir():
+            raise AdapterError(f"{folder} is a trainer's output: give its folder `latest`.")
+        if (folder / "model.safetensors").exists():
+            raise AdapterError(f"{folder} is a whole model, not a LoRA: serve it as the model.")
     config = _read_config(folder / CONFIG_FILE)
     try:
         stored = load_file(folder / WEIGHTS_FILE)
@@ -91,11 +99,11 @@ def read_adapter(folder: Path) -> Adapter:
 
 def _read_config(path: Path) -> _Config:
     try:
-        stored = orjson.loads(path.read_bytes())
-        # The makers' trainer puts it beside the base model's name.
+        stored = json.loads(path.read_bytes())
+        # OpenBMB's trainer puts it beside the base model's name.
         nested = isinstance(stored, dict) and "lora_config" in stored
         config = _Config.model_validate(stored["lora_config"] if nested else stored)
-    except (OSError, orjson.JSONDecodeError, ValidationError) as error:
+    except (OSError, ValueError) as error:
         raise AdapterError(f"Could not read {path}: {error}") from error
     config.check_targets()
     return config

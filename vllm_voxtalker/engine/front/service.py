@@ -25,6 +25,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.caller import current_caller
+from vllm_voxtalker.engine.front.adapters import blame_bad_adapters
 from vllm_voxtalker.engine.front.relay import Relay
 from vllm_voxtalker.engine.front.weights import Weights
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
@@ -115,6 +116,7 @@ class SpeechEngine(Engine):
 
     def offer_adapters(self, server_state: Any) -> None:
         """Those of --lora-modules, and any that vLLM's routes load later."""
+        blame_bad_adapters(server_state.openai_serving_models)
         self._adapters = server_state.openai_serving_models.lora_requests
         for adapter in self._adapters.values():
             self.weights.of_adapter(adapter)  # before its files can change

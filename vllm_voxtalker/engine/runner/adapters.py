@@ -15,15 +15,17 @@ from vllm.lora.request import LoRARequest
 
 from vllm_voxtalker.engine.runner.graphs import Ints
 from vllm_voxtalker.model.adapter_bank import TARGETS, AdapterBank, LaidOut
-from vllm_voxtalker.model.lora import Adapter, AdapterError, read_adapter
+from vllm_voxtalker.model.lora import REFUSAL, TRAINERS_RANK, Adapter, AdapterError, read_adapter
 
 # vLLM's names for the matrices that it fuses.
 FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 
 
-def check_lora_flags(config: VllmConfig) -> None:
+def settle_lora_flags(config: VllmConfig) -> None:
     if (given := config.lora_config) is None:
         return
+    if given.max_lora_rank == LoRAConfig.max_lora_rank:  # vLLM doesn't say whether it was given
+        given.max_lora_rank = max(given.max_lora_rank, TRAINERS_RANK)
     supported = LoRAConfig(
         max_loras=given.max_loras,
         max_lora_rank=given.max_lora_rank,
@@ -57,8 +59,8 @@ def fetch_adapter(place: str) -> Adapter:
 
     try:
         folder = get_adapter_absolute_path(place)
-    except OSError as error:
-        raise AdapterError(f"{place} is no folder, and the Hub did not give it: {error}") from error
+    except Exception as error:  # each hub's client has errors of its own families
+        raise AdapterError(f"{place} is no folder, and the hub did not give it: {error}") from error
     return read_adapter(Path(folder))
 
 
@@ -80,6 +82,12 @@ class Adapters:
         return set(self._sources)
 
     def add(self, request: LoRARequest) -> None:
+        try:
+            self._add(request)
+        except AdapterError as error:
+            raise AdapterError(f"{REFUSAL} as {request.lora_name!r}. {error}") from error
+
+    def _add(self, request: LoRARequest) -> None:
         if not self._bank.slots:
             raise AdapterError("To choose a LoRA for each request, pass --enable-lora.")
         number, source = request.lora_int_id, (request.lora_name, request.lora_path)

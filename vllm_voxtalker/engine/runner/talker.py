@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from vllm.config import VllmConfig
 from vllm.distributed import get_tp_group
 from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.model_loader.weight_utils import maybe_download_from_modelscope
 from vllm.model_executor.models.interfaces import SupportsLoRA, SupportsMultiModal
 from vllm.multimodal import MULTIMODAL_REGISTRY
 
@@ -51,7 +52,9 @@ class Talker(nn.Module, SupportsMultiModal, SupportsLoRA):
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
         config = self._vllm_config
         model = config.model_config
-        vae = find_vae(model.model, model.revision, config.load_config.download_dir)
+        # vLLM takes a ModelScope repository whole, and one of Hugging Face without the VAE.
+        source = maybe_download_from_modelscope(model.model, model.revision) or model.model
+        vae = find_vae(source, model.revision, config.load_config.download_dir)
         settings = Settings.from_additional_config(config.additional_config)
         half = self._device.type == "cuda" and model.dtype != torch.float32
         merged = fetch_adapter(settings.merge_lora) if settings.merge_lora else None
