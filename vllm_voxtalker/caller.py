@@ -22,6 +22,10 @@ class Tenant:
     id: str = ""
     folder: str = ""  # below `tenants/` in the voices folder
 
+    @property
+    def unique_name(self) -> str:
+        return f"{self.name}-{self.id}"
+
 
 @dataclass
 class Caller:
@@ -45,7 +49,7 @@ class Caller:
     @property
     def tenant_id(self) -> str | None:
         """What keeps one tenant's cache entries from another's."""
-        return f"{self.tenant.name}-{self.tenant.id}" if self.tenant else None
+        return self.tenant.unique_name if self.tenant else None
 
     @property
     def is_operator(self) -> bool:

@@ -20,7 +20,6 @@ pid nginx.pid;
 events {}
 http {
     log_format tries "$upstream_addr|$upstream_status";
-    access_log access.log tries;
     client_body_temp_path body;
     proxy_temp_path proxy;
     fastcgi_temp_path fastcgi;
@@ -67,7 +66,10 @@ def nginx(program, folder, ports):
         r"server \S+:8000", lambda _: f"server {HOST}:{next(replicas)}", config
     )
     config, listeners = re.subn(r"listen \d+", f"listen {HOST}:{proxy.port}", config)
-    assert (servers, listeners) == (len(ports), 1)
+    config, logs = re.subn(
+        r"access_log \S+", "access_log access.log tries; access_log own.log", config
+    )
+    assert (servers, listeners, logs) == (len(ports), 1, 1)
     (folder / "speech.conf").write_text(config)
     (folder / "nginx.conf").write_text(AROUND)
     command = [program, "-p", folder, "-c", "nginx.conf", "-e", "error.log"]

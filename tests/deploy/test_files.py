@@ -7,13 +7,18 @@ import subprocess
 import sys
 import tarfile
 import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
+import httpx
 import kubernetes_validate
 import pytest
 import yaml
 
+from tests.deploy.nginx import find_nginx, nginx
 from tests.release.packaging import ROOT, uv
+from tests.server.api import wait_for
 from vllm_voxtalker.engine.front.app import HEALTH
 from vllm_voxtalker.engine.front.in_process import parse_flags
 from vllm_voxtalker.engine.plugin import SUPPORTED_VLLM
@@ -61,7 +66,7 @@ def test_the_compose_file_fits_its_schema():
 
 def test_the_image_has_a_vllm_that_we_support_and_all_that_the_wheel_needs():
     (base,) = instructions("FROM")
-    assert base.startswith(f"vllm/vllm-openai:v{SUPPORTED_VLLM}")
+    assert base.removeprefix("vllm/vllm-openai:v").startswith(SUPPORTED_VLLM)
     copied = {source for line in instructions("COPY") for source in line.split()[:-1]}
     assert copied == {"pyproject.toml", PROJECT["readme"], "LICENSE", "vllm_voxtalker"}
     kept = re.findall("^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
@@ -135,6 +140,16 @@ def test_the_probes_ask_routes_that_exist():
     ]
     paths += re.findall(r"127\.0\.0\.1:8000(/\w+)", *instructions("HEALTHCHECK"))
     assert len(paths) == 4 and set(paths) <= set(HEALTH)
+
+
+def test_nginx_logs_no_key_from_a_query(tmp_path):
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as replica:
+        Thread(target=replica.handle_request, daemon=True).start()
+        with nginx(find_nginx(), tmp_path, [replica.server_port] * 2) as proxy:
+            httpx.get(f"{proxy.url}/cartesia/voices?api_key=SECRET", trust_env=False)
+            wait_for((tmp_path / "own.log").read_text)
+    logged = (tmp_path / "own.log").read_text()
+    assert "GET /cartesia/voices" in logged and "SECRET" not in logged
 
 
 def test_nginx_takes_the_largest_body_that_the_server_does():

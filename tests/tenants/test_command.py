@@ -116,6 +116,8 @@ def test_erase_leaves_nothing_of_one_tenant_and_all_of_the_others(tenants, monke
     assert tenants("erase", "gone").status == 0
     assert not any(b"gone" in bytes(path) or b'"gone"' in data for path, data in stored().items())
     assert names(served()["early"]) == EARLY
+    # An upload that was under way would otherwise land among the next tenant's voices.
+    assert served("gone: {keys: [SECRET-2]}")["gone"].folder.name == "gone@2"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

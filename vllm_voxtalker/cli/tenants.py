@@ -51,7 +51,9 @@ class _Tenants:
             if label in (self.label(folder), _numbered(folder)):
                 return folder
         if named := self.records.named(label):
-            raise CommandError(f"Say which tenant is meant: {', '.join(map(self.label, named))}.")
+            raise CommandError(
+                f"Say which tenant is meant: {', '.join(map(self.label, sorted(named)))}."
+            )
         raise CommandError(f"Nothing is stored of a tenant {label!r} in {self.root}.")
 
     def former(self, name: str) -> list[str]:
@@ -114,7 +116,7 @@ def restore(args: Namespace) -> Status:
         return own
 
     def merge(records: Records) -> None:
-        if record := records.folders.pop(source, None):
+        if record := records.forget(source):
             records.folders[own].key_hashes += record.key_hashes
 
     if (own := tenants.register.change(claim)) != source:
@@ -141,7 +143,7 @@ def erase(args: Namespace) -> Status:
     if path.exists():
         shutil.rmtree(path.resolve())
     path.unlink(missing_ok=True)  # a link to another disk
-    tenants.register.change(lambda records: records.folders.pop(folder, None))
+    tenants.register.change(lambda records: records.forget(folder))
     tell(f"Erased {label}." + f" Its keys work until they leave {args.file}." * is_listed)
     return Status.DONE
 

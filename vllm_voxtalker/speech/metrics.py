@@ -75,6 +75,16 @@ def count_request(caller: Caller, outcome: str) -> None:
         tenant_series().requests.labels(caller.tenant.name, outcome).inc()
 
 
+def charge(caller: Caller, audio_seconds: float) -> None:
+    """For this audio, and for the text that it has not yet been charged for."""
+    caller.audio_seconds += audio_seconds
+    if caller.tenant is not None and audio_seconds:
+        counted, name = tenant_series(), caller.tenant.name
+        counted.audio.labels(name).inc(audio_seconds)
+        counted.characters.labels(name).inc(caller.characters - caller.counted_characters)
+        caller.counted_characters = caller.characters
+
+
 class Meter:
     """Follows one request from its arrival."""
 
@@ -113,14 +123,8 @@ class Meter:
 
     def _charge_caller(self, reason: str) -> None:
         """After each utterance or item, since a socket may stay open for hours."""
-        caller = self._caller
-        caller.endings.add(reason)
-        caller.audio_seconds += self._audio_seconds
-        if caller.tenant is not None and self._audio_seconds:
-            counted, name = tenant_series(), caller.tenant.name
-            counted.audio.labels(name).inc(self._audio_seconds)
-            counted.characters.labels(name).inc(caller.characters - caller.counted_characters)
-            caller.counted_characters = caller.characters
+        self._caller.endings.add(reason)
+        charge(self._caller, self._audio_seconds)
 
     def _count(self, chunk: Chunk) -> None:
         now, seconds = time.monotonic(), len(chunk.audio.samples) / chunk.audio.sample_rate

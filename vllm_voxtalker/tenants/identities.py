@@ -38,11 +38,11 @@ class Identities:
         if not is_news and not self._register.has_changed():
             return self._known
         known: dict[str, Identity] = {}
-        earlier: set[str] = set()
+        earlier: dict[str, str] = {}  # each folder's name
 
         def edit(records: Records) -> None:
             nonlocal known, earlier
-            earlier = set(records.folders)
+            earlier = {folder: record.name for folder, record in records.folders.items()}
             known = self._identify(records, listing)
             if is_news:
                 _note_states(records, listing, known)
@@ -60,7 +60,7 @@ class Identities:
                 )
             self._failed_at = time.monotonic()
         for name, (_, folder) in known.items():
-            if folder != name and folder not in earlier:
+            if folder not in earlier and name in earlier.values():
                 logger.warning(
                     "%s has none of that name's earlier keys, so it starts with no voices. If it "
                     "is the same tenant, run `voxtalker tenants restore`.",
@@ -91,8 +91,8 @@ class Identities:
 
 def _note_states(records: Records, listing: Listing, known: dict[str, Identity]) -> None:
     in_use = {known[t.name].folder: keys for t, keys in listing.items() if t.name in known}
-    for folder, record in records.folders.items():
+    for folder, record in list(records.folders.items()):
         if folder in in_use:
             record.state = "listed" if in_use[folder] else "suspended"
         else:
-            record.state = "removed"
+            records.set_aside(folder)

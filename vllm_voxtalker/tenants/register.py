@@ -37,6 +37,8 @@ class Records(BaseModel):
     version: Literal[1] = 1
     salt: str = Field(default_factory=lambda: token_hex(16))
     folders: dict[Annotated[str, StringConstraints(pattern=_FOLDER)], Record] = {}
+    # Hashes of erased folders' names. None is given out again, as a request may still hold it.
+    retired: list[str] = []
 
     def named(self, name: str) -> dict[str, Record]:
         return {folder: record for folder, record in self.folders.items() if record.name == name}
@@ -45,23 +47,34 @@ class Records(BaseModel):
         """That of a tenant who is listed so, if it is one that was seen before."""
         named, hashes = self.named(name), self._hashes(name, keys)
         known = [folder for folder in named if hashes.intersection(named[folder].key_hashes)]
-        if known:  # with keys of two, it stays the one that it is
-            return max(known, key=lambda folder: named[folder].state != "removed")
+        if known:  # with keys of several, it is the one that was listed last
+            return max(reversed(known), key=lambda folder: named[folder].state != "removed")
         states = ("unclaimed",) if keys else ("unclaimed", "suspended")
         return next((folder for folder in named if named[folder].state in states), None)
 
     def add(self, name: str) -> str:
         taken = {folder.lower() for folder in self.folders}  # some file systems ignore case
         choices = (name if number == 1 else f"{name}@{number}" for number in count(1))
-        folder = next(folder for folder in choices if folder.lower() not in taken)
+        free = (folder for folder in choices if folder.lower() not in taken)
+        folder = next(each for each in free if self._retired_as(each) not in self.retired)
         self.folders[folder] = Record(name=name, state="listed")
         return folder
 
     def add_keys(self, folder: str, keys: Collection[str]) -> None:
-        """A key stays with the first of a name's tenants that had it."""
         record = self.folders[folder]
-        known = {each for other in self.named(record.name).values() for each in other.key_hashes}
-        record.key_hashes += sorted(self._hashes(record.name, keys) - known)
+        record.key_hashes += sorted(self._hashes(record.name, keys).difference(record.key_hashes))
+
+    def set_aside(self, folder: str) -> None:
+        if self.folders[folder].state != "removed":
+            self.folders[folder] = self.folders.pop(folder)  # they stay in order of removal
+            self.folders[folder].state = "removed"
+
+    def forget(self, folder: str) -> Record | None:
+        self.retired.append(self._retired_as(folder))
+        return self.folders.pop(folder, None)
+
+    def _retired_as(self, folder: str) -> str:
+        return hashlib.sha256(f"{self.salt} {folder.lower()}".encode()).hexdigest()[:32]
 
     def _hashes(self, name: str, keys: Collection[str]) -> set[str]:
         return {_hash(key, f"{self.salt} {name}") for key in keys}

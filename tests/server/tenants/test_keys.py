@@ -121,6 +121,8 @@ GONE, RESTART = "{}", None
         ([GONE, acme("k1", "last")], True),
         ([acme("k2"), GONE, RESTART, acme("k1", "last")], True),
         ([GONE, acme("another"), RESTART, GONE, acme("k1", "last")], True),
+        ([RESTART, acme("last"), acme("k1"), acme("k1", "last"), acme("last")], True),
+        ([RESTART, acme("last"), acme("k1"), acme("k1", "last"), GONE, acme("last")], True),
         ([GONE, acme("last")], False),
         ([GONE, acme(), acme("last")], False),
         ([GONE, acme(), RESTART, acme(), acme("last")], False),

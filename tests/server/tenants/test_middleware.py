@@ -108,6 +108,7 @@ def test_workers_share_a_limit(tmp_path):
             with pytest.raises(LimitError, match="limit of 2"):
                 await worker.enter(acme)
             await worker.enter(Tenant("other", 2))
+            await worker.enter(Tenant("acme", 2, id="a later one"))
         asyncio.get_running_loop().call_soon(first.leave, acme)
         await second.enter(acme)  # a request that is just ending makes room
 

@@ -297,6 +297,17 @@ def test_each_request_is_counted_and_logs_one_line(server, acme, clips):
     assert "purple" not in server.log.read_text().lower()
 
 
+def test_a_designed_voice_is_charged_as_speech(server, other):
+    before = scrape(server, KEY)
+    fields = {"speaker_description": "low voice", "ref_text": "Purple tiger.", "seed": 0}
+    other.post(VOICES, data={"name": "Designed", **fields}).raise_for_status()
+    (voice,) = other.get(VOICES).json()["uploaded_voices"]
+    other.delete(f"{VOICES}/Designed").raise_for_status()
+    changed = scrape(server, KEY) - before
+    assert changed["tenant_characters_total other"] == 13
+    assert changed["tenant_audio_seconds_total other"] == pytest.approx(voice["duration"], abs=0.01)
+
+
 def test_a_client_that_leaves_is_logged_as_such(server, other):
     with other.open_stream("Red blue green. " * 200) as stream:
         request_id = stream.raise_for_status().headers["x-request-id"]

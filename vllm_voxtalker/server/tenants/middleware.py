@@ -59,10 +59,7 @@ class Authentication:
             message = await receive()
             if message["type"] == "websocket.receive":
                 owner = self._keys.owner_of(key)
-                if is_revoked := owner is None or (owner.name, owner.id) != (
-                    tenant.name,
-                    tenant.id,
-                ):
+                if is_revoked := owner is None or owner.unique_name != tenant.unique_name:
                     return {"type": "websocket.disconnect", "code": code}
                 caller.tenant = owner  # its limits may have changed
             return message

@@ -37,12 +37,12 @@ class OpenRequests:
                 )
 
     def leave(self, tenant: Tenant) -> None:
-        self._cells[tenant.name][self._worker] -= 1
+        self._cells[tenant.unique_name][self._worker] -= 1
 
     def try_enter(self, tenant: Tenant) -> bool:
         """A tenant with no limit is counted too, as it may get one at any time."""
-        if (cells := self._cells.get(tenant.name)) is None:
-            cells = self._cells[tenant.name] = self._open(tenant.name)
+        if (cells := self._cells.get(name := tenant.unique_name)) is None:
+            cells = self._cells[name] = self._open(name)
         cells[self._worker] += 1
         if (limit := tenant.max_open_requests) is None or sum(cells) <= limit:
             return True

@@ -24,6 +24,7 @@ from vllm_voxtalker.speech.chunks import join
 from vllm_voxtalker.speech.clips.builtin_design import BuiltinDesign, builtin_name
 from vllm_voxtalker.speech.clips.upload import Upload, recorded_voice
 from vllm_voxtalker.speech.clips.voice_folder import VoiceFolder, folder_errors
+from vllm_voxtalker.speech.metrics import charge
 from vllm_voxtalker.speech.narration import Narration
 from vllm_voxtalker.speech.options import SayOptions, Sending
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
@@ -198,6 +199,9 @@ class VoiceLibrary:
             raise InvalidRequestError(
                 f"No voice could be designed from this description, text and seed. {error}"
             ) from error
+        caller = current_caller()  # it chose the text, and can download the speech
+        caller.characters += len(text)
+        charge(caller, len(samples) / engine.rate)
         return Voice(replace(info, ref_text=text, file_size=samples.nbytes), audio)
 
 
