@@ -6,7 +6,9 @@ PYTEST = .venv/bin/pytest -q -rfEs $(if $(QUICK),-m "not slow")
 CLIENT_TESTS = $(if $(CLIENTS),tests/clients)
 HAS_BROWSER = { command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null
 HAS_NGINX = PATH="$$PATH:/usr/sbin:.venv/nginx/usr/sbin" command -v nginx >/dev/null
-TEST_GROUPS = test-server test-engine test-rest test-own-servers test-release
+TEST_GROUPS = test-server test-engine test-rest test-own-servers test-release test-oldest
+OLDEST_VLLM = 0.35
+OLDEST_TESTS = hooks.py vllm_internals.py start_up.py gpu_choices.py serving.py
 # These use no shared server, so they can run beside the longest group.
 OWN_SERVERS = $(addprefix tests/server/,tenants cartesia/test_guards.py test_no_room.py test_other_model.py)
 
@@ -38,6 +40,10 @@ test-engine:
 
 test-release:
 	$(PYTEST) tests/release
+
+# The oldest vLLM that we support, in an environment of its own that shares uv's files.
+test-oldest: .venv/oldest/.installed
+	.venv/oldest/bin/pytest -q -rfEs $(addprefix tests/engine/test_,$(OLDEST_TESTS))
 
 test-rest:
 	$(PYTEST) $(addprefix --ignore=tests/,cli server engine test_offline.py release)
@@ -81,11 +87,17 @@ ffprobe: nginx
 
 .venv/.runtime: pyproject.toml | .venv/bin/uv
 	@echo "Installing the plugin and vLLM into .venv. The first time, that is several gigabytes."
-	@.venv/bin/uv pip install --quiet --python .venv --editable .
+	@.venv/bin/uv pip install --quiet --python .venv --upgrade-package vllm --editable .
 	@touch $@
 
 # The makers' package is only compared against, so it comes without its dependencies.
 .venv/.tests: .venv/.runtime
 	.venv/bin/uv pip install --python .venv --group dev
 	.venv/bin/uv pip install --python .venv --no-deps voxcpm==2.0.3
+	touch $@
+
+.venv/oldest/.installed: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv/oldest
+	.venv/bin/uv pip install --quiet --python .venv/oldest --editable . 'vllm==$(OLDEST_VLLM).*' \
+	  pytest pytest-timeout
 	touch $@

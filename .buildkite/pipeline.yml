@@ -28,6 +28,12 @@ steps:
     artifact_paths: load-server.log
     timeout_in_minutes: 30
 
+  - label: "Full size: {{matrix}}"
+    depends_on: lint
+    command: [make install, ".buildkite/full-size.sh {{matrix}}"]
+    matrix: [default, large-activations, fp8, other-cards]
+    timeout_in_minutes: 30
+
   - label: Unruly clients
     depends_on: lint
     command:

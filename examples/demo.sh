@@ -12,7 +12,7 @@ fi
 unset VLLM_API_KEY
 mkdir -p logs
 echo "Starting a server for $model, which takes a minute or more. Its log is $log."
-VLLM_PLUGINS=voxtalker vllm serve "$model" --host 127.0.0.1 --port "$port" >"$log" 2>&1 &
+voxtalker serve "$model" --host 127.0.0.1 --port "$port" >"$log" 2>&1 &
 server=$!
 
 finish() {

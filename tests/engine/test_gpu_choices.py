@@ -1,56 +1,48 @@
-"""What the plugin chooses for a given card, made on vLLM's real configuration."""
+"""What the plugin chooses for a given card, from vLLM's real defaults for a GPU."""
 
 import json
 
 import pytest
 import torch
-from vllm import EngineArgs
-from vllm.config import CUDAGraphMode
 
 from benchmarks.random_checkpoint import release_config
+from tests.engine.gpu_host import GIB, GpuHost
 from tests.support.release import meta_networks
-from tests.support.tiny import TINY
-from vllm_voxtalker.engine.attention import FLASH, TRITON, choose_attention
-from vllm_voxtalker.engine.memory import GIB, Memory, fit_to_memory
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.sizes import weight_bytes
 from vllm_voxtalker.model.transformer import Precision
 
-FULL, PIECEWISE = CUDAGraphMode.FULL, CUDAGraphMode.FULL_AND_PIECEWISE
+H200, L4 = {"architecture": 90, "total": 140}, {"architecture": 89, "total": 23}
+TOKEN_BYTES = 36 * 1024
 
 
 @pytest.fixture(scope="module")
 def configure(tmp_path_factory):
     folder = tmp_path_factory.mktemp("full-size-config")
     (folder / "config.json").write_text(json.dumps(release_config()))
-
-    def configure(graphs=None, **options):
-        options = {"max_num_seqs": 256, "max_num_batched_tokens": 2048} | options
-        config = EngineArgs(str(folder), tokenizer=TINY, **options).create_engine_config()
-        # What the CPU platform has filled in, and a GPU would find unset.
-        config.compilation_config.cudagraph_mode, config.model_config.enforce_eager = graphs, False
-        for name in ("kv_cache_memory_bytes", "gpu_memory_utilization"):
-            setattr(config.cache_config, name, options.get(name))
-        return config
-
-    return configure
+    with GpuHost(folder) as host:
+        yield host.configure
 
 
 @pytest.mark.parametrize(
-    ("is_hopper", "options", "wanted"),
+    ("card", "options", "wanted"),
     [
-        (True, {}, (FLASH, 3, FULL)),
-        (False, {}, (FLASH, 2, PIECEWISE)),
-        (True, {"attention_config": {"flash_attn_version": 2}}, (FLASH, 2, PIECEWISE)),
-        (True, {"attention_backend": "TRITON_ATTN"}, (TRITON, 3, PIECEWISE)),
-        (True, {"dtype": "float32"}, (TRITON, 3, PIECEWISE)),
+        (H200, {}, ("FLASH_ATTN", 3, "FULL")),
+        (L4, {}, ("FLASH_ATTN", 2, "FULL_AND_PIECEWISE")),
+        (
+            H200,
+            {"attention_config": {"flash_attn_version": 2}},
+            ("FLASH_ATTN", 2, "FULL_AND_PIECEWISE"),
+        ),
+        (H200, {"attention_backend": "TRITON_ATTN"}, ("TRITON_ATTN", 3, "FULL_AND_PIECEWISE")),
+        (H200, {"dtype": "float32"}, ("TRITON_ATTN", 3, "FULL_AND_PIECEWISE")),
+        (H200, {"enforce_eager": True}, ("FLASH_ATTN", 3, "NONE")),
     ],
 )
-def test_only_flash_attention_3_gets_whole_graphs(configure, is_hopper, options, wanted):
-    config = configure(**options)
-    choose_attention(config, is_hopper)
-    attention, graphs = config.attention_config, config.compilation_config.cudagraph_mode
-    assert (attention.backend, attention.flash_attn_version, graphs) == wanted
+def test_only_flash_attention_3_gets_whole_graphs(configure, card, options, wanted):
+    chosen = configure(card, **options)
+    assert (chosen.backend, chosen.flash_attention, chosen.graphs) == wanted
+    assert (chosen.compilation, chosen.worker) == ("NONE", "SpeechWorker")
 
 
 @pytest.mark.parametrize(
@@ -60,59 +52,95 @@ def test_only_flash_attention_3_gets_whole_graphs(configure, is_hopper, options,
         ({"attention_config": {"flash_attn_version": 4}}, "flash_attn_version 2"),
         ({"attention_config": {"flash_attn_version": 3}}, "flash_attn_version 2"),
         ({"attention_config": {"use_non_causal": True}}, "causal"),
-        ({"attention_backend": "TRITON_ATTN", "graphs": FULL}, "needs FlashAttention 3"),
+        (
+            {"attention_backend": "TRITON_ATTN", "compilation_config": {"cudagraph_mode": "FULL"}},
+            "needs FlashAttention 3",
+        ),
     ],
 )
 def test_untested_attention_is_refused(configure, options, cause):
     with pytest.raises(ValueError, match=cause):
-        choose_attention(configure(**options), is_hopper=False)
+        configure(L4, **options)
 
 
-def fitted(config, free, total=80):
-    fit_to_memory(config, Memory(int(free * GIB), total * GIB))
-    return config.scheduler_config.max_num_seqs, config.cache_config.kv_cache_memory_bytes
+@pytest.mark.parametrize(
+    ("host", "options", "message"),
+    [
+        (
+            {"cuda": 12080},
+            {},
+            r"supports CUDA 12\.8, and PyTorch needs CUDA 13\. Install driver 580",
+        ),
+        ({"status": 803}, {}, r"CUDA can't use the GPU \(cuInit: no good\)\. See that nvidia-smi"),
+        ({"architecture": 75}, {}, "Ampere generation or later, and this is a Test Card"),
+        ({"architecture": 86}, {"quantization": "fp8"}, "fp8 needs a GPU of the Ada generation"),
+        ({"env": {"PATH": "/nowhere"}}, {}, "needs a C compiler, and gcc or clang was not found"),
+        ({"env": {"CC": "no-such-cc"}}, {}, "no-such-cc was not found. Install one"),
+        ({"headers": "/nowhere"}, {}, r"Python\.h.*apt install python3\.\d+-dev"),
+    ],
+)
+def test_a_host_that_cannot_run_it_is_told_why(configure, host, options, message):
+    with pytest.raises(ValueError, match=message) as refusal:
+        configure(L4 | host, **options)
+    assert "\n" not in str(refusal.value)
 
 
-def test_slots_follow_the_free_memory(configure):
-    sizes = [fitted(configure(), free) for free in (7, 7.5, 10)]
-    slots = [count for count, _ in sizes]
+def test_a_large_card_is_not_filled(configure):
+    chosen = configure(H200)
+    assert (chosen.slots, chosen.cache) == (512, (512 * 640 + 64_000) * TOKEN_BYTES)
+    assert chosen.utilization * 140 < 28
+    assert configure(H200, max_num_seqs=32).cache < 3 * GIB
+    beside_an_llm = configure(H200 | {"free": 30})
+    assert (beside_an_llm.cache, beside_an_llm.utilization) == (chosen.cache, chosen.utilization)
+
+
+def test_slots_follow_the_memory_that_cuda_reports(configure):
+    """NVML, which this host lacks, may refuse or describe a MIG slice's whole card."""
+    sizes = [configure(H200 | {"free": free}) for free in (6.5, 7, 9.5)]
+    slots = [chosen.slots for chosen in sizes]
     assert slots == sorted(set(slots)) and slots[1] >= 32
-    assert all(cache >= 8192 * 36 * 1024 for _, cache in sizes)  # the longest request fits
-    assert fitted(configure(), 23) == (256, None)  # vLLM sizes the cache
+    assert all(chosen.cache >= 8192 * TOKEN_BYTES for chosen in sizes)  # the longest request fits
+
+
+def test_a_card_that_shares_the_hosts_memory_may_use_the_page_cache(configure):
+    assert configure(L4 | {"free": 1, "is_integrated": 1}).slots == 256
 
 
 def test_adapters_take_their_room_from_the_cache(configure):
     bank = AdapterBank(8, 32, dtype=torch.bfloat16, device="meta")
     added = sum(storages(meta_networks(bank=bank), {}).values())
     added -= sum(storages(meta_networks(), {}).values())
-    plain = fitted(configure(max_num_seqs=8), 8.6)
-    adapted = fitted(
-        configure(max_num_seqs=8, enable_lora=True, max_loras=8, max_lora_rank=32), 8.6
-    )
-    assert plain[1] - adapted[1] == pytest.approx(added, rel=0.03)
+    card, lora = L4 | {"free": 8.1}, {"enable_lora": True, "max_loras": 8, "max_lora_rank": 32}
+    plain, adapted = configure(card, max_num_seqs=8), configure(card, max_num_seqs=8, **lora)
+    assert plain.cache - adapted.cache == pytest.approx(added, rel=0.03)
 
 
-def test_the_users_own_sizes_hold(configure):
-    assert fitted(configure(max_num_seqs=4), 7.5)[0] == 4
-    assert fitted(configure(kv_cache_memory_bytes=GIB), 11) == (256, GIB)
-    assert fitted(configure(gpu_memory_utilization=0.125), 80) == fitted(configure(), 10)
+def test_vllms_memory_flags_decide(configure):
+    assert configure(L4 | {"free": 7}, max_num_seqs=4).slots == 4
+    fixed = configure(L4 | {"free": 11}, kv_cache_memory_bytes=GIB)
+    assert (fixed.slots, fixed.cache) == (256, GIB)
+    assert fixed.utilization * 23 < 11  # or vLLM would not start
+    filled = configure(H200, gpu_memory_utilization=0.5)
+    assert (filled.cache, filled.utilization) == (None, 0.5)
+    assert configure(H200, enable_extensible_kv_cache=True).cache is None
+    assert configure(H200, gpu_memory_utilization=0.07).slots == 128
 
 
 @pytest.mark.parametrize(
     ("options", "free", "message"),
     [
-        ({}, 5.5, r"needs 6\.\d\d GiB .* the GPU has free 5\.50 GiB\. Free some\. .* fp8"),
+        ({}, 4.5, r"needs 6\.\d\d GiB .* the GPU has free 5\.01 GiB\. Free some\. .* fp8"),
         (
-            {"gpu_memory_utilization": 0.05},
+            {"gpu_memory_utilization": 0.03},
             80,
-            r"--gpu-memory-utilization allows 4\.00 GiB\. Raise",
+            r"--gpu-memory-utilization allows 4\.20 GiB\. Raise",
         ),
         ({"kv_cache_memory_bytes": 4 * GIB}, 8, r"needs 1\d\.\d\d GiB .* a smaller cache"),
     ],
 )
 def test_too_little_memory_says_how_much_is_needed(configure, options, free, message):
     with pytest.raises(ValueError, match=message):
-        fitted(configure(**options), free)
+        configure(H200 | {"free": free}, **options)
 
 
 def storages(value, found):

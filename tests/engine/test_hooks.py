@@ -13,6 +13,7 @@ from tests.engine.driver import Driver
 from tests.support.device import HAS_GPU
 from tests.support.hooks import called_by_vllm, hooks
 from vllm_voxtalker import InvalidRequestError, make_params, make_prompt
+from vllm_voxtalker.engine.compat import minor_version
 
 # This engine has no occasion to call these. They must at least still be overrides.
 UNCALLED = {
@@ -56,10 +57,10 @@ def ask_for_text(llm):
     from vllm.renderers.online_renderer import OnlineRenderer
 
     chat = [{"role": "user", "content": "Red."}]
-    options = {"request_logger": None, "chat_template": None}
-    online = OnlineRenderer(
-        llm.model_config, llm.renderer, chat_template_content_format="auto", **options
-    )
+    options = {"request_logger": None}
+    if minor_version() == "0.35":
+        options |= {"chat_template": None, "chat_template_content_format": "auto"}
+    online = OnlineRenderer(llm.model_config, llm.renderer, **options)
     for ask in (
         lambda: llm.chat(chat),
         lambda: asyncio.run(llm.renderer.render_chat_async([chat], ChatParams())),

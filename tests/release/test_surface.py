@@ -1,7 +1,6 @@
 """What release 0.1.0 gave its users stays. That code made all of `0.1.0/`: never regenerate it.
 
-Its class paths are tried in tests/engine/test_start_up.py, beside the flags that are refused,
-and its books in tests/cli/book/test_released.py.
+Its books are tried in tests/cli/book/test_released.py.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""A `vllm serve` on this machine, for as long as a `with` block lasts."""
+"""A `voxtalker serve` on this machine, for as long as a `with` block lasts."""
 
 import http.client
 import os
@@ -46,18 +46,18 @@ def launch(
     log: Path | None = None,
     env: Mapping[str, str | None] | None = None,
     port: int | None = None,
+    module: str = "vllm_voxtalker",
 ) -> Iterator[Server]:
     """Yield a server that is still starting.
 
     Its log is kept only if `log` is given. A value of None in `env` unsets that variable.
     """
     port = port or free_port()
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
+    command = [sys.executable, "-m", module, "serve", model]
     command += ["--host", HOST, "--port", str(port), *flags]
     with tempfile.TemporaryDirectory(prefix="voxtalker-") as folder:
         variables: dict[str, str | None] = {
             **os.environ,
-            "VLLM_PLUGINS": "voxtalker",
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_HOST_IP": HOST,
             "VLLM_API_KEY": None,  # the checks that use this server send none

@@ -11,7 +11,7 @@ from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.cli.files import expand_wildcards
 from vllm_voxtalker.cli.outcome import CommandError, Status, tell
 from vllm_voxtalker.cli.parser import parse
-from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
+from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, StartError
 
 _CLIENT_COMMANDS = "say", "book", "voices"
 
@@ -32,7 +32,14 @@ def main(argv: list[str] | None = None) -> int:
     except* BrokenPipeError:
         # The reader has left. Python would complain again as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except* (CommandError, CheckError, InvalidRequestError, OverloadedError, OSError) as errors:
+    except* (
+        CommandError,
+        CheckError,
+        InvalidRequestError,
+        OverloadedError,
+        StartError,
+        OSError,
+    ) as errors:
         tell(_describe(errors.exceptions[0]))
     return status
 

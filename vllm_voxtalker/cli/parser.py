@@ -12,6 +12,7 @@ from vllm_voxtalker.checks import options as checks
 from vllm_voxtalker.checks.options import add_encoding_option
 from vllm_voxtalker.cli.book.options import add_book_options
 from vllm_voxtalker.cli.options import (
+    DEFAULT_CHECKPOINT,
     add_api_key,
     add_listening,
     add_output,
@@ -37,7 +38,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = Parser(prog="voxtalker", description="Speech from VoxCPM2, with or without a server.")
     parser.add_argument("--version", action="version", version=version("vllm-voxtalker"))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in (_add_say, _add_book, _add_voices, _add_tenants, _add_tune, _add_checks):
+    for add in (_add_serve, _add_say, _add_book, _add_voices, _add_tenants, _add_tune, _add_checks):
         add(commands.add_parser)
     parser.set_defaults(url=None, voices_folder=None, vllm_flags=[])
     parser.set_defaults(listener=None, verify=False, word_timestamps=False, subtitles=None)
@@ -67,6 +68,20 @@ def _command(add_parser: AddParser, name: str, run: str, summary: str, notes: st
     )
     parser.set_defaults(run=f"vllm_voxtalker.{run}")
     return parser
+
+
+def _add_serve(add_parser: AddParser) -> None:
+    parser = _command(
+        # With no prefix for flags of its own, the parser passes every argument on.
+        partial(add_parser, prefix_chars="\0", add_help=False, usage="%(prog)s [MODEL] [FLAG ...]"),
+        "serve",
+        "cli.serve:run",
+        "serve speech over HTTP and WebSockets",
+        f"This is `vllm serve` with our routes. MODEL defaults to {DEFAULT_CHECKPOINT}.\n\n"
+        "example: voxtalker serve --host 127.0.0.1 --port 8000",
+    )
+    parser.add_argument("flags", nargs="*", metavar="FLAG", help="vLLM's; --help=all lists them")
+    parser.set_defaults(print_help=parser.print_help)
 
 
 def _add_say(add_parser: AddParser) -> None:

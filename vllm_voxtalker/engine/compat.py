@@ -5,6 +5,8 @@ Any version may import this module, so it imports nothing of vLLM's as it loads.
 
 from typing import Any
 
+from vllm_voxtalker.errors import StartError
+
 VERSIONS = ("0.35", "0.36")  # oldest first
 REQUIREMENT = "vllm>=0.35,<0.37"
 
@@ -13,6 +15,21 @@ def minor_version() -> str:
     import vllm
 
     return ".".join(vllm.__version__.split(".")[:2])
+
+
+def require_supported_version() -> None:
+    if (version := minor_version()) not in VERSIONS:
+        raise StartError(
+            f"vllm-voxtalker runs VoxCPM2 on vLLM {' or '.join(VERSIONS)}, but {version} is "
+            f"installed. Run `pip install '{REQUIREMENT}'`, or upgrade vllm-voxtalker."
+        )
+
+
+def broken_install(error: Exception) -> str:
+    return (
+        f"vllm-voxtalker can't be imported ({type(error).__name__}: {error}). "
+        "Install it again, with its dependencies: `pip install .` in its folder."
+    )
 
 
 def is_unset(value: object) -> bool:

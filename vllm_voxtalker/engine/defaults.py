@@ -1,8 +1,9 @@
 """Fits vLLM's configuration to this model."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from vllm import envs
 from vllm.config import CompilationMode, ModelConfig, VllmConfig
 from vllm.logger import init_logger
 from vllm.model_executor.models.config import VerifyAndUpdateConfig
@@ -11,10 +12,12 @@ from vllm.platforms import current_platform
 from vllm_voxtalker.engine import options
 from vllm_voxtalker.engine.attention import choose_attention
 from vllm_voxtalker.engine.compat import is_unset
-from vllm_voxtalker.engine.memory import fit_to_memory, read_memory
+from vllm_voxtalker.engine.host import check_host
+from vllm_voxtalker.engine.memory import fit_to_memory
 from vllm_voxtalker.engine.runner.adapters import settle_lora_flags
 from vllm_voxtalker.engine.runner.graphs import bucket_sizes
 from vllm_voxtalker.engine.shared.lifetime import make_room_for_the_drain
+from vllm_voxtalker.errors import StartError
 from vllm_voxtalker.kernels.plans import ROW_CLASSES
 from vllm_voxtalker.settings import Settings
 
@@ -34,8 +37,18 @@ RELAY_VARIABLES = {
 }
 
 
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """Marks a refusal as ours, for `startup` to show alone."""
+    try:
+        yield
+    except ValueError as error:
+        raise StartError(str(error)) from error
+
+
 class SpeechDefaults(VerifyAndUpdateConfig):
     @staticmethod
+    @_refusing()
     def verify_and_update_model_config(model: ModelConfig) -> None:
         options.refuse_unsupported_model(model)
         model.logits_processors = [options.VALIDATOR]
@@ -46,6 +59,7 @@ class SpeechDefaults(VerifyAndUpdateConfig):
             model.multimodal_config.mm_processor_cache_gb = 0
 
     @staticmethod
+    @_refusing()
     def verify_and_update_config(config: VllmConfig) -> None:
         Settings.from_additional_config(config.additional_config)
         options.refuse_unsupported(config)
@@ -59,9 +73,9 @@ class SpeechDefaults(VerifyAndUpdateConfig):
             logger.info("VoxCPM2 runs at most %d requests at a time; more will queue.", MAX_SLOTS)
             scheduler.max_num_seqs = MAX_SLOTS
         if not on_cpu:
+            cards = check_host(config)
             choose_attention(config, current_platform.is_device_capability(90))
-            if memory := read_memory(config):
-                fit_to_memory(config, memory)
+            fit_to_memory(config, cards)
         if scheduler.max_num_active_seqs:  # vLLM checked it against the slots that were asked for
             scheduler.max_num_active_seqs = min(
                 scheduler.max_num_active_seqs, scheduler.max_num_seqs
@@ -69,8 +83,6 @@ class SpeechDefaults(VerifyAndUpdateConfig):
         _plan_graphs(config)
         for name, value in RELAY_VARIABLES.items():
             os.environ.setdefault(name, str(value))
-        if envs.VLLM_PLUGINS is None:
-            logger.warning("To serve /v1/audio/speech, start vLLM with VLLM_PLUGINS=voxtalker.")
 
 
 def _plan_graphs(config: VllmConfig) -> None:

@@ -1,17 +1,14 @@
-"""Fits slots, graphs and the cache into the memory that is free.
+"""Sizes the cache for the work, and fits slots and graphs into the memory that is free.
 
-On a roomy card vLLM sizes the cache itself, but it keeps over a GiB in hand, which a small card
-can't spare. The constants are from the full-size model on Hopper, whose CUDA context is large.
+Left alone, vLLM would fill the card with cache. The constants are from the full-size model on
+Hopper.
 """
-
-from typing import NamedTuple
 
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
-from vllm.platforms import current_platform
-from vllm.utils.import_utils import import_pynvml
 
 from vllm_voxtalker.engine.hf_config import vox_config
+from vllm_voxtalker.engine.host import Card
 from vllm_voxtalker.engine.shared.listener import listener_bytes
 from vllm_voxtalker.model.sizes import (
     cache_bytes_per_token,
@@ -24,12 +21,15 @@ from vllm_voxtalker.settings import Settings
 logger = init_logger("vllm.voxtalker")
 
 MIB, GIB = 1 << 20, 1 << 30
+CONTEXT_BYTES = 520 * MIB  # CUDA reports what is free beside a context
 RUNTIME_BYTES = 1750 * MIB  # the CUDA context, libraries, graphs, and encoding one clip
 SLOT_BYTES = 5 * MIB  # a request's activations and decoder state, without its patches
 TOKEN_BYTES = 64 << 10  # a prompt token's activations
 FLOAT32_VAE_BYTES = 100 * MIB
-CACHED_TOKENS_PER_SLOT = 384  # a piece, and a clip of about 30 s
-VLLM_MARGIN_BYTES = 2 * GIB
+TOKENS_PER_SLOT = 640  # in the cache: a piece, and a clip of 60 s
+LEAST_TOKENS_PER_SLOT = 384  # where memory is short: a piece, and a clip of about 30 s
+VOICE_TOKENS = 1000 * 64  # keeps 1,000 voices of 10 s in the prefix cache
+MARGIN_BYTES = 2 * GIB  # vLLM keeps over a GiB back, which a small card can't spare
 # Slots, and tokens in a step, which is also the size of the largest graph.
 SIZES = (
     (512, 2048),
@@ -43,36 +43,8 @@ SIZES = (
 )
 
 
-class Memory(NamedTuple):
-    free: int
-    total: int
-
-
-def read_memory(config: VllmConfig) -> Memory | None:
-    """Of the fullest card that this host's engines use. NVML needs no CUDA context."""
-    nvml, parallel = import_pynvml(), config.parallel_config
-    count = parallel.world_size * parallel.data_parallel_size_local
-    if parallel._api_process_count > 1 and parallel._api_process_rank >= 0:
-        return None  # an API worker reads the flags again, once the engines hold the memory
-    try:
-        nvml.nvmlInit()
-        try:
-            indices = parallel.assigned_physical_gpu_ids or [
-                current_platform.device_id_to_physical_device_id(index)
-                for index in range(min(count, current_platform.device_count()))
-            ]
-            cards = map(nvml.nvmlDeviceGetMemoryInfo, map(nvml.nvmlDeviceGetHandleByIndex, indices))
-            return min((Memory(card.free, card.total) for card in cards), default=None)
-        finally:
-            nvml.nvmlShutdown()
-    except nvml.NVMLError as error:
-        logger.warning(
-            "The GPU's free memory can't be read (%s), so nothing is sized by it.", error
-        )
-        return None
-
-
-def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
+def fit_to_memory(config: VllmConfig, cards: list[Card]) -> None:
+    """By the fullest of `cards`. With none, the engines are elsewhere and are taken to fit."""
     model, scheduler, cache = config.model_config, config.scheduler_config, config.cache_config
     vox, width = vox_config(model), model.dtype.itemsize
     shards = config.parallel_config.tensor_parallel_size
@@ -90,40 +62,56 @@ def fit_to_memory(config: VllmConfig, memory: Memory) -> None:
         return fixed + slots * per_slot + tokens * TOKEN_BYTES
 
     def need(slots: int, tokens: int) -> int:
-        cached = max(slots * CACHED_TOKENS_PER_SLOT, model.max_model_len + 256)
+        cached = max(slots * LEAST_TOKENS_PER_SLOT, longest)
         return besides_cache(slots, tokens) + cached * per_token
 
+    def wanted_cache(slots: int) -> int:
+        return max(slots * TOKENS_PER_SLOT + VOICE_TOKENS, longest) * per_token
+
+    longest = model.max_model_len + 256
+    slots, tokens = asked = scheduler.max_num_seqs, scheduler.max_num_batched_tokens
+    is_fixed = cache.kv_cache_memory_bytes or cache.num_gpu_blocks_override
+    fills_budget = cache.gpu_memory_utilization or cache.enable_extensible_kv_cache
+    if not cards:
+        if not (is_fixed or fills_budget):
+            cache.kv_cache_memory_bytes = wanted_cache(slots)
+        return
+    card = min(cards, key=lambda card: card.free)
     if set_aside := listener_bytes(config):  # they start after the engine
         logger.info("%.1f GiB of GPU memory is set aside for the listener.", set_aside / GIB)
-    free = max(0, memory.free - set_aside)
-    asked = scheduler.max_num_seqs, scheduler.max_num_batched_tokens
-    if cache.kv_cache_memory_bytes or cache.num_gpu_blocks_override:
+    free = max(0, card.free + CONTEXT_BYTES - set_aside)
+    if is_fixed:
         needed = besides_cache(*asked) + (cache.kv_cache_memory_bytes or 0)
         _require(needed, free, set_aside, "Ask for a smaller cache, or leave its size out.")
+        if cache.kv_cache_memory_bytes and not cache.gpu_memory_utilization:
+            cache.gpu_memory_utilization = (needed - RUNTIME_BYTES) / card.total
         return
-    share = cache.gpu_memory_utilization or 1
-    budget = min(free, int(share * memory.total))
-    if budget >= need(*asked) + VLLM_MARGIN_BYTES:
-        logger.info("%.1f GiB of GPU memory is free: running %d slots.", budget / GIB, asked[0])
-        if set_aside:
-            left = (free - RUNTIME_BYTES) / memory.total
-            cache.gpu_memory_utilization = min(cache.resolved_gpu_memory_utilization, left)
-        return
-    least_tokens = 0 if scheduler.enable_chunked_prefill else asked[1]
-    sizes = [(min(s, asked[0]), max(min(t, asked[1]), least_tokens)) for s, t in SIZES]
-    advice = "Raise it, or leave it out." if budget < free else "Free some."
-    if model.quantization != "fp8":
-        advice += " On Ada or later, --quantization fp8 needs less."
-    _require(need(*sizes[-1]), budget, set_aside, advice, is_capped=budget < free)
-    slots, tokens = next(size for size in sizes if need(*size) <= budget)
+    budget = min(free, int((cache.gpu_memory_utilization or 1) * card.total))
+    if budget >= need(*asked) + MARGIN_BYTES:
+        if fills_budget:  # vLLM sizes the cache
+            if set_aside:
+                left = (free - RUNTIME_BYTES) / card.total
+                cache.gpu_memory_utilization = min(cache.resolved_gpu_memory_utilization, left)
+            return
+        spare = budget - besides_cache(*asked) - MARGIN_BYTES
+    else:
+        least_tokens = 0 if scheduler.enable_chunked_prefill else tokens
+        sizes = [(min(s, slots), max(min(t, tokens), least_tokens)) for s, t in SIZES]
+        advice = "Raise it, or leave it out." if budget < free else "Free some."
+        if model.quantization != "fp8":
+            advice += " On Ada or later, --quantization fp8 needs less."
+        _require(need(*sizes[-1]), budget, set_aside, advice, is_capped=budget < free)
+        slots, tokens = next(size for size in sizes if need(*size) <= budget)
+        spare = budget - besides_cache(slots, tokens)
     scheduler.max_num_seqs, scheduler.max_num_batched_tokens = slots, tokens
-    cache.kv_cache_memory_bytes = budget - besides_cache(slots, tokens)
+    cache.kv_cache_memory_bytes = spare if fills_budget else min(spare, wanted_cache(slots))
+    taken = besides_cache(slots, tokens) + cache.kv_cache_memory_bytes
     # With a cache of fixed size, this is only what vLLM wants to see free as it starts.
-    cache.gpu_memory_utilization = (budget - RUNTIME_BYTES) / memory.total
+    cache.gpu_memory_utilization = (taken - RUNTIME_BYTES) / card.total
     logger.info(
-        "%.1f GiB of GPU memory is free: running %d slots, steps and graphs of up to %d tokens, "
-        "and a cache of %.2f GiB.",
-        *(budget / GIB, slots, tokens, cache.kv_cache_memory_bytes / GIB),
+        "%.1f GiB of GPU memory is free: running %d slots and steps of up to %d tokens in about "
+        "%.1f GiB, of which %.2f GiB is the cache.",
+        *(budget / GIB, slots, tokens, taken / GIB, cache.kv_cache_memory_bytes / GIB),
     )
 
 

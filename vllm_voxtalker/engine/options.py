@@ -3,7 +3,6 @@
 import torch
 from vllm import envs
 from vllm.config import ModelConfig, VllmConfig
-from vllm.platforms import current_platform
 from vllm.transformers_utils.runai_utils import is_runai_obj_uri
 
 from vllm_voxtalker.engine import compat
@@ -85,9 +84,3 @@ def refuse_unsupported(config: VllmConfig) -> None:
             f"--tensor-parallel-size must divide VoxCPM2's {kv_heads} key-value heads. "
             "To use more GPUs, raise --data-parallel-size."
         )
-    if current_platform.is_cpu():
-        return
-    if not (current_platform.is_cuda() and current_platform.has_device_capability(80)):
-        raise ValueError("VoxCPM2's kernels need an NVIDIA GPU of the Ampere generation or later.")
-    if model.quantization and not current_platform.has_device_capability(89):
-        raise ValueError("--quantization fp8 needs a GPU of the Ada generation or later.")

@@ -1,46 +1,76 @@
-"""The entry points that vLLM calls, in the front end, the engine core and every worker."""
+"""The entry points that vLLM calls, in the front end, the engine core and every worker.
+
+They run in every vLLM process, whatever its version or model, so nothing here may fail.
+"""
 
 import os
+from pkgutil import resolve_name
+from typing import Any
 
-SUPPORTED_VLLM = ("0.35.", "0.36.")
+from vllm_voxtalker.engine import compat
+from vllm_voxtalker.errors import StartError
+
+CPU_PLATFORM = "vllm_voxtalker.engine.cpu.platform.PortableCpuPlatform"
 
 
 def find_platform() -> str | None:
     """Offer the CPU, but only where vLLM would otherwise find no device at all."""
-    if not _is_vllm_supported():
-        return None  # our platform might fail to import before `register` could say why
+    try:
+        from vllm.platforms import builtin_platform_plugins
 
-    from vllm.platforms import builtin_platform_plugins
-
-    if any(detect() for detect in builtin_platform_plugins.values()):
+        if any(detect() for detect in builtin_platform_plugins.values()):
+            return None
+        os.environ["TRITON_INTERPRET"] = "1"
+        # Or vLLM takes the missing driver for a missing Triton.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        resolve_name(CPU_PLATFORM)
+    except (ImportError, AttributeError):  # a vLLM that we don't support
         return None
-    os.environ["TRITON_INTERPRET"] = "1"
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or vLLM takes the missing driver for a missing Triton
-    return "vllm_voxtalker.engine.cpu.platform.PortableCpuPlatform"
+    return CPU_PLATFORM
 
 
 def register() -> None:
     """Teach vLLM the model. Everything registered here leaves other models as they were."""
-    import vllm
-
-    if not _is_vllm_supported():
-        raise RuntimeError(
-            f"vllm-voxtalker needs vLLM {SUPPORTED_VLLM}x, but {vllm.__version__} is installed. "
-            f"Install 'vllm=={SUPPORTED_VLLM}*', or leave voxtalker out of VLLM_PLUGINS."
-        )
+    try:
+        compat.require_supported_version()
+        from vllm_voxtalker.engine import defaults, hf_config, registry, startup
+    except StartError as error:
+        return _refuse_the_model(str(error))
+    except Exception as error:
+        return _refuse_the_model(compat.broken_install(error))
 
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP
     from vllm.renderers.registry import RENDERER_REGISTRY
 
-    from vllm_voxtalker.engine import defaults, hf_config, registry
-
     hf_config.register()
     registry.register()
+    startup.register()
     MODELS_CONFIG_MAP[hf_config.ARCHITECTURE] = defaults.SpeechDefaults
     RENDERER_REGISTRY.renderers["hf"] = ("vllm_voxtalker.engine.front.renderer", "choose_renderer")
+    return None
 
 
-def _is_vllm_supported() -> bool:
-    import vllm
+def _refuse_the_model(reason: str) -> None:
+    """Without us vLLM can't parse VoxCPM2's config.json. Have that failure say why."""
+    try:
+        from transformers import PretrainedConfig
+        from vllm.transformers_utils.config import HFConfigParser
+    except ImportError:
+        return
+    parse = HFConfigParser.parse
 
-    return vllm.__version__.startswith(SUPPORTED_VLLM)
+    def is_ours(model: Any) -> bool:
+        try:
+            return PretrainedConfig.get_config_dict(model)[0].get("architecture") == "voxcpm2"
+        except OSError:
+            return False
+
+    def parse_or_explain(self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return parse(self, model, *args, **kwargs)
+        except Exception:
+            if is_ours(model):  # Pydantic would bury a ValueError in its own text
+                raise RuntimeError(reason) from None
+            raise
+
+    HFConfigParser.parse = parse_or_explain

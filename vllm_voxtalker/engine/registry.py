@@ -10,8 +10,14 @@ class _InspectedInPlace(_LazyRegisteredModel):
     """vLLM would start a process to look at the class, which costs a first start a whole import
     of vLLM. The front end loads the class anyway, for its clips."""
 
+    failure: Exception | None = None  # vLLM only logs it
+
     def inspect_model_cls(self) -> _ModelInfo:
-        return _ModelInfo.from_model_cls(self.load_model_cls())
+        try:
+            return _ModelInfo.from_model_cls(self.load_model_cls())
+        except Exception as error:
+            _InspectedInPlace.failure = error
+            raise
 
 
 def register() -> None:

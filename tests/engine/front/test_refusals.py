@@ -120,5 +120,5 @@ def test_engine_input_that_skipped_the_renderer_is_refused(llm):
 
 def test_vllms_text_routes_are_refused_even_without_our_routes(llm):
     as_a_route_asks = [{"prompt": "red"}], llm.renderer.default_cmpl_tok_params
-    with pytest.raises(InvalidRequestError, match="VLLM_PLUGINS=voxtalker"):
+    with pytest.raises(InvalidRequestError, match="POST /v1/audio/speech"):
         asyncio.run(llm.renderer.render_cmpl_async(*as_a_route_asks))

@@ -22,6 +22,8 @@ from pydantic import ValidationError
 
 from vllm_voxtalker.cli.options import DEFAULT_CHECKPOINT
 from vllm_voxtalker.cli.outcome import CommandError, tell
+from vllm_voxtalker.engine.compat import require_supported_version
+from vllm_voxtalker.engine.plugin_names import allow_plugin
 from vllm_voxtalker.listening.access import ADVISED_LISTENER
 
 _STDOUT, _STDERR = 1, 2
@@ -38,8 +40,7 @@ async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
     if checkpoint.startswith((".", "/")) and not Path(checkpoint).is_dir():
         raise CommandError(f"There is no checkpoint folder {checkpoint}.")
     tell(f"Starting an engine for {checkpoint}. With a server at --url, there is no such wait.")
-    plugins = filter(None, [os.environ.get("VLLM_PLUGINS"), "voxtalker"])
-    os.environ["VLLM_PLUGINS"] = ",".join(plugins)
+    allow_plugin()
     os.environ.pop("VLLM_API_KEY", None)  # there is no socket to guard
 
     async with AsyncExitStack() as stack:
@@ -48,6 +49,7 @@ async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
         # The start holds up the event loop, whose own handler would leave Ctrl-C waiting for it.
         on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
+            require_supported_version()
             from vllm_voxtalker.engine.front.in_process import open_app, parse_flags
 
             flags = parse_flags(["--model", checkpoint, *args.vllm_flags])
@@ -108,6 +110,8 @@ def _diverted(log: IO[str]) -> Iterator[tuple[IO[str], IO[str]]]:
 def _why(error: BaseException, log: IO[str] | None) -> str:
     if isinstance(error, ValidationError):
         return error.errors()[0]["msg"].removeprefix("Value error, ")
+    if isinstance(error, SystemExit) and isinstance(error.code, str):
+        return error.code.removeprefix("Error: ")
     # Why a flag was refused, or why another process died, is known only from the log.
     if log is not None and isinstance(error, SystemExit | RuntimeError):
         log.seek(0)

@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,12 +11,15 @@ from vllm.platforms.cpu import CpuPlatform
 from vllm.utils.cpu_resource_utils import get_visible_memory_node
 from vllm.utils.import_utils import import_pynvml
 
+from vllm_voxtalker.errors import StartError
+
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
 
 logger = init_logger("vllm.voxtalker")
 
 DEFAULT_KV_CACHE_BYTES = 2**30
+NVIDIA_DEVICE = Path("/dev/nvidiactl")
 
 
 @cache
@@ -60,6 +64,11 @@ class PortableCpuPlatform(CpuPlatform):
     def check_and_update_config(cls, config: "VllmConfig") -> None:
         from vllm.config import CompilationMode
 
+        if NVIDIA_DEVICE.exists():
+            raise StartError(
+                f"This host has an NVIDIA GPU, but {_why_no_gpu()}. See that nvidia-smi works: "
+                "reboot after an upgrade of the driver, and give a container `--gpus`."
+            )
         logger.warning_once("Running on the CPU, which is only fit for tests: %s.", _why_no_gpu())
         config.compilation_config.mode = CompilationMode.NONE
         config.compilation_config.custom_ops = ["none"]

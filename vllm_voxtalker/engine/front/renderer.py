@@ -69,8 +69,7 @@ class SpeechRenderer(HfRenderer):
         # Of vLLM's routes, all pass `tok_params`, and only /tokenize skips the cache.
         if tok_params is not None and not options.get("skip_mm_cache"):
             raise InvalidRequestError(
-                "This model makes speech, not text. Start vLLM with VLLM_PLUGINS=voxtalker, and "
-                "use POST /v1/audio/speech."
+                "This model makes speech, not text. Use POST /v1/audio/speech."
             )
         return await asyncio.to_thread(self.render_cmpl, prompts, tok_params, **options)
 

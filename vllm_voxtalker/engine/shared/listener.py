@@ -17,10 +17,13 @@ def listener_bytes(config: VllmConfig) -> int:
 
 def listener_device(config: VllmConfig) -> str:
     """The first engine's card."""
-    if current_platform.is_cpu():
-        return "cpu"
-    if not (assigned := config.parallel_config.assigned_physical_gpu_ids):
-        return "cuda:0"
-    visible = range(current_platform.device_count())
-    physical = list(map(current_platform.visible_device_id_to_physical_device_id, visible))
-    return f"cuda:{physical.index(assigned[0])}"
+    return "cpu" if current_platform.is_cpu() else f"cuda:{local_devices(config)[0]}"
+
+
+def local_devices(config: VllmConfig) -> list[int]:
+    """CUDA's numbers for the cards of this host's engines, and at least one."""
+    parallel, visible = config.parallel_config, range(current_platform.device_count())
+    if assigned := parallel.assigned_physical_gpu_ids:
+        physical = list(map(current_platform.visible_device_id_to_physical_device_id, visible))
+        return list(map(physical.index, assigned))
+    return list(visible[: parallel.world_size * parallel.data_parallel_size_local]) or [0]

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import regex
+import sentencex
 
 from vllm_voxtalker.text.languages import guess_languages
 
@@ -86,6 +87,4 @@ def opens_sentence(word: str) -> bool:
 @lru_cache(maxsize=4096)
 def _is_listed(language: str, word: str) -> bool:
     # Imported late: a text of one piece needs no sentence ends.
-    import sentencex
-
     return len(sentencex.segment(language, f"xxxx {word}. Xxxx xxxx")) == 1

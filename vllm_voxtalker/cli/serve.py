@@ -1,0 +1,20 @@
+"""`voxtalker serve`: `vllm serve`, with this plugin's routes allowed."""
+
+import argparse
+
+from vllm_voxtalker.cli.options import DEFAULT_CHECKPOINT
+from vllm_voxtalker.cli.outcome import Status
+from vllm_voxtalker.engine.compat import require_supported_version
+from vllm_voxtalker.engine.plugin_names import allow_plugin
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.flags in (["-h"], ["--help"]):
+        args.print_help()
+        return Status.DONE
+    allow_plugin()
+    require_supported_version()
+    from vllm_voxtalker.engine.front.command import serve
+
+    serve(args.flags, DEFAULT_CHECKPOINT)
+    return Status.DONE

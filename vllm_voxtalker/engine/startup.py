@@ -1,0 +1,65 @@
+"""Stops a server of VoxCPM2 that would have no speech routes, and ends a bad start on its cause.
+
+vLLM's hooks for a model aren't told whether it is to be served, so this wraps the method that is.
+"""
+
+import functools
+import sys
+from importlib.metadata import entry_points
+
+from pydantic import ValidationError
+from vllm import EngineArgs, ModelRegistry, envs
+from vllm.config import VllmConfig
+from vllm.usage.usage_lib import UsageContext
+
+from vllm_voxtalker.engine.compat import broken_install
+from vllm_voxtalker.engine.hf_config import ARCHITECTURE, is_speech_model
+from vllm_voxtalker.engine.plugin_names import ENDPOINT_GROUP, NAME
+from vllm_voxtalker.errors import StartError
+
+GRPC_SERVER = "vllm.entrypoints.launchers.grpc_server"  # imported only for --grpc
+_VLLMS_CREATE = EngineArgs.create_engine_config
+
+
+def register() -> None:
+    EngineArgs.create_engine_config = _create_engine_config
+
+
+@functools.wraps(_VLLMS_CREATE)
+def _create_engine_config(
+    self: EngineArgs, usage_context: UsageContext | None = None, headless: bool = False
+) -> VllmConfig:
+    is_server = usage_context == UsageContext.OPENAI_API_SERVER
+    try:
+        config = _VLLMS_CREATE(self, usage_context, headless)
+        if is_server and not headless and is_speech_model(config.model_config):
+            _require_routes()
+        return config
+    except StartError as error:
+        cause = error
+    except ValidationError as error:  # Pydantic wraps what a config's hooks raise
+        cause = error.errors()[0].get("ctx", {}).get("error")  # type: ignore[assignment]
+        if failure := ModelRegistry.models[ARCHITECTURE].failure:
+            cause = StartError(broken_install(failure))
+        if not isinstance(cause, StartError):
+            raise
+    raise SystemExit(f"Error: {cause}") if is_server else cause
+
+
+def _require_routes() -> None:
+    """The tenants' keys are checked by the same plugin. vLLM would only log its absence."""
+    if GRPC_SERVER in sys.modules or envs.VLLM_USE_RUST_FRONTEND:
+        raise StartError(
+            "Only vLLM's Python HTTP server can serve speech: remove --grpc, and unset "
+            "VLLM_USE_RUST_FRONTEND."
+        )
+    if NAME not in (envs.VLLM_PLUGINS or ()):
+        raise StartError(
+            "This server would have no speech routes, because vLLM adds a plugin's routes only if "
+            f"VLLM_PLUGINS names it. Run `voxtalker serve` with the same arguments, or "
+            f"`VLLM_PLUGINS={NAME} vllm serve`."
+        )
+    try:
+        entry_points(group=ENDPOINT_GROUP)[NAME].load()
+    except Exception as error:
+        raise StartError(broken_install(error)) from error
