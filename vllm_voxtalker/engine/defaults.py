@@ -62,18 +62,19 @@ class SpeechDefaults(VerifyAndUpdateConfig):
     @_refusing()
     def verify_and_update_config(config: VllmConfig) -> None:
         Settings.from_additional_config(config.additional_config)
+        on_cpu = current_platform.is_cpu()
+        # First, as on an old card vLLM has chosen a dtype that the user never asked for.
+        cards = [] if on_cpu else check_host(config)
         options.refuse_unsupported(config)
         settle_lora_flags(config)
         make_room_for_the_drain(config)
         scheduler = config.scheduler_config
         scheduler.scheduler_cls, scheduler.policy = options.SCHEDULER, "priority"
-        on_cpu = current_platform.is_cpu()
         config.parallel_config.worker_cls = options.CPU_WORKER if on_cpu else options.GPU_WORKER
         if scheduler.max_num_seqs > MAX_SLOTS:
             logger.info("VoxCPM2 runs at most %d requests at a time; more will queue.", MAX_SLOTS)
             scheduler.max_num_seqs = MAX_SLOTS
         if not on_cpu:
-            cards = check_host(config)
             choose_attention(config, current_platform.is_device_capability(90))
             fit_to_memory(config, cards)
         if scheduler.max_num_active_seqs:  # vLLM checked it against the slots that were asked for
