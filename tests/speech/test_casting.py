@@ -4,9 +4,10 @@ import pytest
 from tests.audio.clips import tone
 from vllm_voxtalker import Audio, InvalidRequestError, make_prompt
 from vllm_voxtalker.engine.shared.prompts import as_model_clip, read_cloning
-from vllm_voxtalker.speech.casting import Casting, lead_in
+from vllm_voxtalker.speech.casting import Casting, LoadedVoice, cast, lead_in
 from vllm_voxtalker.speech.plan import seed_of
 from vllm_voxtalker.speech.roles import anchor_from
+from vllm_voxtalker.voices.file import ClipWarning, Voice, VoiceInfo
 
 
 def test_make_prompt_cleans_its_text():
@@ -34,6 +35,24 @@ def test_make_prompt_ignores_a_transcript_with_no_words(ref_text):
     assert make_prompt("Blue.", ref_text=ref_text) == {"prompt": "Blue."}
     prompt = make_prompt("Blue.", ref_audio=Audio(tone(1), 48_000), ref_text=ref_text)
     assert read_cloning(prompt).continued is None
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        {"ref_text_guessed": True},
+        {"warnings": (ClipWarning("transcript_mismatch", ""),)},
+        {"warnings": (ClipWarning("no_speech", ""),)},
+    ],
+)
+def test_a_transcript_in_doubt_selects_no_clone_mode(doubt):
+    def continued(ref_text=None, clone_mode=None, **notes):
+        voice = Voice(VoiceInfo(name="a", ref_text="Red.", **notes), Audio(tone(1), 48_000))
+        casting = cast(LoadedVoice.of(voice, 16_000), ref_text, clone_mode, None)
+        return read_cloning(casting.prompt("Blue.")).transcript
+
+    assert (continued(), continued(**doubt)) == ("Red.", "")
+    assert (continued("Bed.", **doubt), continued(None, "both", **doubt)) == ("Bed.", "Red.")
 
 
 def test_a_transcript_of_the_wrong_type_is_named():

@@ -64,8 +64,7 @@ class SpeechScheduler(Scheduler):
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         self.max_num_active_reqs = self._most_active
-        if self._solos.requests:
-            self._take_turns()
+        solo = self._take_turns() if self._solos.requests else None
         if (admission := self._admission) is None:
             return super().schedule(*args, **kwargs)
         now = time.monotonic()
@@ -77,7 +76,7 @@ class SpeechScheduler(Scheduler):
             if (room := admission.room(map(ID, self.running), waiting, now)) is not None:
                 room += len(self.kv_holding_waiting)
                 self.max_num_active_reqs = min(self.max_num_active_reqs, active + room)
-        if now < self._streams_expected_until:
+        if now < self._streams_expected_until and solo is None:
             self._keep_step_short(now)
         output = super().schedule(*args, **kwargs)
         for started in output.scheduled_new_reqs:
@@ -87,8 +86,8 @@ class SpeechScheduler(Scheduler):
                 self.requests[started.req_id].priority = to_priority(Urgency.CONTINUING)
         return output
 
-    def _take_turns(self) -> None:
-        """Leave this step to one request that is alone, or else to all that are not."""
+    def _take_turns(self) -> Request | None:
+        """Leave this step to one request that is alone, and return it, or to all that are not."""
         solos, active = self._solos, self._count_active()
         others_run = len(self.running) > solos.count_running()
         others_wait = others_run or (bool(self.waiting) and not self._is_solo_next())
@@ -106,6 +105,7 @@ class SpeechScheduler(Scheduler):
         if solo or self._is_solo_next():
             starts = solo is not None and solo.status != RequestStatus.RUNNING
             self.max_num_active_reqs = active + starts
+        return solo
 
     def _is_solo_next(self) -> bool:
         return bool(self.waiting) and self.waiting.peek_request().request_id in self._solos.requests
