@@ -41,10 +41,10 @@ def workloads(networks: Networks, batch: int) -> dict[str, Callable[[], object]]
     networks.dit.condition(context, lm_outputs, patches.bfloat16())
 
     def solve() -> None:
-        x = patches.clone()
+        x, velocity = patches.clone(), torch.empty_like(patches)
         step.fill_(flow.first_step(10))
         for _ in range(CALLS):
-            networks.dit.advance(context, x, guidance, step)
+            networks.dit.advance(context, x, guidance, step, velocity)
 
     return {
         "local encoder": lambda: networks.local_encoder(patches.bfloat16()),

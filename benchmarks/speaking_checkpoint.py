@@ -6,8 +6,8 @@ to 0. So all weights are dense, every kernel's result counts, and the words, voi
 the test checkpoint's. It costs what the release costs, stops by itself, and says nothing of the
 release's quality.
 
-It is made for 10 flow steps. The config differs from the release's only in its RoPE factors and the
-norms' epsilon. --stream-scale multiplies every residual stream, as trained models' outliers do.
+It is made for 8 or 10 flow steps. The config differs from the release's only in its RoPE factors
+and the norms' epsilon. --stream-scale multiplies every residual stream, as trained outliers do.
 """
 
 import argparse
@@ -30,7 +30,7 @@ WRITES_A_STREAM = re.compile(
     r"(embed_tokens|special_token|o_proj|down_proj|(feat_encoder|estimator)\.(in|cond)_proj"
     r"|time_mlp\.linear_2|_to_\w+_proj|fusion_concat_proj)"
 )
-FLOW_STEPS, HEAD, SMALL_HEAD = 10, 128, 64
+FLOW_STEPS, HEAD, SMALL_HEAD = (8, 10), 128, 64
 
 
 def copies(big: int, small: int) -> Tensor:
@@ -85,9 +85,9 @@ def sinusoids(times: Tensor, size: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 1).double()
 
 
-def solver_times(dtype: torch.dtype) -> Tensor:
+def solver_times(steps: int, dtype: torch.dtype) -> Tensor:
     """With the solver's own rounding."""
-    span = torch.linspace(1, 0, FLOW_STEPS + 1, dtype=dtype)
+    span = torch.linspace(1, 0, steps + 1, dtype=dtype)
     span = span + (torch.cos(torch.pi / 2 * span) - 1 + span)
     times = [span[0]]
     for target in span[1:-1]:
@@ -97,7 +97,10 @@ def solver_times(dtype: torch.dtype) -> Tensor:
 
 def refit_time(small: Tensor, shape: list[int]) -> Tensor:
     """Wider sinusoids have other frequencies, so their reader is fitted at the solver's times."""
-    exact, rounded = solver_times(torch.float32), solver_times(torch.bfloat16)
+    exact, rounded = (
+        torch.cat([solver_times(steps, dtype) for steps in FLOW_STEPS])
+        for dtype in (torch.float32, torch.bfloat16)
+    )
     wide = torch.cat([sinusoids(exact, shape[1]), sinusoids(rounded, shape[1])])
     wanted = (sinusoids(exact, small.shape[1]) @ small.double().T).repeat(2, 1)
     fit = wide.T @ torch.linalg.solve(wide @ wide.T + 1e-3 * torch.eye(len(wide)), wanted)

@@ -75,7 +75,8 @@ def make_params(
     *,
     seed: int | None = None,
     cfg_value: float = limits.DEFAULT_GUIDANCE,
-    inference_timesteps: int = limits.DEFAULT_FLOW_STEPS,
+    inference_timesteps: int | None = None,
+    solver: limits.SolverName | None = None,
     max_new_tokens: int | None = None,
 ) -> "SamplingParams":
     """Sampling parameters for speech.
@@ -83,12 +84,13 @@ def make_params(
     Args:
         seed: Fixes the noise. Absent, each request gets a random one.
         cfg_value: Guidance, from 0 to 10.
-        inference_timesteps: Flow steps, from 2 to 50.
+        inference_timesteps: Flow steps, from 2 to 50. Absent, the setting's, by default 10.
+        solver: `euler`, or `ab2` for second order. Absent, the setting's, by default `euler`.
         max_new_tokens: A cap on the length, in patches of 160 ms.
     """
     from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
 
-    return build_params(SpeechArgs(cfg_value, inference_timesteps, max_new_tokens), seed)
+    return build_params(SpeechArgs(cfg_value, inference_timesteps, max_new_tokens, solver), seed)
 
 
 def audio_of(output: "RequestOutput | CompletionOutput") -> Audio:
@@ -112,7 +114,8 @@ def narrate(
     clone_mode: CloneMode | None = None,
     seed: int | None = None,
     cfg_value: float = limits.DEFAULT_GUIDANCE,
-    inference_timesteps: int = limits.DEFAULT_FLOW_STEPS,
+    inference_timesteps: int | None = None,
+    solver: limits.SolverName | None = None,
     lora_request: Any = None,
     markup: bool = True,
     lexicon: LexiconSource = None,
@@ -146,7 +149,7 @@ def narrate(
     recogniser = engine.recogniser() if is_heard else None
     if verify and recogniser is None:
         raise no_listener("verify")
-    args = SpeechArgs(cfg_value, inference_timesteps)
+    args = SpeechArgs(cfg_value, inference_timesteps, solver=solver)
     build_params(args, seed)  # checks the seed before others are derived from it
     own, shared = load_lexicon(lexicon), load_lexicon(engine.settings.lexicon)
     if normalize:

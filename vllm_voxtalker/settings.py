@@ -19,6 +19,9 @@ class Settings(BaseModel):
     float32_vae: bool = False
     # State for more requests than this is logged once. The default is twice --max-num-seqs.
     live_state_warning: int | None = Field(None, ge=1)
+    # For requests that name none. Lossy if changed.
+    solver: Literal["euler", "ab2"] = "euler"
+    inference_timesteps: int = Field(10, ge=2, le=50)
     # Lossy: flow steps after this share of them run with no guidance, at half the cost.
     cfg_cutoff_ratio: float = Field(1, ge=0, le=1)
     # A LoRA adapter's folder or Hub id. It is added to the weights at start.

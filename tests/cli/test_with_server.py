@@ -18,7 +18,7 @@ def test_every_option_reaches_the_server(api, served, high):
     Path("high.wav").write_bytes(wav_of(high))
     Path("text").write_bytes("Two\r\nsix.".encode("utf-16"))
     fields = {"ref_text": "Red blue.", "clone_mode": "both", "seed": 3, "model": "tiny"}
-    fields |= {"cfg_value": 1.5, "inference_timesteps": 6}
+    fields |= {"cfg_value": 1.5, "inference_timesteps": 6, "solver": "ab2"}
     options = [f"--{name.replace('_', '-')}={value}" for name, value in fields.items()]
     result = served("say", "-f", "text", "--ref-audio", "high.wav", *options, "-o", "a.wav")
     assert result == (0, "", "")

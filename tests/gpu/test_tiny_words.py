@@ -1,6 +1,7 @@
 """The tiny checkpoint in bfloat16, in each way that the GPU can run a step."""
 
 import random
+from itertools import cycle, islice
 
 import pytest
 
@@ -55,8 +56,10 @@ def test_every_request_of_a_crowd_says_its_own_words(mode):
     options = CROWDED | {"jit_monitor_mode": "error"} | MODES[mode]
     with start_engine(tiny.TINY, STRICT, **options) as llm:
         prompts, texts, voices = zip(*requests(llm, 120), strict=True)
+        solves = cycle([(10, "euler"), (8, "ab2"), (6, "euler"), (14, "euler"), (10, "ab2")])
         params = [
-            make_params(seed=i, inference_timesteps=(10, 10, 6, 14)[i % 4]) for i in range(120)
+            make_params(seed=seed, inference_timesteps=steps, solver=solver)
+            for seed, (steps, solver) in enumerate(islice(solves, 120))
         ]
         outputs = llm.generate(list(prompts), params, use_tqdm=False)
         counters = {m.name: m.value for m in llm.get_metrics() if hasattr(m, "value")}

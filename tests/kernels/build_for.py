@@ -59,7 +59,8 @@ def run_model(has_fp8, batches):
                 bank.choose(index)
                 audio = networks.local_encoder(patches.bfloat16())
                 networks.backbone(index, index, audio, index > 0)
-                networks.dit.advance(networks.dit.new_context(batch), patches, index.float(), index)
+                context = networks.dit.new_context(batch)
+                networks.dit.advance(context, patches, index.float(), index, patches)
                 decoder = networks.vae_decoder
                 decoder(patches.flatten(1), decoder.new_state(batch), index, index)
             networks.vae_encoder(torch.empty(2560 * 63))

@@ -3,9 +3,11 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 from vllm_voxtalker.checks import sentences
 from vllm_voxtalker.checks.bench.kinds import CALL_KINDS, KINDS
+from vllm_voxtalker.model.limits import SolverName
 
 WHISPER = "openai/whisper-large-v3"
 MIN_POOL = 4  # holds each kind of request
@@ -122,3 +124,8 @@ def add_real_weights_options(parser: argparse.ArgumentParser) -> None:
     add_sentence_options(parser, "English or Chinese sentences")
     add("--whisper", default=WHISPER, help="the listener's model (%(default)s)")
     add("--max-error-rate", type=float, default=0.1, help="with one client (%(default)s)")
+    add = parser.add_argument_group("lossy modes, in which to run this engine").add_argument
+    add("--quantization", help="as for vllm serve, such as fp8")
+    add("--solver", choices=get_args(SolverName), help="the setting")
+    add("--inference-timesteps", type=int, metavar="N", help="the setting")
+    add("--cfg-cutoff-ratio", type=float, metavar="X", help="the setting")

@@ -44,10 +44,10 @@ def add_voice(parser: ArgumentParser) -> None:
     add(
         "--inference-timesteps",
         type=between(limits.MIN_FLOW_STEPS, limits.MAX_FLOW_STEPS, int),
-        default=limits.DEFAULT_FLOW_STEPS,
         metavar="N",
-        help="flow steps (%(default)s)",
+        help=f"flow steps (the server's setting; for a book, {limits.DEFAULT_FLOW_STEPS})",
     )
+    add("--solver", choices=get_args(limits.SolverName), help="(the server's setting)")
     add(
         "--max-new-tokens",
         type=at_least(1),

@@ -13,7 +13,7 @@ from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS
 
 _SAME_NAME = (
     *("voice", "instructions", "ref_text", "clone_mode"),
-    *("seed", "cfg_value", "inference_timesteps", "max_new_tokens"),
+    *("seed", "cfg_value", "inference_timesteps", "solver", "max_new_tokens"),
 )
 
 

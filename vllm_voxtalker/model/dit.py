@@ -11,7 +11,7 @@ from vllm_voxtalker.kernels.euler import euler_step
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
-from vllm_voxtalker.model.flow import schedules
+from vllm_voxtalker.model.flow import extrapolations, schedules
 from vllm_voxtalker.model.transformer import LocalStack, Precision
 
 NAME = "feat_decoder.estimator"
@@ -43,6 +43,7 @@ class Dit:
         embedded = _embed_times(checkpoint, "time_mlp", times, hidden)
         embedded += _embed_times(checkpoint, "delta_time_mlp", times.new_zeros(1), hidden)
         self._time_tokens, self._step_sizes = embedded.to(dtype), sizes
+        self._extrapolations = extrapolations(checkpoint.device)
 
         first_noisy = TIME_TOKEN + 1 + config.patch_size
         self._noisy = range(first_noisy, first_noisy + config.patch_size)
@@ -61,18 +62,28 @@ class Dit:
         context[:, 0, 1] = self._from_residual(residual)
         context[:, :, TIME_TOKEN + 1 : self._noisy.start] = self._from_previous(previous)[:, None]
 
-    def advance(self, context: Tensor, x: Tensor, guidance: Tensor, step: Tensor) -> None:
+    def advance(
+        self,
+        context: Tensor,
+        x: Tensor,
+        guidance: Tensor,
+        step: Tensor,
+        velocity: Tensor | None = None,
+    ) -> None:
         """Take one solver step on `x` [rows, frames, latent] fp32, in place.
 
         `step` [rows] is each row's place in `flow.schedules`, and is advanced too. Given only the
-        first sequence of each row's `context`, the step has no guidance.
+        first sequence of each row's `context`, the step has no guidance. `velocity`, like `x`,
+        carries one step's to the next, which only Adams-Bashforth needs.
         """
         rows, branches = context.shape[:2]
         inputs = self._time_tokens, self._from_noisy.weight, self._from_noisy.bias
         tokens = assemble(context, x, step, *inputs)
         hidden = self._stack(tokens.flatten(0, 1), self._noisy).view(rows, branches, x.shape[1], -1)
         out = self._eps, self._out.weight, self._out.bias
-        euler_step(x, hidden, *out, guidance, step, self._step_sizes)
+        euler_step(
+            x, hidden, *out, guidance, step, self._step_sizes, self._extrapolations, velocity
+        )
 
 
 def time_features(times: Tensor, hidden: int) -> Tensor:

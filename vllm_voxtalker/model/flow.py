@@ -2,13 +2,14 @@
 
 import hashlib
 import math
-from itertools import accumulate
+from itertools import accumulate, product
+from typing import get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vllm_voxtalker.model.limits import MAX_FLOW_STEPS, MIN_FLOW_STEPS
+from vllm_voxtalker.model.limits import MAX_FLOW_STEPS, MIN_FLOW_STEPS, SolverName
 
 _STEP_COUNTS = range(MIN_FLOW_STEPS, MAX_FLOW_STEPS + 1)
 _NEGLIGIBLE = 1e-30  # for a step that rounds to 0, which would end its solve
@@ -25,14 +26,19 @@ def guided_calls(steps: int, cutoff_ratio: float) -> int:
     return min(steps, max(still + 1, int((steps + 1) * cutoff_ratio))) - still
 
 
+_SOLVES = list(product(get_args(SolverName), _STEP_COUNTS))
 _STARTS = dict(
-    zip(_STEP_COUNTS, accumulate((dit_calls(n) + 1 for n in _STEP_COUNTS), initial=0), strict=False)
+    zip(_SOLVES, accumulate((dit_calls(n) + 1 for _, n in _SOLVES), initial=0), strict=False)
 )
 
 
-def first_step(steps: int) -> int:
-    """Where a solve of `steps` steps starts in `schedules`."""
-    return _STARTS[steps]
+def first_step(steps: int, solver: SolverName = "euler") -> int:
+    """Where a solve of `steps` steps starts in `schedules` and `extrapolations`."""
+    return _STARTS[solver, steps]
+
+
+def _sway(times: Tensor) -> Tensor:
+    return times + (torch.cos(math.pi / 2 * times) - 1 + times)
 
 
 def schedules(dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -44,18 +50,33 @@ def schedules(dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]
     grids = torch.zeros(len(_STEP_COUNTS), MAX_FLOW_STEPS + 1, dtype=dtype, device=device)
     for grid, steps in zip(grids, _STEP_COUNTS, strict=True):
         grid[: steps + 1] = torch.linspace(1, 0, steps + 1, dtype=dtype, device=device)
-    grids += torch.cos(math.pi / 2 * grids) - 1 + grids
+    grids = _sway(grids)
     times, sizes = grids.clone(), torch.zeros_like(grids, dtype=torch.float32)
     for step in range(MAX_FLOW_STEPS):
         size = times[:, step] - grids[:, step + 1]
         times[:, step + 1] = times[:, step] - size
         sizes[:, step] = size
     sizes = sizes.where(sizes != 0, _NEGLIGIBLE)
-    spans = [(row, steps - dit_calls(steps), steps) for row, steps in enumerate(_STEP_COUNTS)]
+    spans = [(_STEP_COUNTS.index(steps), steps - dit_calls(steps), steps) for _, steps in _SOLVES]
     return (
         torch.cat([times[row, first : last + 1] for row, first, last in spans]),
         torch.cat([F.pad(sizes[row, first:last], (0, 1)) for row, first, last in spans]),
     )
+
+
+def extrapolations(device: torch.device) -> Tensor:
+    """For each step of `schedules`, how far its velocity is carried on from the step before.
+
+    Adams-Bashforth takes it to the middle of the step, except in its first. The sizes here are
+    exact, as the ratio of two that were rounded to bfloat16 has no bound.
+    """
+    factors = [torch.zeros(dit_calls(n) + 1, dtype=torch.float32, device="cpu") for _, n in _SOLVES]
+    for factor, (solver, steps) in zip(factors, _SOLVES, strict=True):
+        if solver == "ab2":
+            times = _sway(torch.linspace(1, 0, steps + 1, dtype=torch.float64, device="cpu"))
+            sizes = times[-len(factor) :].diff()
+            factor[1:-1] = sizes[1:] / (2 * sizes[:-1])
+    return torch.cat(factors).to(device)
 
 
 def _signed(value: int) -> int:

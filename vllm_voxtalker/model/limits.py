@@ -1,8 +1,11 @@
 """The model's defaults, and the bounds on what it is asked for."""
 
+from typing import Literal
+
 DEFAULT_GUIDANCE = 2.0
 MAX_GUIDANCE = 10.0
 
+SolverName = Literal["euler", "ab2"]  # the reference's, and second-order Adams-Bashforth
 DEFAULT_FLOW_STEPS = 10
 MIN_FLOW_STEPS = 2  # the solver skips its first step, so one step would return noise
 MAX_FLOW_STEPS = 50

@@ -11,7 +11,13 @@ from vllm_voxtalker.speech.casting import LoadedVoice
 from vllm_voxtalker.text.pronunciation.lexicon import Lexicon
 
 # The other settings change when speech is made, or whether, but not how it sounds.
-_HEARD_SETTINGS = {"float32_vae", "cfg_cutoff_ratio", "piece_words"}
+_HEARD_SETTINGS = {
+    "float32_vae",
+    "solver",
+    "inference_timesteps",
+    "cfg_cutoff_ratio",
+    "piece_words",
+}
 _AMPLE_POSITIONS = 4096  # with fewer, pieces may be cut to fit
 
 

@@ -8,13 +8,17 @@ from vllm_voxtalker import Audio
 from vllm_voxtalker.checks.client import Call
 from vllm_voxtalker.checks.findings import Findings
 from vllm_voxtalker.checks.weights import comparison, listening
+from vllm_voxtalker.checks.weights.command import lossy_options
+from vllm_voxtalker.cli.parser import parse
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def takes():
-    said = comparison.say_cases(TINY, "float32", {"zh": ["一二。"]})
+    said = comparison.say_cases(
+        TINY, comparison.ENGINE_OPTIONS | {"dtype": "float32"}, {"zh": ["一二。"]}
+    )
     exact, rounded = (
         comparison.follow_cases(TINY, dtype, "cpu", said) for dtype in ("float32", "bfloat16")
     )
@@ -63,3 +67,17 @@ def test_the_error_rate_must_be_low_alone_and_stay_so(alone, crowded, failing):
     findings = Findings()
     listening.report_errors(recordings, CountingListener(), 0.1, findings)
     assert findings.failed == [f"en word error rate, {count} at a time" for count in failing]
+
+
+def test_a_lossy_mode_reaches_the_engine_and_its_latents_are_only_reported(takes):
+    lossless = parse(["real-weights", ".", "--solver=euler", "--inference-timesteps=10"])
+    assert lossy_options(lossless) == {}
+    lossy = parse(["real-weights", ".", "--quantization=fp8", "--solver=ab2"])
+    settings = {"voxtalker": {"solver": "ab2"}}
+    assert lossy_options(lossy) == {"quantization": "fp8", "additional_config": settings}
+
+    said, exact, rounded = takes
+    moved = [(case, take._replace(latents=take.latents * 2)) for case, take in said]
+    findings = Findings()
+    comparison.report(moved, exact, rounded, findings, is_lossy=True)
+    assert findings.failed == []

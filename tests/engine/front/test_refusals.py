@@ -52,6 +52,7 @@ def engine_is_unharmed(llm):
         ({"extra_args": {"inference_timesteps": 10.0}}, "inference_timesteps"),
         ({"extra_args": {"max_new_tokens": 0}}, "max_new_tokens"),
         ({"extra_args": {"steps": 10}}, "steps"),
+        ({"extra_args": {"solver": "heun"}}, "solver"),
         ({"extra_args": ["cfg_value"]}, "extra_args"),
     ],
     ids=str,

@@ -61,6 +61,7 @@ def test_all_that_is_heard_changes_it(tmp_path):
     changes = [
         *({}, {"dtype": "float32"}, {"quantization": "fp8"}, {"float32_vae": True}),
         *({"piece_words": 8}, {"cfg_cutoff_ratio": 0.5}),
+        *({"solver": "ab2"}, {"inference_timesteps": 8}),
         *({"lexicon": {"a": spelling}} for spelling in ("one", "two")),
         *({"merge_lora": str(write_adapter(tmp_path / str(n), TINY, n))} for n in (1, 2)),
     ]

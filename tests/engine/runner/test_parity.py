@@ -1,8 +1,9 @@
 """Through the real engine against `voxcpm`, in fp32, from the same noise."""
 
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import pytest
+import torch
 
 from tests.support import tiny
 from tests.support.device import relative_error
@@ -10,6 +11,7 @@ from tests.support.engines import latents_of
 from vllm_voxtalker import Audio, audio_of, make_params, make_prompt
 from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.engine.runner.solver import Solver
+from vllm_voxtalker.settings import Settings
 
 SAID = "blue yellow purple forest monkey. "
 TEXT = "Red tiger, happy ocean."
@@ -59,6 +61,39 @@ def test_guidance_and_flow_steps_belong_to_each_request(llm, oracle):
         check(output, oracle.say(TEXT, -1, max_len=5, **control))
 
 
+def adams_bashforth(decoder):
+    """In place of the reference's solver, with its guided velocities: an Euler step of size 1."""
+    euler = decoder.solve_euler
+
+    def solve(x, t_span, **conditions):
+        past = None
+        for time, next_time in pairwise(t_span[1:]):  # the first step is skipped
+            velocity = x - euler(x, torch.stack([time, time, time - 1]), **conditions)
+            slope = 0 if past is None else (velocity - past[1]) / (time - past[0])
+            size, past = next_time - time, (time, velocity)
+            x = x + size * velocity + size**2 / 2 * slope
+        return x
+
+    return solve
+
+
+def test_the_solver_belongs_to_each_request_or_else_to_the_settings(
+    llm, state, oracle, monkeypatch
+):
+    settings = Settings(solver="ab2", inference_timesteps=5)
+    monkeypatch.setattr(state.requests, "_settings", settings)
+    asked = [{"solver": "euler"}, {}, {"solver": "ab2", "inference_timesteps": 8}]
+    params = [make_params(seed=1, max_new_tokens=3, **each) for each in asked]
+    euler, five, eight = llm.generate([TEXT] * 3, params)
+
+    check(euler, oracle.say(TEXT, 1, max_len=3, inference_timesteps=5))
+    decoder = oracle.model.feat_decoder
+    monkeypatch.setattr(decoder, "solve_euler", adams_bashforth(decoder))
+    check(five, oracle.say(TEXT, 1, max_len=3, inference_timesteps=5))
+    check(eight, oracle.say(TEXT, 1, max_len=3, inference_timesteps=8))
+    assert relative_error(latents_of(five), latents_of(euler)) > 1e-2
+
+
 class GuidedAtFirst:
     """As the reference's `cfg_value`, which multiplies once in each call of the DiT."""
 
@@ -72,7 +107,7 @@ class GuidedAtFirst:
 def test_guidance_is_cut_off_after_a_share_of_each_requests_steps(llm, state, oracle, monkeypatch):
     solver = Solver(state.model.networks, state.table, state.max_num_reqs, cuts_off=True)
     monkeypatch.setattr(state, "_solver", solver)
-    monkeypatch.setattr(state.requests, "_cutoff_ratio", 0.5)
+    monkeypatch.setattr(state.requests, "_settings", Settings(cfg_cutoff_ratio=0.5))
     calls_by_steps = {4: (1, 3), 10: (4, 9), 6: (2, 5)}
     params = [make_params(seed=1, max_new_tokens=2, inference_timesteps=n) for n in calls_by_steps]
     outputs = llm.generate([TEXT] * 3, params)

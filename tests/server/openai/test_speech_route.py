@@ -120,7 +120,9 @@ def test_the_seed_comes_back_and_repeats_the_speech(api, red):
     assert_same(api.samples("Red.", seed=-1), api.samples("Red.", seed=-1))
 
 
-@pytest.mark.parametrize("control", [{"cfg_value": 3}, {"inference_timesteps": 5}])
+@pytest.mark.parametrize(
+    "control", [{"cfg_value": 3}, {"inference_timesteps": 5}, {"solver": "ab2"}]
+)
 def test_controls_are_honoured(api, red, control):
     changed = api.samples("Red.", seed=7, **control)
     assert np.abs(changed - red).max() > 1e-3
@@ -225,6 +227,7 @@ def test_fields_for_other_models_are_tolerated(api, red):
         ({"seed": True}, "seed"),
         ({"cfg_value": "2"}, "cfg_value"),
         ({"cfg_value": 11}, "cfg_value"),
+        ({"solver": "heun"}, "solver"),
         ({"inference_timesteps": 1}, "inference_timesteps"),
         ({"inference_timesteps": 51}, "inference_timesteps"),
         ({"max_new_tokens": 0}, "max_new_tokens"),

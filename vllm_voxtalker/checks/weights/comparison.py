@@ -68,7 +68,7 @@ class Case:
 
 
 def say_cases(
-    checkpoint: str, dtype: str, sentences: dict[str, list[str]]
+    checkpoint: str, options: dict[str, Any], sentences: dict[str, list[str]]
 ) -> list[tuple[Case, Take]]:
     """Each language in each clone mode, in one batch. The clips are the model's own speech."""
     from vllm import LLM
@@ -77,7 +77,7 @@ def say_cases(
 
     # An engine forked from a process that has run PyTorch can deadlock.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    llm = LLM(checkpoint, dtype=dtype, **ENGINE_OPTIONS)
+    llm = LLM(checkpoint, **options)
     try:
         params, cases = make_params(seed=_SEED, max_new_tokens=_PATCHES), []
         for language, texts in sentences.items():
@@ -108,9 +108,16 @@ def follow_cases(
 
 
 def report(
-    said: list[tuple[Case, Take]], exact: list[Take], rounded: list[Take], findings: Findings
+    said: list[tuple[Case, Take]],
+    exact: list[Take],
+    rounded: list[Take],
+    findings: Findings,
+    is_lossy: bool = False,
 ) -> None:
-    """`exact` and `rounded` are the reference's takes in fp32 and in bfloat16."""
+    """`exact` and `rounded` are the reference's takes in fp32 and in bfloat16.
+
+    They are at the default quality, so a lossy mode's distance from them is only reported.
+    """
     names, ours = [case.name for case, _ in said], [take for _, take in said]
     rows = list(zip(names, ours, exact, rounded, strict=True))
 
@@ -123,11 +130,11 @@ def report(
         _error(np.concatenate([take.latents for take in takes]), wanted)
         for takes in (ours, rounded)
     )
+    bound = "not bounded in a lossy mode" if is_lossy else f"at most {LATENT_FACTOR:g} times that"
     findings.require(
         "latents against the reference's fp32",
-        error <= LATENT_FACTOR * usual,
-        f"relative error {error:.3g}; its own bfloat16 has {usual:.3g} "
-        f"(at most {LATENT_FACTOR:g} times that)",
+        bool(np.isfinite(error)) if is_lossy else error <= LATENT_FACTOR * usual,
+        f"relative error {error:.3g}; its own bfloat16 has {usual:.3g} ({bound})",
         [
             f"{name}: {_error(a.latents, b.latents):.3g} beside "
             f"{_error(c.latents, b.latents):.3g}, {len(a.latents)} patches"

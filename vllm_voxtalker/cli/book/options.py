@@ -13,6 +13,7 @@ from vllm_voxtalker.cli.options import (
     add_voice,
     between,
 )
+from vllm_voxtalker.model.limits import DEFAULT_FLOW_STEPS
 
 MP4_FORMATS = "m4b", "m4a"
 # One fast card is full at about 128, and a passage also spends time on its way there and back.
@@ -54,6 +55,7 @@ def add_book_options(parser: ArgumentParser) -> None:
     add("--author", help="likewise")
     add("--cover", type=Path, metavar="FILE", help="likewise")
     add_voice(parser)
+    parser.set_defaults(inference_timesteps=DEFAULT_FLOW_STEPS)  # parts are named after it
     add_reading(parser)
     add_listening(parser)
     add_place(parser)

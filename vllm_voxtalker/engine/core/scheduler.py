@@ -56,7 +56,9 @@ class SpeechScheduler(Scheduler):
         self._is_paced = self._launches_here and not current_platform.is_cpu()
         self._seeds = seed_source(self.vllm_config, self.parallel_config.data_parallel_index)
         budget = step_budget(self.vllm_config)
-        settings = Settings.from_additional_config(self.vllm_config.additional_config)
+        self._settings = settings = Settings.from_additional_config(
+            self.vllm_config.additional_config
+        )
         self._admission = Admission(budget, settings.max_wait_seconds) if budget else None
         self._most_active: int = self.max_num_active_reqs
         self._streams_expected_until = float("-inf")
@@ -214,11 +216,11 @@ class SpeechScheduler(Scheduler):
         if is_alone := args.alone and not request.resumable:
             self._solos.add(request)
         if self._admission and request.request_id not in self.requests:
-            calls = dit_calls(args.inference_timesteps)
+            steps, _ = args.flow(self._settings)
             pace = speed if urgency <= Urgency.OPENING else 1
             arrived = time.monotonic() - waited
             tokens = request.num_prompt_tokens
-            ticket = Ticket(urgency, calls, tokens, arrived, pace, is_alone=is_alone)
+            ticket = Ticket(urgency, dit_calls(steps), tokens, arrived, pace, is_alone=is_alone)
             self._admission.tickets[request.request_id] = ticket
         super().add_request(request)
 

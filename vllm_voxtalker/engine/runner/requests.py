@@ -28,7 +28,7 @@ class Requests:
     """
 
     def __init__(self, table: PatchTable, slots: int, settings: Settings) -> None:
-        self._table, self._cutoff_ratio = table, settings.cfg_cutoff_ratio
+        self._table, self._settings = table, settings
         self._warn_above, self._has_warned = settings.live_state_warning or 2 * slots, False
         self._slots: dict[str, int] = {}
         self._parked: dict[str, Tensor] = {}
@@ -64,13 +64,14 @@ class Requests:
         self._slots[request.req_id] = slot
 
         args, prompt = SpeechArgs.of(params), request.prompt_len
+        steps, solver = args.flow(self._settings)
         shortest = max(MIN_PATCHES, params.min_tokens)
         self.token[slot] = token
         self.adapter[slot] = adapter
         self.noise_key[slot] = flow.stream_key(params.seed or 0)
-        self.first_step[slot] = flow.first_step(args.inference_timesteps)
-        self.dit_calls[slot] = flow.dit_calls(args.inference_timesteps)
-        self.guided_calls[slot] = flow.guided_calls(args.inference_timesteps, self._cutoff_ratio)
+        self.first_step[slot] = flow.first_step(steps, solver)
+        self.dit_calls[slot] = flow.dit_calls(steps)
+        self.guided_calls[slot] = flow.guided_calls(steps, self._settings.cfg_cutoff_ratio)
         self.guidance[slot] = args.cfg_value
         self.stops_from[slot] = NEVER if params.ignore_eos else prompt + shortest - 1
         self.heard_from[slot] = prompt - (LEAD_IN_PATCHES if is_audio[prompt - 1] else 0)

@@ -52,6 +52,7 @@ class Solver:
             self._guidance = Mirror(torch.zeros(slots, dtype=torch.float32))
             self._step = torch.zeros(slots, dtype=torch.int64)
             self._x = torch.zeros(slots, config.patch_size, config.feat_dim, dtype=torch.float32)
+            self._velocity = torch.zeros_like(self._x)
         sizes = bucket_sizes(slots, per_octave=16)
         ways: list[Adapting] = ["none"]
         if networks.bank.slots:
@@ -130,8 +131,9 @@ class Solver:
             self._networks.bank.choose_merged()
         else:
             self._networks.bank.choose(self._column("adapter", n) if way == "mixed" else None)
+        context, guidance = self._context[:n, :branches], self._guidance.tensor[:n]
         self._networks.dit.advance(
-            self._context[:n, :branches], self._x[:n], self._guidance.tensor[:n], self._step[:n]
+            context, self._x[:n], guidance, self._step[:n], self._velocity[:n]
         )
 
     def _end(self, n: int) -> None:

@@ -6,7 +6,7 @@ An exception in the worker would kill the engine, so nothing there checks them a
 import random
 from dataclasses import asdict, dataclass, fields
 from types import NoneType
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from vllm import SamplingParams
@@ -15,6 +15,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
+from vllm_voxtalker.settings import Settings
 
 VLLM_DEFAULTS = SamplingParams()
 
@@ -44,21 +45,32 @@ TEXT_ONLY = [
 
 @dataclass(frozen=True)
 class SpeechArgs:
-    """A request's `extra_args`."""
+    """A request's `extra_args`. The steps and the solver, where None, are the settings'."""
 
     cfg_value: float = limits.DEFAULT_GUIDANCE
-    inference_timesteps: int = limits.DEFAULT_FLOW_STEPS
+    inference_timesteps: int | None = None
     max_new_tokens: int | None = None  # unlike `max_tokens`, it can be told from vLLM's default
+    solver: limits.SolverName | None = None
     alone: bool = False  # it shares no step, so its samples don't depend on other requests
 
     @classmethod
     def of(cls, params: SamplingParams) -> "SpeechArgs":
         return cls(**params.extra_args or {})
 
+    def flow(self, settings: Settings) -> tuple[int, limits.SolverName]:
+        steps = self.inference_timesteps or settings.inference_timesteps
+        return steps, self.solver or settings.solver
+
     def check(self) -> None:
         _check("cfg_value", self.cfg_value, (int, float), 0, limits.MAX_GUIDANCE)
-        steps = limits.MIN_FLOW_STEPS, limits.MAX_FLOW_STEPS
-        _check("inference_timesteps", self.inference_timesteps, (int,), *steps)
+        if self.inference_timesteps is not None:
+            steps = limits.MIN_FLOW_STEPS, limits.MAX_FLOW_STEPS
+            _check("inference_timesteps", self.inference_timesteps, (int,), *steps)
+        names = get_args(limits.SolverName)
+        if type(self.solver) not in (str, NoneType) or self.solver not in (None, *names):
+            raise InvalidRequestError(
+                f"solver must be {' or '.join(names)}, not {self.solver!r}.", "solver"
+            )
         if self.max_new_tokens is not None:
             _check("max_new_tokens", self.max_new_tokens, (int,), 1, 2**31 - 1)
         if type(self.alone) is not bool:

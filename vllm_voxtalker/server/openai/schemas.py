@@ -40,6 +40,7 @@ class Reference(Strict):
 class ExtraParams(Strict):
     cfg_value: Guidance | None = None
     inference_timesteps: FlowSteps | None = None
+    solver: limits.SolverName | None = None
 
 
 class SpeechOptions(Strict):
@@ -56,6 +57,7 @@ class SpeechOptions(Strict):
     max_new_tokens: int | None = Field(None, ge=1, lt=2**31, description="In patches of 160 ms.")
     cfg_value: Guidance | None = None
     inference_timesteps: FlowSteps | None = None
+    solver: limits.SolverName | None = None
     markup: bool | None = Field(None, description="False reads marks and tags as plain text.")
     lexicon: dict[str, str] | None = Field(None, description="How to spell words for the model.")
     normalize: bool | None = Field(None, description="Spells out numbers, dates, money and units.")
@@ -111,7 +113,6 @@ class SpeechOptions(Strict):
 
     def say_options(self) -> SayOptions:
         guidance = limits.DEFAULT_GUIDANCE if self.cfg_value is None else self.cfg_value
-        steps = self.inference_timesteps or limits.DEFAULT_FLOW_STEPS
         return SayOptions(
             model=self.model,
             voice=self.voice.id if isinstance(self.voice, VoiceId) else self.voice,
@@ -126,7 +127,7 @@ class SpeechOptions(Strict):
             normalize=bool(self.normalize),
             word_timestamps=bool(self.word_timestamps),
             verify=bool(self.verify),
-            args=SpeechArgs(guidance, steps, self.max_new_tokens),
+            args=SpeechArgs(guidance, self.inference_timesteps, self.max_new_tokens, self.solver),
         )
 
     def output(self, source_rate: int, default_format: Format, pcm_rate: int) -> Output:

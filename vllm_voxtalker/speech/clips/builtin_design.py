@@ -3,6 +3,7 @@
 from vllm_voxtalker.engine.front.service import Chunk, Engine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import SynthesisError
+from vllm_voxtalker.model.limits import DEFAULT_FLOW_STEPS
 from vllm_voxtalker.speech.casting import Casting
 from vllm_voxtalker.speech.plan import TAKES, has_run_away, seed_of
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
@@ -12,10 +13,10 @@ from vllm_voxtalker.voices.file import Voice, VoiceInfo
 class BuiltinDesign:
     """Say `prompt` with each seed until a take gives a voice.
 
-    It is one piece, which no lexicon or `piece_words` changes, in steps of its own.
+    It is one piece, which no lexicon, `piece_words` or `solver` changes, in steps of its own.
     """
 
-    args = SpeechArgs(alone=True)
+    args = SpeechArgs(inference_timesteps=DEFAULT_FLOW_STEPS, solver="euler", alone=True)
 
     def __init__(self, name: str, engine: Engine) -> None:
         self._description, seed = RECIPES[name]
