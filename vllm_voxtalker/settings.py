@@ -24,6 +24,8 @@ class Settings(BaseModel):
     inference_timesteps: int = Field(10, ge=2, le=50)
     # Lossy: flow steps after this share of them run with no guidance, at half the cost.
     cfg_cutoff_ratio: float = Field(1, ge=0, le=1)
+    # With no request for this long, the engine frees its GPU memory until the next.
+    idle_sleep_seconds: float | None = Field(None, gt=0, le=7 * 86_400)
     # A LoRA adapter's folder or Hub id. It is added to the weights at start.
     merge_lora: str | None = Field(None, min_length=1)
 

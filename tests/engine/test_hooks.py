@@ -38,6 +38,14 @@ def speak_and_leave(llm, clip):
     assert llm.collective_rpc("count_live_requests") == [0]
 
 
+def sleep_and_wake(llm):
+    llm.sleep(level=2)
+    llm.wake_up()
+    assert llm.collective_rpc("has_memory_to_wake") == [True]
+    with pytest.raises(ValueError, match="can't be reloaded"):
+        llm.collective_rpc("reload_weights")
+
+
 def manage_adapters(engine):
     from vllm.lora.request import LoRARequest
 
@@ -74,6 +82,7 @@ def test_vllm_calls_each_hook(llm, clips):
     speak_and_leave(llm, clips["low"])
     manage_adapters(llm.llm_engine)
     ask_for_text(llm)
+    sleep_and_wake(llm)
 
     assert {"SpeechWorker.execute_model", "SpeechRenderer.render_cmpl"} <= hooks().keys()
     for hook in sorted(hooks().keys() - called_by_vllm):

@@ -81,9 +81,19 @@ class SpeechDefaults(VerifyAndUpdateConfig):
             scheduler.max_num_active_seqs = min(
                 scheduler.max_num_active_seqs, scheduler.max_num_seqs
             )
+        _allow_sleep(config)
         _plan_graphs(config)
         for name, value in RELAY_VARIABLES.items():
             os.environ.setdefault(name, str(value))
+
+
+def _allow_sleep(config: VllmConfig) -> None:
+    """On a CPU, vLLM refuses the flag. Its engine can sleep all the same, but frees nothing."""
+    model, settings = config.model_config, Settings.from_additional_config(config.additional_config)
+    if settings.idle_sleep_seconds and not current_platform.is_cpu():
+        model.enable_sleep_mode = model.enable_cumem_allocator = True
+    if model.enable_sleep_mode:  # the graphs' activations are gigabytes
+        model.sleep_mode_offload_cudagraph = True
 
 
 def _plan_graphs(config: VllmConfig) -> None:

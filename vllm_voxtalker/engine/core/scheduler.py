@@ -17,6 +17,7 @@ from vllm.v1.request import Request, RequestStatus
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticket
 from vllm_voxtalker.engine.core.delivery import Delivery
+from vllm_voxtalker.engine.core.idle import sleep_when_idle
 from vllm_voxtalker.engine.core.pacing import Pacer
 from vllm_voxtalker.engine.core.resting import QUICK_ROWS, Row, resting
 from vllm_voxtalker.engine.core.solos import Solos
@@ -270,6 +271,8 @@ class AsyncSpeechScheduler(SpeechScheduler, AsyncScheduler):
 def create_scheduler(*args: Any, vllm_config: VllmConfig, **kwargs: Any) -> SpeechScheduler:
     """vLLM settles on async scheduling only after the model has named its scheduler."""
     outlast_the_drain()
+    if seconds := Settings.from_additional_config(vllm_config.additional_config).idle_sleep_seconds:
+        sleep_when_idle(seconds)
     is_async = vllm_config.scheduler_config.async_scheduling
     return (AsyncSpeechScheduler if is_async else SpeechScheduler)(
         *args, vllm_config=vllm_config, **kwargs

@@ -28,6 +28,7 @@ ALLOWED = {
     *("/v1/load_lora_adapter", "/v1/unload_lora_adapter"),
     *("/v1/fault_tolerance/apply", "/v1/fault_tolerance/status"),
     *("/reset_prefix_cache", "/reset_mm_cache", "/reset_encoder_cache", "/server_info"),
+    *("/sleep", "/wake_up", "/is_sleeping", "/release_kv_cache_memory"),
     *("/pause", "/resume", "/is_paused", "/abort_requests", "/collective_rpc"),
 }
 

@@ -1,13 +1,15 @@
 """Runs a step at a few fixed batch sizes, from CUDA graphs once they are captured."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from vllm.device_allocator import get_mem_allocator_instance
 from vllm.utils import torch_utils
 
 Ints = NDArray[np.int64]
@@ -25,6 +27,24 @@ def bucket_sizes(largest: int, per_octave: int = 8) -> list[int]:
 def upload(array: np.ndarray, out: Tensor) -> Tensor:
     """Copy `array` to the start of `out` on the current stream, without waiting for it."""
     return torch_utils.async_tensor_h2d(array, out=out[: len(array)])
+
+
+@contextmanager
+def new_graph_pool(can_sleep: bool) -> Iterator[Any]:
+    """Memory for the graphs that are captured in this block, which sleep may be able to free.
+
+    vLLM's allocator has one pool for graphs, and ours may run beside those. Its `use_memory_pool`
+    would not do: on leaving, that unmaps all memory with no live tensor in it.
+    """
+    if not can_sleep:
+        yield torch.cuda.graph_pool_handle()
+        return
+    sleeper = get_mem_allocator_instance()
+    with sleeper.cudagraph_pool():  # tags what is allocated
+        allocator = sleeper._get_pluggable_allocator()
+        pool = torch.cuda.MemPool(allocator.allocator())
+        sleeper.allocator_and_pools["cudagraph"].append((pool, allocator))
+        yield pool.id
 
 
 class Mirror:

@@ -20,7 +20,7 @@ from vllm.v1.worker.gpu.sample.output import SamplerOutput
 
 from vllm_voxtalker.engine.runner.adapters import Adapters
 from vllm_voxtalker.engine.runner.embedder import Embedder
-from vllm_voxtalker.engine.runner.graphs import Ints, upload
+from vllm_voxtalker.engine.runner.graphs import Ints, new_graph_pool, upload
 from vllm_voxtalker.engine.runner.requests import Requests
 from vllm_voxtalker.engine.runner.solver import Jobs, Solver
 from vllm_voxtalker.engine.runner.table import SILENT_ROW, PatchTable
@@ -195,11 +195,11 @@ class SpeechState(DefaultModelState):
     def capture_inner_cudagraphs(self, *args: Any) -> None:
         stream = args[-1] or torch.cuda.Stream()
         self._clear()
-        pool = torch.cuda.graph_pool_handle()
-        for step in (*self._solver.steps, *self._embedder.steps):
-            step.capture(pool, stream)
-        for step in self._vocoder.steps:  # runs beside the others, so it has its own memory
-            step.capture(torch.cuda.graph_pool_handle(), stream)
+        # The vocoder runs beside the others, so it has its own memory.
+        for steps in ([*self._solver.steps, *self._embedder.steps], self._vocoder.steps):
+            with new_graph_pool(self.vllm_config.use_cumem_cudagraph_pool) as pool:
+                for step in steps:
+                    step.capture(pool, stream)
 
     def _clear(self) -> None:
         torch.accelerator.synchronize()

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import torch
+from vllm.device_allocator import get_mem_allocator_instance
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
@@ -35,6 +37,8 @@ def _choose_graphs_by_adapters(graphs: Any, state: SpeechState) -> None:
 
 
 class SpeechWorker(Worker):
+    _bytes_to_wake = 0
+
     @property
     def speech_state(self) -> SpeechState:
         return self.model_runner.model_state
@@ -83,6 +87,27 @@ class SpeechWorker(Worker):
 
     def remove_lora(self, lora_id: int) -> bool:
         raise ValueError("A LoRA stays loaded until the engine stops.")
+
+    def sleep(self, level: int = 1) -> None:
+        """Level 2 is level 1: the graphs hold the weights' addresses, so none can be reloaded."""
+        if self.model_config.enable_sleep_mode:
+            cache = self.model_runner.extensible_kv_cache  # outside the allocator
+            self._bytes_to_wake = get_mem_allocator_instance().get_current_usage()
+            self._bytes_to_wake += cache.physical_bytes if cache else 0
+        try:
+            super().sleep(1)
+        except AssertionError as error:
+            # Its last check fails if another process took the memory as soon as it was free.
+            if "Memory usage increased" not in str(error):
+                raise
+
+    def has_memory_to_wake(self) -> bool:
+        """For `collective_rpc`."""
+        needed = self._bytes_to_wake
+        return not needed or torch.accelerator.get_memory_info()[0] >= needed
+
+    def reload_weights(self, *args: Any, **kwargs: Any) -> None:
+        raise ValueError("VoxCPM2's weights can't be reloaded. Sleep keeps them, at any level.")
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
         state = self.speech_state
