@@ -1,18 +1,19 @@
 """Measures this engine, over HTTP, beside nano-vllm-voxcpm, and writes the figures as JSON.
 
-The peer, the default server and each variant have the card in turn, with no flag but their own.
+The default server and the peer have the card in turn, with no flags. The variants start together,
+each with a small cache, and are measured one at a time. A run updates the figures of its parts.
 """
 
 import argparse
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,19 +47,26 @@ def clients(*loads: int | str) -> list[str]:
 
 
 VARIANTS = {
-    "other_cards": Variant(other_cards.FLAGS, clients("1:mp3", "32:mp3", "128:mp3")),
-    "fp8": Variant(["--quantization", "fp8"], clients("128:mp3")),
+    "other_cards": Variant(other_cards.FLAGS, clients(1, 32, 128)),
+    "fp8": Variant(["--quantization", "fp8"], clients(128)),
+    "ab2": Variant([f"{SETTING}.solver=ab2", f"{SETTING}.inference_timesteps=8"], clients(1, 128)),
     "lora": Variant(["--enable-lora", "--max-loras=2"], clients("1:mp3", "128:mp3"), ADAPTERS[0]),
-    "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients("128:mp3")),
+    "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients(128)),
     "tenants": Variant([], clients("1:mp3", "128:mp3")),
     "listener": Variant([], clients(1, 32, "32:words", "32:verify")),
 }
+# Enough for 128 clients, in about 10 GiB.
+VARIANT_SIZE = ["--max-num-seqs=160", "--kv-cache-memory-bytes=2G", "--gpu-memory-utilization=0.05"]
+# Each of these sets of parts is sized for ten minutes on a slow host.
+MAIN_PARTS = ["serving", "peer", "other_cards", "fp8", "ab2", "cutoff"]
+MORE_PARTS = ["calls", "overload", "book", "lora", "tenants", "listener"]
 PEER_CLIENTS = (1, 32, 128)
 DEFAULT_SCENARIOS = [
     *clients(1, "1:mp3", 32, "32:mp3", 128, "128:mp3"),
     *(f"clients:128:{kind}" for kind in ("pcm", "sse", "opus", "aac", "flac", "wav", "speed")),
-    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64", "calls:500", "calls:700"),
+    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64"),
 ]
+CALLS = ["calls:500", "calls:700"]
 # By flow steps, as many clients as bring a step near its longest.
 PEAK_CLIENTS = {10: 512, 50: 128}
 OVERLOAD = 1.5
@@ -93,14 +101,17 @@ async def measure_mix(server: Server) -> Figures:
     return {f"{scenario}:{a}": half[scenario] for a, half in zip(ADAPTERS, halves, strict=True)}
 
 
+def measure_peak(server: Server, flow_steps: int) -> Figures:
+    workload = Workload(seconds=12, flow_steps=flow_steps)
+    return measure(server, f"clients:{PEAK_CLIENTS[flow_steps]}", workload)
+
+
 def measure_overload(server: Server, flow_steps: int) -> Figures:
     """The server's peak, and then half as many arrivals again as that can serve."""
-    workload, scenario = Workload(flow_steps=flow_steps), f"clients:{PEAK_CLIENTS[flow_steps]}"
-    figures = measure(server, scenario, replace(workload, seconds=12))
-    if peak := figures[scenario].get("audio_s_per_s"):
-        figures |= measure(
-            server, f"overload:{round(OVERLOAD * peak / MEAN_SECONDS)}:mp3", workload
-        )
+    figures = measure_peak(server, flow_steps)
+    if peak := next(iter(figures.values())).get("audio_s_per_s"):
+        scenario = f"overload:{round(OVERLOAD * peak / MEAN_SECONDS)}:mp3"
+        figures |= measure(server, scenario, Workload(flow_steps=flow_steps))
     return figures
 
 
@@ -133,7 +144,7 @@ def measure_peer(checkpoint: str) -> Iterator[Figures]:
 
 
 def flags_of(name: str, args: argparse.Namespace, folder: Path) -> list[str]:
-    flags = list(VARIANTS[name].flags)
+    flags = [*VARIANT_SIZE, *VARIANTS[name].flags]
     match name:
         case "lora":
             flags.append("--lora-modules")
@@ -157,56 +168,91 @@ def measure_variant(name: str, server: Server) -> Iterator[tuple[str, Figures]]:
         yield name, uvloop.run(measure_mix(server))
 
 
-def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figures]]:
-    def start(name: str) -> AbstractContextManager[Server]:
-        flags = flags_of(name, args, folder) if name in VARIANTS else []
-        env = {"TRITON_CACHE_DIR": str(folder / "kernels")}
-        return launch(args.checkpoint, flags, args.logs / f"{name}.log", env)
-
-    def time_start(name: str, server: Server) -> Figures:
-        began = time.monotonic()
-        server.wait_until_healthy()
-        return {f"{name}_s": round(time.monotonic() - began)}
-
-    with start("first_start") as server:
-        yield "default", time_start("first_start", server)
-    for figures in measure_peer(args.checkpoint):
-        yield "peer", figures
-    with start("later_start") as server:
-        yield "default", time_start("later_start", server)
+def measure_default(
+    server: Server, parts: list[str], folder: Path
+) -> Iterator[tuple[str, Figures]]:
+    if "serving" in parts:
         for scenario in DEFAULT_SCENARIOS:
             yield "default", measure(server, scenario)
+        yield "10_steps", measure_peak(server, 10)
+    if "calls" in parts:
+        for scenario in CALLS:
+            yield "default", measure(server, scenario)
+    if "overload" in parts:
         for flow_steps in PEAK_CLIENTS:
             yield f"{flow_steps}_steps", measure_overload(server, flow_steps)
+    if "book" in parts:
         book.write_book(folder, book.WORDS)
         yield "book", book.measure(server.url, folder, [])
-    for name in args.variants:
-        try:
-            with start(name) as server:
-                server.wait_until_healthy()
-                yield from measure_variant(name, server)
-        except CheckError as error:
-            yield name, _failure(error)
+
+
+def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figures]]:
+    kernels = args.logs.resolve() / "compiled-kernels"
+
+    def start(name: str) -> AbstractContextManager[Server]:
+        flags = flags_of(name, args, folder) if name in VARIANTS else []
+        env = {"TRITON_CACHE_DIR": str(kernels)}
+        return launch(args.checkpoint, flags, args.logs / f"{name}.log", env)
+
+    if set(args.parts) - {"peer", *VARIANTS}:
+        if "serving" in args.parts:
+            shutil.rmtree(kernels, ignore_errors=True)
+        name, began = "later_start" if kernels.exists() else "first_start", time.monotonic()
+        with start(name) as server:
+            server.wait_until_healthy()
+            yield "default", {f"{name}_s": round(time.monotonic() - began)}
+            yield from measure_default(server, args.parts, folder)
+    if "peer" in args.parts:
+        for figures in measure_peer(args.checkpoint):
+            yield "peer", figures
+    with ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(start(name)) for name in args.parts if name in VARIANTS
+        }
+        for name in list(servers):  # none is measured while another starts
+            try:
+                servers[name].wait_until_healthy()
+            except CheckError as error:
+                del servers[name]
+                yield name, _failure(error)
+        for name, server in servers.items():
+            yield from measure_variant(name, server)
+        for server in servers.values():
+            server.process.terminate()  # so that they stop side by side
+
+
+def update(results: Figures, measured: Figures) -> Figures:
+    """Earlier figures stay, if they are of the same card and software, and of other parts."""
+    if any(results.get(key) != measured[key] for key in ("card", "versions")):
+        return measured
+    return (
+        results | measured | {"default": results.get("default", {}) | measured.get("default", {})}
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoint", help="a folder from benchmarks.random_checkpoint")
-    parser.add_argument("--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--listener", default="openai/whisper-base", help="for that variant")
-    parser.add_argument("--out", type=Path, default=RESULTS)
-    parser.add_argument("--logs", type=Path, default=Path("logs"), help="for the servers' logs")
+    add = parser.add_argument
+    add("checkpoint", help="a folder from benchmarks.random_checkpoint")
+    add("--parts", nargs="+", choices=MAIN_PARTS + MORE_PARTS, default=MAIN_PARTS)
+    add("--more", dest="parts", action="store_const", const=MORE_PARTS, help="the other parts")
+    add("--listener", default="openai/whisper-base", help="for that part")
+    add("--out", type=Path, default=RESULTS)
+    add("--logs", type=Path, default=Path("logs"), help="for the servers' logs and kernels")
     args = parser.parse_args()
     args.logs.mkdir(parents=True, exist_ok=True)
     tune_allocator()
-    results: dict[str, Any] = {
+    earlier = json.loads(args.out.read_text()) if args.out.exists() else {}
+    measured: Figures = {
         "card": torch.cuda.get_device_name(),
         "versions": {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)},
     }
+    began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         for name, figures in run_all(args, Path(folder)):
-            results.setdefault(name, {}).update(figures)
-            args.out.write_text(json.dumps(results, indent=1) + "\n")
+            print(f"{time.monotonic() - began:.0f} s: {name}", *figures, file=sys.stderr)
+            measured.setdefault(name, {}).update(figures)
+            args.out.write_text(json.dumps(update(earlier, measured), indent=1) + "\n")
 
 
 if __name__ == "__main__":
