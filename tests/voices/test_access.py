@@ -51,6 +51,7 @@ def test_a_group_that_shares_the_folder_can_change_all_of_it(tmp_path):
 
 @pytest.mark.parametrize("occasion", ["a start", "an upload"])
 def test_voices_of_earlier_releases_are_closed_too(tmp_path, occasion):
+    tmp_path.chmod(0o775)  # a parent's group gains nothing
     leave_as_released(folder := tmp_path / "voices")
     voices = VoiceFolder(Settings(voices_folder=folder))
     voices.check() if occasion == "a start" else voices.root.save(voice("a"))

@@ -35,9 +35,11 @@ def close_to_others(folder: Path) -> list[str]:
         return []
     own = [entry for entry in entries if entry.name in _OWN_FOLDERS + _OWN_FILES]
     # A folder that holds other things too, such as a home folder, is not ours to change.
-    paths = [folder, *own] if own and own == entries else own
+    if own and own == entries:
+        with suppress(OSError):  # its group is the operator's choice, and stays
+            folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~stat.S_IRWXO)
     problems = []
-    for path in (*paths, *(inner for each in own for inner in each.rglob("*"))):
+    for path in (*own, *(inner for each in own for inner in each.rglob("*"))):
         try:
             if path.stat().st_mode & stat.S_IRWXO:
                 _restrict(path)
