@@ -40,6 +40,12 @@ def test_any_width_and_rate(kind, rate):
     assert_is_the_tone(decode(with_soundfile(tone(rate=rate), rate, *kind.split("/"))), rate)
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    wav, tag = with_soundfile(tone(), 48_000), b"LIST\x12\0\0\0INFOINAM\6\0\0\0Caf\xe9!\0"
+    tagged = b"RIFF" + struct.pack("<I", len(wav + tag) - 8) + wav[8:36] + tag + wav[36:]
+    assert_is_the_tone(decode(tagged), 48_000)
+
+
 @pytest.mark.parametrize("layout", ["mono", "stereo"])
 @pytest.mark.parametrize(
     ("muxer", "codec", "options"),

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Generator, Iterator
+from typing import Any
 
 import av
 import numpy as np
@@ -36,6 +37,8 @@ _MP4_LOCKDOWN = _LOCKDOWN | {"format_whitelist": "mov", "advanced_editlist": "0"
 _EXTENSIBLE = re.compile(rb"fmt .\0\0\0\xfe\xff.{12}(..)..(..)", re.DOTALL)
 _HEADER_BYTES = 1 << 16
 _MAX_CHANNELS = 8
+# Tags need not be UTF-8. PyAV 18, the last for Python 3.11, must be told so, and 19 can't be.
+_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 # A recording that was cut, or has a tag at its end, has a bad packet or two. Players skip them.
 _MAX_BAD_PACKETS = 3
 _NOT_AUDIO = "The clip is not audio that can be read: send wav, flac, mp3, ogg, m4a or webm."
@@ -52,9 +55,7 @@ def read_blocks(data: bytes) -> Generator[Audio, None, None]:
     elif data[8:12] == b"WAVE":
         data = _with_all_bits_valid(data)
     try:
-        with av.open(
-            io.BytesIO(data), "r", container_options=dict(options), metadata_errors="replace"
-        ) as container:
+        with av.open(io.BytesIO(data), "r", container_options=dict(options), **_TAGS) as container:
             yield from _to_mono(_decode_frames(container))
     except (av.FFmpegError, OverflowError) as error:
         raise InvalidRequestError(_NOT_AUDIO) from error
