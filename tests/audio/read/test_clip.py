@@ -13,6 +13,9 @@ from vllm_voxtalker.audio.read.clip import check_clip, decode_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import InvalidRequestError
 
+# PyAV would print it to the user.
+pytestmark = pytest.mark.filterwarnings("error:The demuxer did not use")
+
 
 def decode(data):
     return decode_clip(data, min_seconds=1, max_seconds=5)

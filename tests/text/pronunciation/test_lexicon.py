@@ -128,7 +128,7 @@ def test_files(tmp_path, name, encoding):
         ("a.csv", b'a,"b', "unexpected end"),
         ("a.json", b'{"a": "b",\n"c"}', "line 2"),
         ("a.json", b'{"a": "b", "a": "c"}', "two spellings for 'a'"),
-        ("a.json", b"[" * 100_000, "recursion"),
+        ("a.json", b"[" * 100_000, "decoding a JSON array"),
         ("a.txt", b"caf\xe9 = caffay", "not text in UTF-8"),
     ],
     ids=range(8),

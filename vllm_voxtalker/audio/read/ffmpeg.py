@@ -26,11 +26,11 @@ _LOCKDOWN = {
     "protocol_whitelist": "none",
     # Probing would otherwise decode video and cover art, of any size.
     "codec_whitelist": ",".join(_DECODERS.split()),
-    # A wav's packets are large, as each is a trip through Python. Only the first is searched for
-    # another codec in disguise, which costs far more than reading it.
-    "max_size": "32768",
+    # Searching a packet for another codec in disguise costs far more than reading it.
     "max_probe_packets": "1",
 }
+# A wav's packets are large, as each is a trip through Python.
+_WAV_LOCKDOWN = _LOCKDOWN | {"max_size": "32768"}
 # The mov demuxer gets only files whose index was checked, and edit lists may not multiply it.
 _MP4_LOCKDOWN = _LOCKDOWN | {"format_whitelist": "mov", "advanced_editlist": "0"}
 # An extensible wav's format chunk, up to its samples' width and how many of those bits are valid.
@@ -53,7 +53,7 @@ def read_blocks(data: bytes) -> Generator[Audio, None, None]:
         check_mp4_index(data)
         options = _MP4_LOCKDOWN
     elif data[8:12] == b"WAVE":
-        data = _with_all_bits_valid(data)
+        data, options = _with_all_bits_valid(data), _WAV_LOCKDOWN
     try:
         with av.open(io.BytesIO(data), "r", container_options=dict(options), **_TAGS) as container:
             yield from _to_mono(_decode_frames(container))
