@@ -86,6 +86,16 @@ def test_a_mistake_gets_one_line_and_leaves_no_file(voxtalker, closed_url, argum
     assert {file.name for file in Path().iterdir()} == {"red.txt", "latin.txt"}
 
 
+@pytest.mark.parametrize("command", ["serve", "say Red -o a.wav --model"])
+def test_a_trainers_folder_that_is_no_model_names_the_one_to_give(voxtalker, command):
+    Path("out/latest").mkdir(parents=True)
+    Path("out/latest/optimizer.pth").touch()
+    assert "such as out/latest." in voxtalker(*command.split(), "out").complaint()
+    Path("out/latest/lora_config.json").touch()
+    for folder in ("out", "out/latest"):
+        assert "--lora-modules NAME=out/latest`" in voxtalker(*command.split(), folder).complaint()
+
+
 def test_the_real_weights_check_reports_what_it_lacks(voxtalker):
     Path("empty.txt").touch()
     status, report, _ = voxtalker("real-weights", ".", "--sentences", "empty.txt")

@@ -22,6 +22,7 @@ from pydantic import ValidationError
 
 from vllm_voxtalker.cli.options import DEFAULT_CHECKPOINT
 from vllm_voxtalker.cli.outcome import CommandError, tell
+from vllm_voxtalker.cli.serve import check_model_folder
 from vllm_voxtalker.engine.compat import require_supported_version
 from vllm_voxtalker.engine.plugin_names import allow_plugin
 from vllm_voxtalker.listening.access import ADVISED_LISTENER
@@ -39,6 +40,7 @@ async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
     checkpoint = args.model or DEFAULT_CHECKPOINT
     if checkpoint.startswith((".", "/")) and not Path(checkpoint).is_dir():
         raise CommandError(f"There is no checkpoint folder {checkpoint}.")
+    check_model_folder(checkpoint)
     tell(f"Starting an engine for {checkpoint}. With a server at --url, there is no such wait.")
     allow_plugin()
     os.environ.pop("VLLM_API_KEY", None)  # there is no socket to guard
