@@ -19,9 +19,9 @@ import yaml
 from tests.deploy.nginx import find_nginx, nginx
 from tests.release.packaging import ROOT, uv
 from tests.server.api import wait_for
+from vllm_voxtalker.engine.compat import VERSIONS
 from vllm_voxtalker.engine.front.app import HEALTH
 from vllm_voxtalker.engine.front.in_process import parse_flags
-from vllm_voxtalker.engine.plugin import SUPPORTED_VLLM
 from vllm_voxtalker.engine.shared.lifetime import EXIT_SECONDS
 from vllm_voxtalker.settings import Settings
 
@@ -64,14 +64,14 @@ def test_the_compose_file_fits_its_schema():
     subprocess.run([*command, DEPLOY / "compose.yaml"], check=True)
 
 
-def test_the_image_has_a_vllm_that_we_support_and_all_that_the_wheel_needs():
+def test_the_image_has_the_newest_vllm_that_we_support_and_all_that_the_wheel_needs():
     (base,) = instructions("FROM")
-    assert base.removeprefix("vllm/vllm-openai:v").startswith(SUPPORTED_VLLM)
+    assert base.startswith(f"vllm/vllm-openai:v{VERSIONS[-1]}.")
     copied = {source for line in instructions("COPY") for source in line.split()[:-1]}
     assert copied == {"pyproject.toml", PROJECT["readme"], "LICENSE", "vllm_voxtalker"}
     kept = re.findall("^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
     assert set(kept) == copied
-    assert VARIABLES["VLLM_PLUGINS"] in PROJECT["entry-points"]["vllm.endpoint_plugins"]
+    assert json.loads(*instructions("ENTRYPOINT")) == [*PROJECT["scripts"], "serve"]
     assert COMPOSED["image"] == CONTAINER["image"] == IMAGE
     assert [str(parse_flags(json.loads(*instructions("CMD"))).port)] == instructions("EXPOSE")
 
