@@ -55,7 +55,7 @@ def test_a_full_server_is_asked_again(say, status):
         ((200, WHOLE, FLAC[:-9]), "without sending complete message body"),
         ((200, WHOLE, bytes(len(FLAC))), "audio is damaged"),
         ((200, {}, b"<html>"), "has no speech API"),
-        ((404, {}, b'{"detail": "Not Found"}'), "VLLM_PLUGINS=voxtalker"),
+        ((404, {}, b'{"detail": "Not Found"}'), "`voxtalker serve`"),
         ((502, {}, b"<html>\nBad gateway"), "HTTP 502"),
     ],
     ids=["cut off", "not audio", "a web page", "no plugin", "a proxy's error"],

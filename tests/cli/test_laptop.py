@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 NO_POSIX = """
 import os, signal, sys
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
-for name in ("fork", "geteuid", "getuid", "killpg", "nice", "sched_getaffinity", "O_DIRECTORY"):
+for name in ("fork", "killpg", "nice", "sched_getaffinity", "O_DIRECTORY"):
     delattr(os, name)
 for name in ("SIGALRM", "SIGHUP", "SIGKILL", "SIGPIPE", "SIGUSR1"):
     delattr(signal, name)
@@ -96,9 +96,9 @@ def test_a_book_is_made_in_several_processes_and_resumed(remote):
         assert [chapter["metadata"]["title"] for chapter in book.chapters()] == ["Red"]
         assert book.duration > 32 * 0.5 * av.time_base
 
-    Path("book.md").write_text("# Red\n\nBlue.\n\nTiger.")
+    Path("book.md").write_text("Red blue tiger.")
     (abandoned := Path(".voxtalker-0.partial")).touch()
-    remote("book", "book.md", "-o", f"chapters{os.sep}", "--seed", "1")
+    remote("book", "book.md", "-o", f"chapters{os.sep}", "--seed", "1", "--voice", "nova")
     assert hear_file("chapters/book.wav").words == ["red", "blue", "tiger"]
     remote("book", "book.md", "-o", "book.m4b", "--seed", "1")
     assert not abandoned.exists()

@@ -1,5 +1,6 @@
 """Builds and installs the package, away from the checkout."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def uv(*arguments):
-    return subprocess.check_output([sys.executable, "-m", "uv", *arguments], text=True)
+    env = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}  # the oldest with wheels of PyAV
+    return subprocess.check_output([sys.executable, "-m", "uv", *arguments], text=True, env=env)
 
 
 def resolve(platform, python):

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.release.packaging import ROOT, resolve
+from vllm_voxtalker.engine.compat import VERSIONS
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = [each.split()[-1] for each in PROJECT["classifiers"] if ":: Python :: 3." in each]
@@ -21,8 +22,7 @@ OPTIONAL = {"wetext", "voxcpm", "utmos_pytorch"}
 @pytest.mark.slow
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize("platform", LAPTOPS)
-def test_a_laptop_gets_wheels_and_no_engine(platform, python, monkeypatch):
-    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+def test_a_laptop_gets_wheels_and_no_engine(platform, python):
     names = resolve(platform, python)
     assert "av" in names
     assert not [n for n in names if n.startswith(("vllm", "torch", "triton", "cuda", "nvidia"))]
@@ -31,7 +31,7 @@ def test_a_laptop_gets_wheels_and_no_engine(platform, python, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("python", PYTHONS)
 def test_linux_gets_the_newest_vllm(python):
-    assert resolve("x86_64-manylinux_2_35", python)["vllm"].startswith("0.36.")
+    assert resolve("x86_64-manylinux_2_35", python)["vllm"].startswith(f"{VERSIONS[-1]}.")
 
 
 def test_every_library_that_we_import_is_declared():
