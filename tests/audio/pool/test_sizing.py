@@ -7,7 +7,7 @@ from vllm_voxtalker.audio.pool.sizing import pool_size, usable_cores
 
 @pytest.mark.parametrize(
     ("cores", "api_workers", "engines", "size"),
-    [(1, 1, 1, 1), (2, 1, 1, 1), (4, 1, 1, 2), (16, 1, 1, 7), (64, 4, 1, 1), (64, 4, 4, 7)],
+    [(1, 1, 1, 1), (2, 1, 1, 1), (4, 1, 1, 2), (16, 1, 1, 11), (64, 4, 1, 2), (64, 4, 4, 11)],
 )
 def test_pool_size(cores, api_workers, engines, size):
     assert pool_size(cores, api_workers, engines) == size

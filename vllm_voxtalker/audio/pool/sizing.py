@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-# API workers and encoders together, which is enough for the fastest card.
-_CORES_FOR_AN_ENGINE = 8
+# API workers and encoders together, which is enough for the fastest card on a slow CPU.
+_CORES_FOR_AN_ENGINE = 12
 
 
 def pool_size(cores: int, api_workers: int, engines: int) -> int:
