@@ -15,7 +15,7 @@ import soundfile
 
 from tests.cli.running import Result, hear_file
 from tests.release.packaging import ROOT, resolve, uv
-from tests.server.api import KEY, VOICES
+from tests.server.api import KEY
 
 pytestmark = pytest.mark.slow
 
@@ -77,15 +77,14 @@ def test_say(remote):
     assert hear_file("piped.wav").words == ["tiger"]
 
 
-def test_voices(remote, api, low):
+def test_voices(remote, low):
     soundfile.write("clip.wav", low, 48_000)
     try:
         remote("voices", "add", "小红", "clip.wav", "--consent", "synthetic")
-        assert "小红" in api.get(VOICES).json()["voices"]
         assert r"\u5c0f\u7ea2" in remote("voices", "list")
     finally:
         remote("voices", "delete", "小红")
-    assert "小红" not in api.get(VOICES).json()["voices"]
+    assert r"\u5c0f\u7ea2" not in remote("voices", "list")
 
 
 def test_a_book_is_made_in_several_processes_and_resumed(remote):
