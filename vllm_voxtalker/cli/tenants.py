@@ -25,7 +25,8 @@ class _Tenants:
             raise CommandError(f"{args.file} can't be used: {error}.") from None
         self.listed = {tenant.name: tenant for tenant in listing}
         self.keys = {tenant.name: keys for tenant, keys in listing.items()}
-        self.root: Path = (args.voices_folder or Settings().voices_folder).expanduser()
+        folder = args.voices_folder or Settings.from_additional_config({}).voices_folder
+        self.root: Path = folder.expanduser()
         self.register = Register(self.root)
         try:
             self.records = self.register.load()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import yaml
 from yaml.constructor import SafeConstructor
@@ -19,6 +20,7 @@ _NUMBER = re.compile(r"[0-9]{1,9}")
 _LEAST = {"max_open_requests": 1, "max_voices": 0}
 _NULL = "tag:yaml.org,2002:null"
 _EXAMPLE = "`acme: {keys: [key-1, key-2]}`"
+_STRAYS = ("\t", "a tab"), ("\xa0", "a no-break space"), ("```", "a Markdown fence")
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _BETWEEN = r"""[\s,:[\]{}"']"""
 
@@ -93,7 +95,9 @@ def _yaml_errors() -> Iterator[None]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "it"
-        raise TenantsFileError(f"{place} is not valid YAML") from None
+        near = "".join(m.get_snippet() or "" for m in (error.context_mark, mark) if m)
+        cause = "".join(f", and {name} is near it" for text, name in _STRAYS if text in near)
+        raise TenantsFileError(f"{place} is not valid YAML{cause}") from None
     except RecursionError:
         raise TenantsFileError("it is nested too deeply") from None
     except (ValueError, OverflowError):
@@ -127,7 +131,8 @@ def _read_tenants(root: yaml.Node | None) -> Listing:
 
 
 def _read_tenant(name: yaml.Node, fields: yaml.Node) -> tuple[Tenant, list[yaml.Node]]:
-    keys, limits = None, {}
+    keys = None
+    limits: dict[str, Any] = {}
     adapters: frozenset[str] = frozenset()
     for field, value in _entries(fields):
         if field.value == "keys":
