@@ -21,7 +21,7 @@ def api():
         serve(
             *FLAGS,
             *settings_flag(idle_sleep_seconds=IDLE_SECONDS, encoder_processes=1),
-            *("--api-server-count", "2"),
+            *("--api-server-count", "2", "--block-size", "16"),
             *("--kv-cache-memory-bytes", "64M", "--gpu-memory-utilization", "0.05"),
             *("--worker-extension-cls", "tests.support.neighbour.Neighbour"),
             env={"VLLM_SERVER_DEV_MODE": "1"},
@@ -63,10 +63,11 @@ def test_it_sleeps_under_an_open_socket_whose_next_turn_wakes_it(api):
 
 def test_a_prompt_that_was_cached_is_computed_again(api):
     text = "(low voice)red blue yellow purple forest monkey tiger lion apple lemon coffee music"
+    wait_for(lambda: api.speech(text).is_success and api.metric("prefix_cache_hits_total"))
+    await_sleep(api)
     hits = api.metric("prefix_cache_hits_total")
-    for _ in range(2):
-        await_sleep(api)
-        assert api.hear(text).text == text.partition(")")[2]
+    assert api.hear(text).text == text.partition(")")[2]
+    await_sleep(api)
     assert api.metric("prefix_cache_hits_total") == hits
 
 
