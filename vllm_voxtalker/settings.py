@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import BaseModel, ConfigDict, Field, IPvAnyNetwork, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, IPvAnyNetwork, ValidationError
 
 Dialect = Literal["openai", "vllm-omni"]
 
@@ -38,7 +38,7 @@ class Settings(BaseModel):
     import_voices_from: Path | None = None
     # Each tenant's keys and limits, in YAML. It is read again when it changes.
     tenants_file: Path | None = None
-    # The addresses that tenants' `ref_audio` URLs may reach, beside public ones.
+    # The addresses that `ref_audio` URLs may reach, beside public ones.
     allowed_clip_networks: tuple[IPvAnyNetwork, ...] = ()
 
     # About 12 s of speech, which leaves room for a clip within the 30 s that the model says well.
@@ -67,12 +67,6 @@ class Settings(BaseModel):
     max_listen_seconds: float = Field(60, gt=0, allow_inf_nan=False)
     # A call's socket is silent for as long as its caller talks, or is on hold.
     max_idle_seconds: float = Field(3600, gt=0, allow_inf_nan=False)
-
-    @model_validator(mode="after")
-    def _check_networks(self) -> Self:
-        if self.allowed_clip_networks and self.tenants_file is None:
-            raise ValueError("allowed_clip_networks restricts nothing without a tenants_file")
-        return self
 
     @classmethod
     def from_additional_config(cls, additional_config: Mapping[str, Any]) -> "Settings":

@@ -15,7 +15,7 @@ from vllm_voxtalker.checks.findings import CheckError, Findings
 from vllm_voxtalker.checks.load.command import read_plan
 from vllm_voxtalker.checks.load.run import Plan, run_load
 from vllm_voxtalker.checks.load.tally import commonest
-from vllm_voxtalker.checks.local_server import Server, serve
+from vllm_voxtalker.checks.local_server import HOST, Server, serve
 from vllm_voxtalker.checks.options import add_plan_options
 
 _COMPLAINT = re.compile(r"warning|error|critical|fatal|traceback|exception", re.IGNORECASE)
@@ -61,6 +61,7 @@ def main(argv: list[str] | None = None) -> int:
                 folder = args.lock or stack.enter_context(tempfile.TemporaryDirectory())
                 args.lock = Path(folder)
                 args.serve.append(f"--additional-config.voxtalker.voices_folder={folder}")
+                args.serve.append(f"--additional-config.voxtalker.allowed_clip_networks+={HOST}")
             plan = read_plan(args)
             server = stack.enter_context(serve(args.checkpoint, args.serve, args.log))
             lines = server.log.read_text(errors="replace").splitlines()

@@ -29,6 +29,7 @@ def strict(api, low, high, voices_folder, tmp_path_factory):
         max_open_requests=5,
         stall_seconds=3,
         max_fetch_seconds=1,
+        allowed_clip_networks=["127.0.0.1"],
         max_idle_seconds=8,
     )
     flags += ("--max-num-queued-reqs", "3", "--enable-server-load-tracking")

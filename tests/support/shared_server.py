@@ -38,6 +38,7 @@ def api(voices_folder, media_folder):
         *("--allowed-media-domains", "127.0.0.1"),
         *("--allowed-local-media-path", str(media_folder)),
         voices_folder=voices_folder,
+        allowed_clip_networks=["127.0.0.1"],
     ) as client:
         yield client
 

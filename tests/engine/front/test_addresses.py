@@ -1,6 +1,7 @@
-"""Where tenants' URLs may lead. Every socket here is to a mock on 127.0.0.1."""
+"""Where clips' URLs may lead. Every socket here is to a mock on 127.0.0.1."""
 
 import asyncio
+import logging
 import socket
 from ipaddress import ip_network
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from vllm_voxtalker.engine.front import addresses
+from vllm_voxtalker.engine.front import media
 from vllm_voxtalker.engine.front.addresses import may_reach
 from vllm_voxtalker.engine.front.media import MediaFetcher
 from vllm_voxtalker.errors import InvalidRequestError
@@ -25,12 +26,17 @@ HOME = "127.0.0.1"
         *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
         *("100.64.0.0/10", "0.0.0.0/8", "224.0.0.0/4", "::/127", "fe80::/10", "fc00::/7"),
         *("fec0::/10", "ff00::/8", "::ffff:10.0.0.0/104", "::10.0.0.0/104", "2002:a00::/24"),
-        "64:ff9b::10.0.0.0/104",
+        *("64:ff9b::10.0.0.0/104", "64:ff9b:1::/48", "::ffff:0:10.0.0.0/104", "2001::/32"),
+        *("192.0.0.0/24", "168.63.129.16/32", "198.18.0.0/15", "240.0.0.0/4"),
     ],
 )
 def test_which_addresses_are_not_public(network):
     """Only their text is judged."""
     assert not any(may_reach(str(ip_network(network)[end]), ()) for end in (0, -1))
+
+
+def test_an_odd_spelling_is_not_public():
+    assert not any(may_reach(host, ()) for host in ("127.1", "2130706433", "0x7f.0.0.1", "0"))
 
 
 def test_public_and_allowed_addresses():
@@ -41,9 +47,11 @@ def test_public_and_allowed_addresses():
 
 
 class Resolver(aiohttp.abc.AbstractResolver):
+    """Every name is the mock's. `twice.test` has its address twice."""
+
     async def resolve(self, host, port=0, family=0):
         fields = {"hostname": host, "host": HOME, "port": port, "family": socket.AF_INET}
-        return [{**fields, "proto": 0, "flags": socket.AI_NUMERICHOST}]
+        return [{**fields, "proto": 0, "flags": socket.AI_NUMERICHOST}] * (1 + ("twice" in host))
 
     async def close(self):
         pass
@@ -56,28 +64,40 @@ def fetch(monkeypatch, tmp_path):
 
     envs.disable_envs_cache()
     monkeypatch.setattr(aiohttp.connector, "DefaultResolver", lambda **_: Resolver())
-    monkeypatch.setenv("VLLM_MEDIA_CACHE", str(tmp_path))
+    monkeypatch.setattr(media, "RETRY_SECONDS", 0)
+    (netrc := tmp_path / "netrc").write_text("default login operator password own")
+    monkeypatch.setenv("NETRC", str(netrc))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
 
     async def answer(request):
-        fetch.asked.append((request.path, request.headers.get("cookie")))
+        assert request.raw_path.startswith("/"), "it was asked as a proxy"
+        secrets = request.headers.get("cookie") or request.headers.get("authorization")
+        fetch.asked.append((request.path, secrets))
         response = web.Response(body=b"clip", headers={"set-cookie": "session=1"})
         if "to" in request.query:
             response = web.Response(status=302, headers={"location": request.query["to"]})
+        elif len(fetch.asked) <= int(request.query.get("failures", 0)):
+            response = web.Response(status=503)
+        elif request.path == "/packed":
+            response = web.Response(body=bytes(2000))
+            response.enable_compression()
         response.force_close()
         return response
 
-    async def run(urls, allowed):
+    async def run(urls, allowed, domains):
         app = web.Application()
         app.router.add_get("/{path}", answer)
-        settings = Settings(tenants_file="unread", allowed_clip_networks=allowed)
-        model = SimpleNamespace(allowed_local_media_path="", allowed_media_domains=None)
-        fetcher = MediaFetcher(model, settings)
-        async with TestServer(app, host=HOME) as mock, await fetcher.connection.get_async_client():
+        settings = Settings(allowed_clip_networks=allowed, max_clip_bytes=1000)
+        model = SimpleNamespace(allowed_local_media_path="", allowed_media_domains=domains)
+        fetcher, mock = MediaFetcher(model, settings), TestServer(app, host=HOME)
+        await mock.start_server(access_log=None)
+        async with mock, fetcher.session:
             monkeypatch.setenv("http_proxy", f"http://{HOME}:{mock.port}")
-            return [await fetcher.fetch(url.replace("PORT", str(mock.port))) for url in urls]
+            return [await fetcher.download(url.replace("PORT", str(mock.port))) for url in urls]
 
-    def fetch(*urls, allowed=()):
-        return asyncio.run(run(urls, allowed))
+    def fetch(*urls, allowed=(), domains=None):
+        return asyncio.run(run(urls, allowed, domains))
 
     fetch.asked = []
     return fetch
@@ -87,12 +107,12 @@ def fetch(monkeypatch, tmp_path):
 def first_is_public(monkeypatch):
     """The first socket's address passes for a public one."""
     verdicts = iter([True])
-    monkeypatch.setattr(addresses, "may_reach", lambda *args: next(verdicts, may_reach(*args)))
+    monkeypatch.setattr(media, "may_reach", lambda *args: next(verdicts, may_reach(*args)))
 
 
-@pytest.mark.parametrize("host", [HOME, "clips.test", f"public.test@{HOME}"])
+@pytest.mark.parametrize("host", [HOME, "clips.test", "twice.test", f"public.test@{HOME}"])
 def test_a_private_address_is_never_asked(fetch, host):
-    with pytest.raises(InvalidRequestError, match="private, loopback or link-local"):
+    with pytest.raises(InvalidRequestError, match=r"private, loopback.*allowed_clip_networks"):
         fetch(f"http://{host}:PORT/clip")
     assert not fetch.asked
 
@@ -110,7 +130,53 @@ def test_a_name_that_was_public_once_is_judged_again(fetch, first_is_public):
     assert fetch.asked == [("/first", None)]
 
 
-def test_an_allowed_network_is_fetched_from_with_no_cache_or_cookies(fetch):
+def test_a_name_is_fetched_from_the_address_that_is_allowed(fetch, monkeypatch):
+    verdicts = iter([False, True])
+    monkeypatch.setattr(media, "may_reach", lambda *_: next(verdicts))
+    assert fetch("http://twice.test:PORT/clip") == [b"clip"]
+
+
+def test_an_allowed_network_is_fetched_from_with_no_cookies_proxy_or_netrc(fetch):
     url = "http://clips.test:PORT/hop?to=/clip"
-    assert fetch(url, url, allowed=["127.0.0.1/32"]) == [b"clip"] * 2
+    assert fetch(url, url, allowed=[HOME]) == [b"clip"] * 2
     assert fetch.asked == [("/hop", None), ("/clip", None)] * 2
+
+
+def test_a_redirect_stays_in_the_allowed_domains(fetch):
+    with pytest.raises(InvalidRequestError, match="allowed domains"):
+        url = "http://clips.test:PORT/hop?to=http://other.test:PORT/clip"
+        fetch(url, allowed=[HOME], domains=["clips.test"])
+    assert fetch.asked == [("/hop", None)]
+
+
+def test_a_password_goes_to_its_own_host_alone(fetch):
+    fetch("http://a:b@clips.test:PORT/hop?to=http://other.test:PORT/clip", allowed=[HOME])
+    assert fetch.asked == [("/hop", "Basic YTpi"), ("/clip", None)]
+
+
+def test_a_failure_that_passes_is_tried_again(fetch):
+    assert fetch("http://clips.test:PORT/clip?failures=2", allowed=[HOME]) == [b"clip"]
+
+
+def test_vllms_switch_for_redirects_applies(fetch, monkeypatch):
+    monkeypatch.setenv("VLLM_MEDIA_URL_ALLOW_REDIRECTS", "0")
+    with pytest.raises(InvalidRequestError, match="HTTP 302"):
+        fetch("http://clips.test:PORT/hop?to=/clip", allowed=[HOME])
+
+
+@pytest.mark.parametrize(
+    ("rest", "reason"),
+    [
+        ("PORT/clip?failures=9", "HTTP 503"),
+        ("PORT/no/clip?", "HTTP 404"),
+        ("PORT/hop?to=file:///secret", "not a valid http"),
+        ("PORT/packed?", "maximum is 1000 bytes"),
+        ("port/clip?", "not a valid http"),
+    ],
+)
+def test_a_failure_has_its_reason_and_shows_no_secret(fetch, caplog, monkeypatch, rest, reason):
+    monkeypatch.setattr(logging.getLogger("vllm"), "propagate", True)
+    caplog.set_level(logging.DEBUG)
+    with pytest.raises(InvalidRequestError, match=reason) as refusal:
+        fetch(f"http://user:secret@clips.test:{rest}&sig=secret", allowed=[HOME])
+    assert "secret" not in f"{refusal.value} {caplog.text}"

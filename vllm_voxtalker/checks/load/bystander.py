@@ -89,7 +89,8 @@ class Bystander:
         done = ", ".join(f"{number} x {event}" for event, number in events.items())
         is_met &= all(e in _FAIR_ANSWERS for e in events if e.startswith(("HTTP", "failed")))
         if is_met and unruly.NEVER_ASKED in events:
-            self.findings.not_measurable(name, "the server fetches nothing from 127.0.0.1", [done])
+            reason = "the server fetches from 127.0.0.1 only if allowed_clip_networks has it"
+            self.findings.not_measurable(name, reason, [done])
         else:
             self.findings.require(name, is_met, done, lines)
 

@@ -38,7 +38,6 @@ class ClipLoader:
     def __init__(self, engine: SpeechEngine) -> None:
         self._rate = engine.clip_rate
         self._max_bytes = engine.settings.max_clip_bytes
-        self._fetch_seconds = engine.settings.max_fetch_seconds
         self._fetcher = MediaFetcher(engine.model_config, engine.settings)
         self._cache: LRUCache[_Key, _Entry] = LRUCache(
             engine.settings.clip_cache_bytes, _Entry.size
@@ -62,14 +61,13 @@ class ClipLoader:
         return clip
 
     async def _fetch(self, url: str) -> bytes:
-        """The deadline is for all of it: the name, redirects, retries and the last byte."""
-        try:
-            async with asyncio.timeout(self._fetch_seconds):
-                return await self._fetcher.fetch(url)
-        except TimeoutError:
+        if not url.lower().startswith("file:"):
+            return await self._fetcher.download(url)
+        if not current_caller().is_operator:
             raise InvalidRequestError(
-                f"The clip can't be fetched: it did not arrive in {self._fetch_seconds:g} s."
-            ) from None
+                "A file:// clip needs the operator's key. Send a data: URL, or store a voice."
+            )
+        return await self._fetcher.read_file(url)
 
     async def _decode_once(self, content: str | bytes) -> Audio:
         # Comparing a megabyte is far quicker than hashing it, so a sample finds the entry.
