@@ -13,6 +13,7 @@ from websockets.exceptions import ConnectionClosed
 
 from tests.audio.clips import with_soundfile
 from tests.server.api import KEY, SPEECH, VOICES, frames_of, refusal, wait_for
+from tests.support.metrics import scrape
 from tests.support.tiny import RATE
 
 BATCH = f"{SPEECH}/batch"
@@ -129,10 +130,12 @@ def test_a_full_temporary_folder_fails_only_what_needs_it(api, low):
     large = {"input": "Red blue green. " * 6, "response_format": "wav", "speed": 0.25, "seed": 0}
     wide = with_soundfile(np.tile(low[:, None], (2, 8)), RATE, subtype="DOUBLE")
     assert len(wide) > 2 << 20
+    errors = scrape(api.server)["finished_total error"]
     with full_disk(api):
         assert "temporary folder" in refusal(api.post(SPEECH, json=large), 507)["message"]
         failed, said = api.post(BATCH, json={"items": [large, {"input": "Red."}]}).json()["results"]
         assert api.upload("wide", wide).status_code == 200
     api.delete(f"{VOICES}/wide")
+    assert scrape(api.server)["finished_total error"] == errors + 2
     assert "temporary folder" in failed["error"]
     assert base64.b64decode(said["audio_data"])

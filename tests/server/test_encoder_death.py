@@ -1,8 +1,10 @@
 """A real server loses its encoder processes in mid-stream."""
 
 import psutil
+import pytest
 
 from tests.server.api import frames_of, read_events
+from tests.support.metrics import scrape
 
 LONG = "Red blue green yellow. " * 30
 
@@ -13,6 +15,15 @@ def kill_encoders(api):
     assert encoders
     for encoder in encoders:
         encoder.kill()
+
+
+@pytest.fixture(autouse=True)
+def counts_as_an_error(api):
+    api.patches_made()  # other tests' requests have ended
+    before = scrape(api.server)
+    yield
+    counted = scrape(api.server) - before
+    assert (counted["finished_total error"], counted["finished_total abort"]) == (1, 0)
 
 
 def test_a_stream_ends_in_an_error_and_the_server_goes_on(api):

@@ -1,12 +1,13 @@
 """Joining and cutting the engine's chunks, and chunks of silence."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager
 
 import numpy as np
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk
+from vllm_voxtalker.errors import OverloadedError, StorageError, SynthesisError
 
 # Every pause is made of views of these.
 _ZEROS = np.zeros(48_000, np.float32)
@@ -20,6 +21,19 @@ def silence(seconds: float, rate: int, finish_reason: str | None) -> Iterator[Ch
         samples = _ZEROS[:left]
         left -= len(samples)
         yield Chunk(Audio(samples, rate), 0, None if left else finish_reason)
+
+
+@asynccontextmanager
+async def consuming(chunks: AsyncGenerator[Chunk, None]) -> AsyncIterator[None]:
+    """Like `aclosing`, but a failure of the server's is raised inside the stream first. A stream
+    that is only closed counts as one whose client left."""
+    try:
+        yield
+    except (OverloadedError, StorageError, SynthesisError) as error:
+        await chunks.athrow(error)
+        raise
+    finally:
+        await chunks.aclose()
 
 
 async def capped(chunks: AsyncGenerator[Chunk, None], room: float) -> AsyncGenerator[Chunk, None]:

@@ -6,7 +6,7 @@ that brings its own `seat` from `EncoderPool.admit`, or whose audio nobody waits
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import ExitStack, aclosing, asynccontextmanager, nullcontext, suppress
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +16,7 @@ from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.file import Spool
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
 from vllm_voxtalker.errors import StorageError
+from vllm_voxtalker.speech.chunks import consuming
 from vllm_voxtalker.threads import Threads
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ async def encode_stream(
 ) -> AsyncGenerator[bytes, None]:
     """Bytes as soon as there are any, and then the stream's end, which may be empty."""
     count = 0
-    async with aclosing(chunks), _open(output, pool, is_newcomer, seat, is_whole=False) as encoder:
+    async with consuming(chunks), _open(output, pool, is_newcomer, seat, is_whole=False) as encoder:
         async for chunk in chunks:
             for samples in _slices(chunk):
                 if data := await encoder.write(samples, not chunk.patches):
@@ -77,7 +78,7 @@ async def encode_whole(
     is_newcomer: bool = True,
     seat: Seat | None = None,
 ) -> AudioFile:
-    async with aclosing(chunks), _open(output, pool, is_newcomer, seat, is_whole=True) as encoder:
+    async with consuming(chunks), _open(output, pool, is_newcomer, seat, is_whole=True) as encoder:
         with ExitStack() as on_failure:
             spool, size = Spool(output.format, output.rate), 0
             on_failure.callback(_discard, spool)

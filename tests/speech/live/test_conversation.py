@@ -30,6 +30,9 @@ class StallingEngine:
     def __init__(self):
         self.has_stalled = asyncio.Event()
 
+    def tied_to(self, adapter):
+        return self
+
     async def speak(self, *take):
         yield Chunk(Audio(tone(0.48), 48_000), 3, None, text_tokens=10)
         self.has_stalled.set()

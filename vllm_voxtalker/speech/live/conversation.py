@@ -3,13 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
 from dataclasses import replace
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.speech.casting import Casting, LoadedVoice
+from vllm_voxtalker.speech.chunks import consuming
 from vllm_voxtalker.speech.live.utterance import Buffering, Utterance
 from vllm_voxtalker.speech.metrics import Meter
 from vllm_voxtalker.speech.narration import FindVoice, Narration
@@ -68,7 +68,7 @@ class Conversation:
         self, narration: Narration, chunks: AsyncGenerator[Chunk, None], description: str | None
     ) -> AsyncGenerator[Chunk, None]:
         try:
-            async with aclosing(chunks):
+            async with consuming(chunks):
                 async for chunk in chunks:
                     yield chunk
         finally:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from vllm_voxtalker.audio.pool.pool import EncoderPool, Seat
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.front.service import Chunk
+from vllm_voxtalker.speech.chunks import consuming
 from vllm_voxtalker.speech.encoding import encode_stream, encode_whole
 from vllm_voxtalker.speech.hearing.timing import Timestamps, sending_times
 from vllm_voxtalker.speech.live.conversation import Conversation
@@ -80,7 +81,7 @@ class Turn:
                 async with (
                     sending_times(self.narration.word_times, send_times),
                     encoders.admit(self.setup.output) as seat,
-                    aclosing(chunks),
+                    consuming(chunks),
                 ):
                     async for chunk in chunks:
                         await self._say_sentence(self._sentence(chunk, chunks), encoders, seat)
