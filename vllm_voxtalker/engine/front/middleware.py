@@ -40,6 +40,12 @@ def api_keys(app: FastAPI) -> list[str]:
     return [key for layer in layers for key in layer.kwargs["tokens"]]
 
 
+def allowed_origins(app: FastAPI) -> list[str]:
+    """What vLLM took from --allowed-origins."""
+    layers: list[Any] = [one for one in app.user_middleware if one.cls is CORSMiddleware]
+    return [origin for layer in layers for origin in layer.kwargs["allow_origins"]]
+
+
 def install_middleware(app: FastAPI, outer: Layer, authentication: Layer, inner: Layer) -> None:
     """`authentication` stands where vLLM's did: inside any --middleware, and just outside CORS."""
     replaced = AuthenticationMiddleware, XRequestIdMiddleware

@@ -8,7 +8,8 @@ from fastapi import FastAPI
 
 from vllm_voxtalker.caller import OPERATOR
 from vllm_voxtalker.engine.front.app import keep_names_for_operator
-from vllm_voxtalker.engine.front.middleware import api_keys, install_middleware
+from vllm_voxtalker.engine.front.middleware import allowed_origins, api_keys, install_middleware
+from vllm_voxtalker.server.browsers import BrowserGuard
 from vllm_voxtalker.server.request_log import RequestLog
 from vllm_voxtalker.server.tenants.keys import Keys
 from vllm_voxtalker.server.tenants.middleware import Authentication, TenantLimit
@@ -24,10 +25,11 @@ def install_tenants(
     """Returns the task that follows `tenants_file`, which lives only while it is held."""
     file = service.settings.tenants_file
     keys = Keys(api_keys(app), file and file.expanduser(), service.voices.folder.root.folder)
+    origins = allowed_origins(app)
     install_middleware(
         app,
         RequestLog,
-        partial(Authentication, keys=keys),
+        lambda inner: Authentication(BrowserGuard(inner, origins, keys.are_needed), keys),
         partial(TenantLimit, open_requests=open_requests),
     )
     if not keys.has_tenants:

@@ -10,6 +10,8 @@ export const urlOf = (route) => new URL(`v1/audio/${route}`, location.origin + l
 
 async function call(route, options = {}) {
   const headers = new Headers(options.headers);
+  // Shows that this is the server's own page, even if a proxy rewrites the Host.
+  headers.set("x-voxtalker-playground", "1");
   if (/[^ -~]/.test(apiKey.value)) throw new Error("An API key can hold only ASCII characters.");
   if (apiKey.value) headers.set("authorization", `Bearer ${apiKey.value}`);
   const response = await fetch(urlOf(route), { ...options, headers }).catch(() => {
