@@ -95,7 +95,7 @@ async def test_streams_and_files_side_by_side_have_the_bytes_of_an_encoder_alone
         assert await joined(encode_stream(chunks(), output, pool)) == alone(output)
         file = await encode_whole(chunks(), output, pool)
         data = await joined(file.read())
-        assert (data, file.size) == (encode_file(SAMPLES, *output), len(data))
+        assert (data, file.size) == (encode_file(SAMPLES, *output[:4]), len(data))
 
     settings = [(48_000, 1), (24_000, 1.2)]
     outputs = [Output(format, 48_000, *setting) for format in MEDIA_TYPES for setting in settings]

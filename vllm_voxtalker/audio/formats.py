@@ -1,4 +1,4 @@
-"""The output formats, the sample rates that each can carry, and the range of speeds."""
+"""The output formats, the sample rates that each can carry, and the ranges of speed and volume."""
 
 from typing import Literal
 
@@ -20,6 +20,7 @@ MEDIA_TYPES: dict[Format, str] = {
 
 MIN_SPEED = 0.25
 MAX_SPEED = 4.0
+MAX_VOLUME = 4.0
 MIN_RATE = 8_000
 MAX_RATE = 48_000
 # The formats that are nothing but samples.
@@ -30,6 +31,17 @@ _CODEC_RATES: dict[Format, tuple[int, ...]] = {
     "aac": (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000),
     "opus": (8000, 12000, 16000, 24000, 48000),
 }
+# In kbit/s, for each lowest sample rate: MPEG-1, MPEG-2, and LAME's MPEG-2.5.
+_MP3_BIT_RATES = {
+    32_000: (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
+    16_000: (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
+    0: (8, 16, 24, 32, 40, 48, 56, 64),
+}
+
+
+def mp3_bit_rates(rate: int) -> list[int]:
+    """Those that it has at `rate` Hz. For any other, the encoder would silently take a near one."""
+    return [1000 * each for each in _MP3_BIT_RATES[max(k for k in _MP3_BIT_RATES if k <= rate)]]
 
 
 def check_format(format: Format, rate: int) -> None:

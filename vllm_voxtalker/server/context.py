@@ -20,7 +20,10 @@ from vllm_voxtalker.speech.service import SpeechService
 # Their headers hold the length, so they are sent whole unless a stream is asked for.
 WHOLE_FORMATS = ("wav", "flac")
 
-_OPENAI_MODEL = re.compile(r"tts-1(-hd)?(-\d{4})?|gpt-4o-mini-tts(-\d{4}-\d\d-\d\d)?")
+# Its models for designing a voice are `auto` and dates.
+_OPENAI_MODEL = re.compile(
+    r"tts-1(-hd)?(-\d{4})?|gpt-4o-mini-tts|(gpt-4o-mini-tts-)?\d{4}-\d\d-\d\d|auto"
+)
 # The format of a request that names none, and the rate of `pcm`.
 _DEFAULTS: dict[Dialect, tuple[Format, int]] = {
     "openai": ("mp3", 24_000),

@@ -25,7 +25,7 @@ from vllm_voxtalker.server.failures import (
     report,
     schema_error,
 )
-from vllm_voxtalker.server.forms import read_form
+from vllm_voxtalker.server.forms import check_fields, read_form
 from vllm_voxtalker.server.json_body import parse_json
 from vllm_voxtalker.settings import Settings
 
@@ -77,6 +77,8 @@ class GuardedRoute(APIRoute):
             except RequestValidationError as error:
                 return failure_response(schema_error(error.errors()))
             except HTTPException as error:  # how FastAPI reports a body that it can't parse
+                if isinstance(error.__cause__, InvalidRequestError):
+                    return failure_response(error.__cause__)
                 return failure_response(InvalidRequestError(error.detail))
 
         return answer
@@ -87,13 +89,12 @@ class _QuickRequest(Request):
         return (await self.receive())["body"]  # Starlette would copy it
 
     async def json(self) -> Any:
-        try:
-            return await parse_json(await self.body())
-        except InvalidRequestError as error:  # FastAPI would hide any other exception's message
-            raise HTTPException(400, str(error)) from None
+        return await parse_json(await self.body())
 
     async def form(self, **_: Any) -> Any:  # type: ignore[override]
-        return await read_form(self)
+        form = await read_form(self)
+        check_fields(form, [field.alias for field in self.scope["route"].dependant.body_params])
+        return form
 
 
 class _Client:

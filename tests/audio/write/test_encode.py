@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from tests.audio.clips import pitch_of, rms, tone
-from vllm_voxtalker.audio.formats import MEDIA_TYPES, check_format
+from vllm_voxtalker.audio.formats import MEDIA_TYPES, check_format, mp3_bit_rates
 from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.write.file import FileEncoder, encode_file
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
@@ -17,8 +17,8 @@ PATCH = 7680
 RAW_SUBTYPES = {"pcm": "PCM_16", "f32": "FLOAT", "mulaw": "ULAW", "alaw": "ALAW"}
 
 
-def stream(samples, format, rate, speed=1.0, cuts=()):
-    encoder = StreamEncoder(format, 48_000, rate, speed)
+def stream(samples, format, rate, speed=1.0, cuts=(), **options):
+    encoder = StreamEncoder(format, 48_000, rate, speed, **options)
     return b"".join(map(encoder.write, np.split(samples, cuts))) + encoder.close()
 
 
@@ -159,3 +159,30 @@ def test_which_encoders_are_cheap():
     assert cheap == {"wav", "pcm", "f32", "mulaw", "alaw"}
     assert not Output("pcm", 48_000, 48_000, 1.1).is_cheap
     assert not Output("pcm", 48_000, 44_100, 1).is_cheap
+    assert [Output("pcm", 48_000, 8000, 1, volume).is_cheap for volume in (0.5, 2)] == [True, False]
+
+
+@pytest.mark.parametrize("volume", [0, 0.5, 2, 4])
+@pytest.mark.parametrize("length", [1, 100, 30_000])
+def test_volume_is_exact_while_there_is_headroom(volume, length):
+    quiet = tone()[5:][:length] * np.float32(0.2 / np.abs(tone()).max())
+    changed = np.frombuffer(stream(quiet, "f32", 48_000, volume=volume), "<f4")
+    np.testing.assert_allclose(changed, quiet * volume, atol=1e-6)
+
+
+@pytest.mark.parametrize("rate", [8000, 48_000])
+def test_a_loud_volume_is_limited_and_not_clipped(rate):
+    loud = np.sin(np.arange(72_000) * (2 * np.pi * 200 / 48_000)).astype(np.float32) * 0.9
+    data = stream(loud, "pcm", rate, volume=4)
+    assert stream(loud, "pcm", rate, cuts=[0, 1, 8, 8, 1000, 20_001], volume=4) == data
+    samples, _ = play(data, "pcm", rate)
+    assert len(samples) == 1.5 * rate and 0.95 < np.abs(samples).max() < 0.99
+    power = np.abs(np.fft.rfft(samples[rate // 4 :][:rate])) ** 2
+    assert power[200] / power.sum() > 0.999  # clipping would leave 0.9
+
+
+@pytest.mark.parametrize("rate", [8000, 12_000, 16_000, 24_000, 32_000, 48_000])
+def test_an_mp3_has_each_bit_rate_that_is_offered(rate):
+    for bit_rate in mp3_bit_rates(rate):
+        with av.open(io.BytesIO(stream(tone(0.6), "mp3", rate, bit_rate=bit_rate))) as file:
+            assert (file.streams.audio[0].bit_rate, file.streams.audio[0].rate) == (bit_rate, rate)

@@ -3,10 +3,11 @@
 import base64
 import io
 
+import av
 import pytest
 import soundfile
 
-from tests.server.api import VOICES, decode, from_pcm, read_events, refusal, wav_of
+from tests.server.api import VOICES, assert_same, decode, from_pcm, read_events, refusal, wav_of
 from tests.support.tiny import hear
 
 SUBTYPES = {"pcm_s16le": "PCM_16", "pcm_f32le": "FLOAT", "pcm_mulaw": "ULAW", "pcm_alaw": "ALAW"}
@@ -14,7 +15,7 @@ SUBTYPES = {"pcm_s16le": "PCM_16", "pcm_f32le": "FLOAT", "pcm_mulaw": "ULAW", "p
 
 def say(api, route, output_format, **fields):
     body = {"transcript": "Purple tiger.", "voice": "default", "seed": 0, "language": None}
-    body |= {"output_format": {"sample_rate": 16_000} | output_format, "a_later_field": 1}
+    body |= {"output_format": {"sample_rate": 16_000} | output_format, "a_later_field": False}
     return api.post(f"/cartesia/tts/{route}", json=body | fields)
 
 
@@ -31,6 +32,54 @@ def test_mp3_at_a_named_speed(api):
     mp3 = {"container": "mp3", "sample_rate": 44_100, "bit_rate": 128_000}
     samples, rate = decode(say(api, "bytes", mp3, speed="fast").content, "mp3")
     assert len(samples) / rate == pytest.approx(1.28 / 1.2, abs=0.06)
+
+
+def test_volume_and_bit_rate(api):
+    usual = from_pcm(say(api, "bytes", {}).content)
+    config = {"volume": 0.5, "emotion": "sad"}
+    assert_same(from_pcm(say(api, "bytes", {}, generation_config=config).content), usual / 2)
+    mp3 = say(api, "bytes", {"container": "mp3", "bit_rate": 96_000}).content
+    with av.open(io.BytesIO(mp3)) as file:
+        assert file.streams.audio[0].bit_rate == 96_000
+
+
+@pytest.mark.parametrize(("pace", "speed"), [("fastest", 1.4), (-0.5, 0.85)])
+def test_older_clients_speed(api, pace, speed):
+    voice = {"id": "default", "__experimental_controls": {"speed": pace, "emotion": ["anger"]}}
+    samples = from_pcm(say(api, "bytes", {}, voice=voice).content)
+    assert len(samples) / 16_000 == pytest.approx(1.28 / speed, abs=0.01)
+
+
+def test_normalization(api):
+    def said(normalization):
+        return say(api, "bytes", {}, transcript="Red 2.", normalization=normalization).content
+
+    assert hear(from_pcm(said("auto")), 16_000).text == "red two"
+    assert said("off") != said("auto")
+
+
+@pytest.mark.parametrize(
+    ("output_format", "fields", "param"),
+    [
+        ({"container": "mp3", "bit_rate": 192_000}, {}, "output_format.bit_rate"),
+        ({"container": "wav", "bit_rate": 64_000}, {}, "output_format.bit_rate"),
+        ({}, {"generation_config": {"volume": 5}}, "generation_config.volume"),
+        ({}, {"generation_config": {"volumne": 0}}, "generation_config.volumne"),
+        ({}, {"pronunciation_dict_id": "mine"}, "pronunciation_dict_id"),
+        ({}, {"add_phoneme_timestamps": True}, "add_phoneme_timestamps"),
+        ({}, {"add_timestamps": True}, "add_timestamps"),
+        ({}, {"normalization": "en-IN"}, "normalization"),
+        ({}, {"save": True}, "save"),
+        ({}, {"duration": 2}, "duration"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(api, output_format, fields, param):
+    assert refusal(say(api, "bytes", output_format, **fields))["param"] == param
+
+
+def test_a_misspelt_lora_does_not_speak_as_the_base_model(api):
+    assert refusal(say(api, "bytes", {}, model_id="anne"), 404)["param"] == "model_id"
+    assert all(say(api, "bytes", {}, model_id=name).is_success for name in ("tiny", "sonic-9"))
 
 
 def test_events(api):
@@ -66,7 +115,8 @@ def test_an_error_names_cartesias_field(api):
         form, clip = {"name": "a"} | fields, {"clip": ("c.wav", b"junk")}
         return refusal(api.post("/cartesia/voices/clone", data=form, files=clip))["param"]
 
-    assert clone() == "clip"
+    assert clone() == clone(language="en", unknown="") == "clip"
+    assert clone(transcipt="Red.") == "transcipt"
     assert clone(description="a" * 5000) == "description"
     assert clone(transcript="a" * 5000) == "transcript"
 
@@ -76,5 +126,6 @@ def test_the_next_page_goes_on_in_the_same_direction(api):
         reply = api.get("/cartesia/voices", params={"limit": 2, "is_owner": False} | query).json()
         return [voice["id"] for voice in reply["data"]], reply["next_page"]
 
+    assert refusal(api.get("/cartesia/voices?gender=feminine"))["param"] == "gender"
     assert page(starting_after="alloy") == (["ash", "ballad"], "ballad")
     assert page(ending_before="cedar") == (["ash", "ballad"], "ash")

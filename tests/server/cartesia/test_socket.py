@@ -50,8 +50,9 @@ def test_contexts_interleave_and_each_keeps_its_first_voice(api):
     with open_socket(api) as socket:
         socket.write("a", "Purple ti")
         socket.write("b", "Yellow ", voice="High")
-        socket.write("a", "ger.", False, voice="High")
-        socket.write("b", "monkey.", False)
+        socket.write("a", "ger.", voice="low", language="en")
+        socket.write("a", "", False, voice="High")
+        socket.write("b", "monkey.", False, voice=None)
         messages = socket.until("done") + socket.until("done")
     assert hear(samples_in(messages, "a")) == (["purple", "tiger"], ["low"] * 2)
     assert hear(samples_in(messages, "b")) == (["yellow", "monkey"], ["high"] * 2)
@@ -60,6 +61,13 @@ def test_contexts_interleave_and_each_keeps_its_first_voice(api):
     }
     assert scrape(api.server)["audio_seconds_total"] - before == pytest.approx(16 * PATCH / RATE)
     assert_same(samples_in(messages, "a"), api.samples("Purple tiger.", voice="Low"))
+
+
+def test_words_in_another_voice_than_their_contexts_are_refused(api):
+    with open_socket(api) as socket:
+        socket.write("a", "Purple ")
+        socket.write("a", "tiger.", False, voice="High")
+        assert "voice can't change" in socket.until("error")[-1]["message"]
 
 
 def test_a_flush_or_a_delay_says_what_is_held(api):

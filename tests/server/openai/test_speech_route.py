@@ -13,6 +13,7 @@ from tests.server.api import (
     audio_in,
     data_url,
     decode,
+    frames_of,
     from_pcm,
     refusal,
     wav_of,
@@ -191,7 +192,9 @@ def test_a_description_turns_continuation_into_reference(api, low):
     assert error["param"] == "clone_mode"
 
 
-@pytest.mark.parametrize("model", ["tiny", "tts-1", "tts-1-hd", "gpt-4o-mini-tts-2025-03-20"])
+@pytest.mark.parametrize(
+    "model", ["tiny", "tts-1", "tts-1-hd", "gpt-4o-mini-tts-2025-03-20", "auto", "2026-10-08"]
+)
 def test_model_names(api, model):
     assert len(api.samples("Red.", model=model, max_new_tokens=1)) == PATCH
 
@@ -199,6 +202,22 @@ def test_model_names(api, model):
 def test_other_model_names(api):
     assert refusal(api.speech("Red.", model="whisper-1"), 404)["param"] == "model"
     assert api.get("/v1/audio/models").json() == {"models": [{"id": "tiny"}]}
+
+
+def test_volume(api, red):
+    assert_same(api.samples("Red.", seed=7, volume_multiplier=0.25), red / 4)
+    louder = api.samples("Red.", seed=7, volume_multiplier=4)  # in an encoder process
+    assert len(louder) == len(red) and abs(red).max() < abs(louder).max() < 0.99
+    with api.socket({"seed": 7, "response_format": "pcm", "volume_multiplier": 0}) as session:
+        assert not from_pcm(frames_of(session.say("Red."))[0]).any()
+
+
+def test_other_servers_names_for_what_we_do(api, low):
+    assert api.hear("Red 2.", normalization_options={"normalize": True}).text == "red two"
+    clip = {"ref_audio": data_url(wav_of(low)), "ref_text": "Red blue."}
+    alone = api.usage("Tiger.", **clip, x_vector_only_mode=True)
+    assert alone == api.usage("Tiger.", **clip, clone_mode="reference")
+    assert alone != api.usage("Tiger.", **clip)
 
 
 def test_fields_for_other_models_are_tolerated(api, red):
@@ -217,6 +236,11 @@ def test_fields_for_other_models_are_tolerated(api, red):
         ({"input": ["Red."]}, "input"),
         ({"input": "red " * 50_001}, "input"),
         ({"speaker_embedding": [0.1]}, "speaker_embedding"),
+        ({"return_download_link": True}, "return_download_link"),
+        ({"download_format": "wav"}, "download_format"),
+        ({"volume_multiplier": 4.1}, "volume_multiplier"),
+        ({"volume_multiplier": "2"}, "volume_multiplier"),
+        ({"x_vector_only_mode": True, "voice": "a", "clone_mode": "both"}, "x_vector_only_mode"),
         ({"word_timestamps": True}, "word_timestamps"),
         ({"sped": 0.5}, "sped"),
         ({"extra_params": {"top_k": 5}}, "extra_params.top_k"),

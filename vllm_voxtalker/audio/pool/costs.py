@@ -10,13 +10,14 @@ from vllm_voxtalker.audio.write.stream import Output
 _MEMORY = 200
 _GUESS_WEIGHT = 10
 
-Kind = tuple[Format, bool, int]
+Kind = tuple[Format, bool, int, bool]
 
 
 def kind_of(output: Output) -> Kind:
     """Streams of one kind cost about the same, and there are few kinds."""
     tempo = 0 if output.speed == 1 else math.ceil(output.speed)
-    return output.format, output.rate == output.source_rate or output.is_cheap, tempo
+    is_plain_rate = output.rate == output.source_rate or output.is_cheap
+    return output.format, is_plain_rate, tempo, output.volume > 1
 
 
 class Costs:

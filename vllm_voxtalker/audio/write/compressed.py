@@ -89,11 +89,13 @@ class _Sink:
 class CompressedWriter:
     """Writes mp3, Ogg Opus, ADTS AAC or flac. A header waits for the first audio."""
 
-    def __init__(self, format: Format, rate: int) -> None:
+    def __init__(self, format: Format, rate: int, bit_rate: int | None = None) -> None:
         self._rate = rate
         self._position = 0
         self._sink = _Sink()
         self._container, self._stream = open_muxer(self._sink, format, rate)
+        if bit_rate is not None:
+            self._stream.bit_rate = bit_rate
         self._container.start_encoding()
         self._header = self._sink.take()
 

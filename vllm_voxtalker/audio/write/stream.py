@@ -10,6 +10,7 @@ from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.compressed import CompressedWriter
 from vllm_voxtalker.audio.write.pcm import PcmWriter
 from vllm_voxtalker.audio.write.tempo import TempoChanger
+from vllm_voxtalker.audio.write.volume import VolumeChanger
 from vllm_voxtalker.errors import InvalidRequestError
 
 _UNCOMPRESSED = ("wav", *SAMPLE_BYTES)
@@ -22,12 +23,14 @@ class Output(NamedTuple):
     source_rate: int
     rate: int
     speed: float
+    volume: float = 1
+    bit_rate: int | None = None  # of a lossy codec; by default it goes by the rate
 
     @property
     def is_cheap(self) -> bool:
         """Whether an encoder starts and writes in microseconds, so it may run on an event loop."""
         divides = self.source_rate % self.rate == 0  # other ratios cost up to four times as much
-        return self.format in _UNCOMPRESSED and self.speed == 1 and divides
+        return self.format in _UNCOMPRESSED and self.speed == 1 and self.volume <= 1 and divides
 
     @property
     def bytes_per_second(self) -> int | None:
@@ -45,7 +48,15 @@ class StreamEncoder:
         length: How many samples, at `rate`, have gone to the codec so far.
     """
 
-    def __init__(self, format: Format, source_rate: int, rate: int, speed: float = 1.0) -> None:
+    def __init__(
+        self,
+        format: Format,
+        source_rate: int,
+        rate: int,
+        speed: float = 1.0,
+        volume: float = 1.0,
+        bit_rate: int | None = None,
+    ) -> None:
         check_format(format, rate)
         if not MIN_SPEED <= speed <= MAX_SPEED:
             raise InvalidRequestError(
@@ -57,8 +68,12 @@ class StreamEncoder:
             self._resampler = soxr.ResampleStream(source_rate, rate, 1, quality="HQ")
         self._source_rate, self._speed = source_rate, speed
         self._tempo = TempoChanger(source_rate, speed) if speed != 1 else None
-        writer = PcmWriter if format in _UNCOMPRESSED else CompressedWriter
-        self._writer = writer(format, rate)
+        self._volume = VolumeChanger(rate, volume) if volume != 1 else None
+        self._writer = (
+            PcmWriter(format, rate)
+            if format in _UNCOMPRESSED
+            else CompressedWriter(format, rate, bit_rate)
+        )
 
     def write(self, samples: Samples, is_pause: bool = False) -> bytes:
         """Take the next chunk, and return the bytes that are ready, which may be none.
@@ -82,5 +97,7 @@ class StreamEncoder:
             samples = self._tempo.process(samples, last)
         if self._resampler is not None:
             samples = self._resampler.resample_chunk(samples, last)
+        if self._volume is not None:  # last, as resampling makes new peaks
+            samples = self._volume.process(samples, last)
         self.length += len(samples)
         return self._writer.write(samples)

@@ -1,26 +1,31 @@
-"""What Cartesia's clients send. Their fields change with each version, so unknown ones pass."""
+"""What Cartesia's clients send."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, field_validator
+import numpy as np
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from vllm_voxtalker.audio.formats import (
     MAX_RATE,
     MAX_SPEED,
+    MAX_VOLUME,
     MIN_RATE,
     MIN_SPEED,
     Format,
     check_format,
+    mp3_bit_rates,
 )
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
-from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.server.fields import Delay, Name, Seed, Strict
+from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
+from vllm_voxtalker.server.context import Context
+from vllm_voxtalker.server.fields import MAX_FIELDS, Delay, Name, Seed, Strict
 from vllm_voxtalker.speech.options import SayOptions
+from vllm_voxtalker.voices.file import fold_name
 
 Encoding = Literal["pcm_s16le", "pcm_f32le", "pcm_mulaw", "pcm_alaw"]
-Pace = Literal["slow", "normal", "fast"]
+Pace = Literal["slowest", "slow", "normal", "fast", "fastest"]
 
 _FORMATS: dict[Encoding, Format] = {
     "pcm_s16le": "pcm",
@@ -28,22 +33,57 @@ _FORMATS: dict[Encoding, Format] = {
     "pcm_mulaw": "mulaw",
     "pcm_alaw": "alaw",
 }
-_SPEEDS: dict[Pace, float] = {"slow": 0.85, "normal": 1, "fast": 1.2}
+_SPEEDS: dict[Pace, float] = dict(zip(get_args(Pace), (0.7, 0.85, 1, 1.2, 1.4), strict=True))
 _DEFAULT_DELAY_MS = 3000
+_HINTS = ("language", "locale", "accent", "emotion", "stream", "use_original_timestamps")
+_REFUSED = {
+    "pronunciation_dict_id": "this server stores no dictionaries. Use its lexicon setting",
+    "add_phoneme_timestamps": "only words are timed. Use add_timestamps",
+    "save": "the audio is only in the reply",
+}
 
 
-class Lenient(Strict):
-    model_config = ConfigDict(extra="ignore")
+class Fields(Strict):
+    """Clients gain fields with each version, so an unknown one passes while it asks for nothing."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _drop_idle_fields(cls, given: Any, validate: Any) -> Any:
+        if not isinstance(given, dict) or len(given) > MAX_FIELDS:
+            return validate(given)
+        kept = {}
+        for name, value in given.items():
+            is_idle = name in _HINTS or value is False or value in (None, "", [], {})
+            if name in _REFUSED and not is_idle:
+                raise InvalidRequestError(f"{name} can't be used: {_REFUSED[name]}.", name)
+            if name in cls.model_fields or not is_idle:
+                kept[name] = value
+        return validate(kept)
 
 
-class RawFormat(Lenient):
+class RawFormat(Fields):
     container: Literal["raw"] = "raw"
     encoding: Encoding = "pcm_s16le"
     sample_rate: int = Field(ge=MIN_RATE, le=MAX_RATE)
+    bit_rate: int | None = Field(None, description="Of an mp3.")
 
     @property
     def format(self) -> Format:
         return _FORMATS[self.encoding]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_format(self.format, self.sample_rate)
+        rates, param = mp3_bit_rates(self.sample_rate), "output_format.bit_rate"
+        if self.bit_rate is not None and self.format != "mp3":
+            raise InvalidRequestError("bit_rate is only for the container mp3.", param)
+        if self.bit_rate not in (None, *rates):
+            raise InvalidRequestError(
+                f"mp3 at {self.sample_rate} Hz has no bit_rate of {self.bit_rate}; "
+                f"use one of {', '.join(map(str, rates))}.",
+                param,
+            )
+        return self
 
 
 class FileFormat(RawFormat):
@@ -55,49 +95,96 @@ class FileFormat(RawFormat):
         return "mp3" if self.container == "mp3" else super().format
 
 
-class GenerationConfig(Lenient):
+class GenerationConfig(Fields):
     speed: Annotated[float, Field(ge=MIN_SPEED, le=MAX_SPEED)] | None = None
+    volume: float = Field(1, ge=0, le=MAX_VOLUME)
 
 
-class Manner(Lenient):
+class Controls(Fields):
+    """Older clients send these inside the voice."""
+
+    speed: Pace | Annotated[float, Field(ge=-1, le=1)] | None = None
+
+
+class Voice(Fields):
+    id: Name
+    mode: Literal["id"] = "id"
+    controls: Controls = Field(Controls(), alias="__experimental_controls")
+
+
+class Manner(Fields):
     """All but the text. A context keeps that of its first message."""
 
-    model_id: Name | None = Field(None, description="A LoRA's name. Any other has no effect.")
-    voice: Name = Field(description='A voice\'s name, alone or as {"id": name}.')
+    model_id: Name | None = Field(None, description="A LoRA's, a served name, or any `sonic`.")
+    voice: Voice = Field(description='A voice\'s name, alone or as {"id": name}.')
     output_format: RawFormat
     speed: Pace = "normal"
     generation_config: GenerationConfig = GenerationConfig()
+    normalization: Literal["auto", "off"] = "off"
     add_timestamps: bool = False
+    use_normalized_timestamps: bool = False
     max_buffer_delay_ms: Delay = _DEFAULT_DELAY_MS
     seed: Seed | None = Field(None, description="Not one of Cartesia's.")
 
-    @field_validator("voice", mode="before")
+    @field_validator("voice", mode="before", json_schema_input_type=Name | Voice)
     @classmethod
-    def _name_of(cls, voice: Any) -> Any:
-        if not isinstance(voice, dict):
-            return voice
-        if voice.get("id") is None:
+    def _as_object(cls, voice: Any) -> Any:
+        if isinstance(voice, str):
+            return {"id": voice}
+        if isinstance(voice, dict) and voice.get("id") is None:
             raise InvalidRequestError("voice needs an id, which is a voice's name.", "voice")
-        return voice["id"]
+        return voice
 
-    def say_options(self, engine: SpeechEngine) -> SayOptions:
+    @model_validator(mode="after")
+    def _check_timestamps(self) -> Self:
+        if self.use_normalized_timestamps and self.add_timestamps and self.normalization != "off":
+            raise InvalidRequestError(
+                "use_normalized_timestamps can't be used with normalization: times are of the "
+                "words that were sent.",
+                "use_normalized_timestamps",
+            )
+        return self
+
+    def say_options(self, context: Context) -> SayOptions:
         return SayOptions(
-            model=self.model_id if self.model_id in engine.adapters else None,
-            voice=self.voice,
+            model=self._adapter(context),
+            voice=self.voice.id,
             seed=self.seed,
             speed=self._speed,
+            normalize=self.normalization == "auto",
             word_timestamps=self.add_timestamps,
             args=SpeechArgs(),
         )
 
     def output(self, engine: SpeechEngine) -> Output:
-        format, rate = self.output_format.format, self.output_format.sample_rate
-        check_format(format, rate)
-        return Output(format, engine.rate, rate, self._speed)
+        wanted, volume = self.output_format, self.generation_config.volume
+        rates = engine.rate, wanted.sample_rate
+        return Output(wanted.format, *rates, self._speed, volume, wanted.bit_rate)
+
+    def locked(self, context: Context) -> dict[str, object]:
+        """What a context's later messages may not change."""
+        return {
+            "voice": fold_name(self.voice.id),
+            "output_format": self.output_format,
+            "model_id": self._adapter(context),
+        }
+
+    def _adapter(self, context: Context) -> str | None:
+        try:
+            return context.check_model(self.model_id)
+        except NotFoundError as error:
+            if self.model_id and self.model_id.startswith("sonic"):
+                return None
+            raise NotFoundError(str(error), "model_id") from None
 
     @property
     def _speed(self) -> float:
-        return self.generation_config.speed or _SPEEDS[self.speed]
+        if speed := self.generation_config.speed:
+            return speed
+        pace = self.speed if self.voice.controls.speed is None else self.voice.controls.speed
+        if isinstance(pace, str):
+            return _SPEEDS[pace]
+        return float(np.interp(pace, (-1, -0.5, 0, 0.5, 1), list(_SPEEDS.values())))
 
 
 class EventsRequest(Manner):
@@ -105,9 +192,16 @@ class EventsRequest(Manner):
     context_id: Name | None = None
 
 
-class BytesRequest(Manner):
-    transcript: str
+class BytesRequest(EventsRequest):
     output_format: FileFormat
+
+    @model_validator(mode="after")
+    def _refuse_timestamps(self) -> Self:
+        if self.add_timestamps:
+            raise InvalidRequestError(
+                "Word times come as events: use /tts/sse or the socket.", "add_timestamps"
+            )
+        return self
 
 
 class Envelope(Strict):
@@ -118,7 +212,11 @@ class Envelope(Strict):
     context_id: Name | None = None
 
 
-class Input(Lenient):
+class Input(Strict):
+    """The rest of its fields are those of a `Manner`."""
+
+    model_config = ConfigDict(extra="allow")
+
     transcript: str = ""
     continues: bool = Field(False, alias="continue")
     flush: bool = False

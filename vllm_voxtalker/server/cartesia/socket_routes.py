@@ -3,13 +3,14 @@
 import time
 from typing import Any, TypeVar
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from cachetools import FIFOCache
 from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, ValidationError
 
 from vllm_voxtalker.engine.front.middleware import CARTESIA
-from vllm_voxtalker.errors import OverloadedError, StoppingError
+from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, StoppingError
 from vllm_voxtalker.server.cartesia import messages
 from vllm_voxtalker.server.cartesia.schemas import Envelope, Input, Manner
 from vllm_voxtalker.server.failures import FAILURES, report, schema_error
@@ -40,6 +41,7 @@ class CartesiaSession(Session):
         super().__init__(socket)
         self.messages = _Messages(self.outbox)
         self._latest: tuple[Manner, Setup] | None = None
+        self._openings: WeakKeyDictionary[Turn, dict[str, Any]] = WeakKeyDictionary()
         # Contexts that were refused, and whose client may still be writing to them.
         self._refused: FIFOCache[str, None] = FIFOCache(MAX_WAITING_UTTERANCES)
 
@@ -52,7 +54,7 @@ class CartesiaSession(Session):
             if message.cancel:
                 await self.contexts.cancel(name)
             elif name not in self._refused:
-                await self._write(name, message, fields)
+                await self._write(name, message)
         except FAILURES as error:
             await self.contexts.cancel(name)
             self._refused[name] = None
@@ -73,15 +75,28 @@ class CartesiaSession(Session):
         if not turn.has_failed:
             await self.outbox.send_json(messages.done(turn.context))
 
-    async def _write(self, name: str, message: Input, fields: dict[str, Any]) -> None:
+    async def _write(self, name: str, message: Input) -> None:
+        fields = message.model_extra or {}
         self.check_room(message.transcript + " " * message.flush, "transcript")
         if (turn := self.contexts.writing(name)) is None:
             turn = self.begin_turn(name, await self._setup_for(_checked(Manner, fields)))
+            self._openings[turn] = fields
+        elif message.transcript.strip():  # the SDK ends a context with a voice of its own choice
+            self._check_unchanged(self._openings[turn], fields)
         turn.utterance.feed(message.transcript)
         if message.flush:
             turn.utterance.flush()
         if not message.continues:
             turn.utterance.end()
+
+    def _check_unchanged(self, opening: dict[str, Any], fields: dict[str, Any]) -> None:
+        given = {name: value for name, value in fields.items() if value is not None}
+        if (merged := opening | given) == opening:
+            return
+        before, now = (_checked(Manner, each).locked(self.context) for each in (opening, merged))
+        for name in before:
+            if before[name] != now[name]:
+                raise InvalidRequestError(f"{name} can't change within a context.", name)
 
     async def _setup_for(self, manner: Manner) -> Setup:
         """Repeating a manner keeps the voice that the model chose; a clip may have changed."""
@@ -89,8 +104,7 @@ class CartesiaSession(Session):
             setup = self._latest[1]
             if not setup.conversation.casting.clips:
                 return setup
-        engine = self.service.engine
-        output, options = manner.output(engine), manner.say_options(engine)
+        output, options = manner.output(self.service.engine), manner.say_options(self.context)
         conversation = await self.set_up(self.service.converse(options, Sending.STREAM))
         setup = Setup(conversation, output, Buffering(max_delay_ms=manner.max_buffer_delay_ms))
         self._latest = manner, setup

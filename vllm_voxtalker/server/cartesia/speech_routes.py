@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 
 import orjson
 from fastapi import APIRouter, Request, Response
@@ -33,9 +32,9 @@ _AUDIO: dict[str, object] = {"content": {media_type: {} for media_type in MEDIA_
 @router.post("/tts/bytes", response_class=Response, responses={200: _AUDIO})
 async def say_as_bytes(body: BytesRequest, request: Request) -> Response:
     """A stream of raw samples or mp3, or a whole wav."""
-    service = Context.of(request.scope).service
+    server = Context.of(request.scope)
+    service, options = server.service, body.say_options(server)
     output, is_wav = body.output(service.engine), body.output_format.container == "wav"
-    options = replace(body.say_options(service.engine), word_timestamps=False)
     sending = Sending.WHOLE if is_wav else Sending.STREAM
     narration, reader = await service.prepare(body.transcript, options, sending)
     if not is_wav:
@@ -49,8 +48,9 @@ async def say_as_bytes(body: BytesRequest, request: Request) -> Response:
 
 @router.post("/tts/sse", response_class=Response, responses={200: {"content": {EVENTS: {}}}})
 async def say_as_events(body: EventsRequest, request: Request) -> Response:
-    service, context = Context.of(request.scope).service, body.context_id
-    output, options = body.output(service.engine), body.say_options(service.engine)
+    server = Context.of(request.scope)
+    service, context = server.service, body.context_id
+    output, options = body.output(service.engine), body.say_options(server)
     narration, reader = await service.prepare(body.transcript, options, Sending.STREAM)
     parts = encode_stream(narration.say(reader), output, service.encoders)
     events = _events(context, parts, narration.word_times)

@@ -37,8 +37,11 @@ async def list_cartesia_voices(
     ending_before: str | None = None,
     q: str = "",
     is_owner: bool | None = None,
+    gender: Annotated[str, Query(include_in_schema=False)] = "",
 ) -> dict[str, Any]:
     """In the order of their names."""
+    if gender:
+        raise InvalidRequestError("gender can't be used: no voice here has one stored.", "gender")
     voices = [
         voice
         for key, voice in sorted((await _voices(request)).items())

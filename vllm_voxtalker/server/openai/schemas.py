@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from vllm_voxtalker.audio.formats import (
     MAX_RATE,
     MAX_SPEED,
+    MAX_VOLUME,
     MIN_RATE,
     MIN_SPEED,
     TELEPHONE_RATES,
@@ -22,10 +23,11 @@ from vllm_voxtalker.server.fields import Delay, Name, Note, Seed, Strict
 from vllm_voxtalker.settings import MOST_BATCH_ITEMS
 from vllm_voxtalker.speech.options import SayOptions
 from vllm_voxtalker.text.reading import Granularity
+from vllm_voxtalker.voices.file import names_a_voice
 
 Guidance = Annotated[float, Field(ge=0, le=limits.MAX_GUIDANCE)]
 FlowSteps = Annotated[int, Field(ge=limits.MIN_FLOW_STEPS, le=limits.MAX_FLOW_STEPS)]
-Ignored = Field(None, description="Accepted for other servers' clients. It has no effect.")
+Hint = Field(None, description="A hint for other servers' models. It has no effect.")
 
 
 class VoiceId(Strict):
@@ -43,6 +45,14 @@ class ExtraParams(Strict):
     solver: limits.SolverName | None = None
 
 
+class NormalizationOptions(Strict):
+    """Its other switches are hints, for another server's grammars."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    normalize: bool | None = None
+
+
 class SpeechOptions(Strict):
     model: Name | None = Field(None, description="A served name, a LoRA's, or one of OpenAI's.")
     voice: Name | VoiceId | None = Field(None, description="A name from GET /v1/audio/voices.")
@@ -50,6 +60,7 @@ class SpeechOptions(Strict):
     response_format: Format | None = None
     sample_rate: int | None = Field(None, ge=MIN_RATE, le=MAX_RATE)
     speed: float | None = Field(None, ge=MIN_SPEED, le=MAX_SPEED)
+    volume_multiplier: float | None = Field(None, ge=0, le=MAX_VOLUME)
     ref_audio: str | None = Field(None, description="A clip to clone: a data, http or file URL.")
     ref_text: Note | None = Field(None, description="What the clip says.")
     clone_mode: CloneMode | None = None
@@ -64,26 +75,27 @@ class SpeechOptions(Strict):
     word_timestamps: bool | None = Field(None, description="Gives the time of each word.")
     verify: bool | None = Field(None, description="Says again a piece whose words come out wrong.")
 
-    # vllm-omni's spellings of the fields above. Validation moves their values there.
+    # Other servers' spellings of the fields above. Validation moves their values there.
     speaker: Name | VoiceId | None = None
     references: list[Reference] | None = Field(None, max_length=1)
     extra_params: ExtraParams | None = None
+    normalization_options: NormalizationOptions | None = None
 
-    language: Name | None = Ignored
-    task_type: Name | None = Ignored
-    x_vector_only_mode: bool | None = Ignored
-    initial_codec_chunk_frames: int | None = Ignored
-    non_streaming_mode: bool | None = Ignored
-    backend: Any = Ignored
-    user: Any = Ignored
-    lang_code: Any = Ignored
-    download_format: Any = Ignored
-    return_download_link: Any = Ignored
-    normalization_options: Any = Ignored
-    volume_multiplier: Any = Ignored
-    exaggeration: Any = Ignored
-    cfg_weight: Any = Ignored
-    temperature: Any = Ignored
+    x_vector_only_mode: bool | None = Field(None, description="True means clone_mode reference.")
+    download_format: Format | None = Field(None, description="Must be the response_format.")
+
+    language: Name | None = Hint
+    task_type: Name | None = Hint
+    initial_codec_chunk_frames: int | None = Hint
+    non_streaming_mode: bool | None = Hint
+    backend: Any = Hint
+    user: Any = Hint
+    lang_code: Any = Hint
+    exaggeration: Any = Hint
+    cfg_weight: Any = Hint
+    temperature: Any = Hint
+
+    return_download_link: bool | None = Field(None, description="True is refused.")
     speaker_embedding: Any = Field(None, description="Refused: VoxCPM2 clones from audio.")
 
     @model_validator(mode="after")
@@ -93,6 +105,11 @@ class SpeechOptions(Strict):
                 "speaker_embedding can't be used: VoxCPM2 clones from ref_audio.",
                 "speaker_embedding",
             )
+        if self.return_download_link:
+            raise InvalidRequestError(
+                "return_download_link can't be used: the audio is only in the reply.",
+                "return_download_link",
+            )
         if isinstance(self.voice, VoiceId):
             self.voice = self.voice.id
         if (speaker := self.speaker) is not None:
@@ -101,6 +118,8 @@ class SpeechOptions(Strict):
             self._move("references", ref_audio=reference.audio_path, ref_text=reference.text)
         if self.extra_params is not None:
             self._move("extra_params", **dict(self.extra_params))
+        if self.normalization_options is not None:
+            self._move("normalization_options", **dict(self.normalization_options))
         return self
 
     def _move(self, alias: str, **values: Any) -> None:
@@ -113,9 +132,12 @@ class SpeechOptions(Strict):
 
     def say_options(self) -> SayOptions:
         guidance = limits.DEFAULT_GUIDANCE if self.cfg_value is None else self.cfg_value
+        voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
+        if self.x_vector_only_mode and (self.ref_audio or names_a_voice(voice or "")):
+            self._move("x_vector_only_mode", clone_mode="reference")
         return SayOptions(
             model=self.model,
-            voice=self.voice.id if isinstance(self.voice, VoiceId) else self.voice,
+            voice=voice,
             instructions=self.instructions,
             ref_audio=self.ref_audio,
             ref_text=self.ref_text,
@@ -135,7 +157,13 @@ class SpeechOptions(Strict):
         rates = {"pcm": pcm_rate, "f32": pcm_rate, **TELEPHONE_RATES}
         rate = self.sample_rate or rates.get(format, source_rate)
         check_format(format, rate)
-        return Output(format, source_rate, rate, self.speed or 1)
+        if self.download_format not in (None, format):
+            raise InvalidRequestError(
+                f"download_format can't differ from response_format, which is {format}.",
+                "download_format",
+            )
+        volume = 1 if self.volume_multiplier is None else self.volume_multiplier
+        return Output(format, source_rate, rate, self.speed or 1, volume)
 
 
 class SpeechRequest(SpeechOptions):
