@@ -97,7 +97,7 @@ class FileFormat(RawFormat):
 
 class GenerationConfig(Fields):
     speed: Annotated[float, Field(ge=MIN_SPEED, le=MAX_SPEED)] | None = None
-    volume: float = Field(1, ge=0, le=MAX_VOLUME)
+    volume: float = Field(default=1, ge=0, le=MAX_VOLUME)
 
 
 class Controls(Fields):
