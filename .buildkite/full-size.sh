@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The load check on the full-size checkpoint that speaks, which runs the kernels that users get.
-# Usage: full-size.sh default|large-activations|fp8|other-cards [OPTION...]
+# Usage: full-size.sh default|large-activations|fp8|int8|other-cards [OPTION...]
 source "$(dirname "$0")/common.sh"
 
 require_gpu
@@ -10,6 +10,7 @@ case $1 in
   default) requests=22500 ;;
   large-activations) scale=4096 ;;
   fp8) flags='--quantization fp8' ;;
+  int8) scale=4096 flags='--quantization int8_per_channel_weight_only' ;;
   other-cards) flags=$(python3 -c 'from benchmarks.other_cards import FLAGS; print(*FLAGS)') ;;
   *) echo "There is no variant $1." >&2; exit 2 ;;
 esac

@@ -49,6 +49,7 @@ def clients(*loads: int | str) -> list[str]:
 VARIANTS = {
     "other_cards": Variant(other_cards.FLAGS, clients(1, 32, 128)),
     "fp8": Variant(["--quantization", "fp8"], clients(128)),
+    "int8": Variant(["--quantization", "int8_per_channel_weight_only"], clients(1, 128)),
     "ab2": Variant([f"{SETTING}.solver=ab2", f"{SETTING}.inference_timesteps=8"], clients(1, 128)),
     "lora": Variant(["--enable-lora", "--max-loras=2"], clients("1:mp3", "128:mp3"), ADAPTERS[0]),
     "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients(128)),

@@ -1,33 +1,36 @@
 """Times each part of a step alone in a CUDA graph, beside the least time that it could take.
 
 A floor is the larger of the part's arithmetic at the card's measured matrix rate, and its weights
-at the card's measured bandwidth. The LMs are timed without their paged attention.
+at the card's measured bandwidth. The LMs are timed without their attention,
+which has a row of its own.
 """
 
 import argparse
 import json
 from collections.abc import Callable
+from importlib import import_module
 
 import torch
 
 from benchmarks.random_checkpoint import random_tensors, release_config
+from vllm_voxtalker.kernels.paged_attention import Pages, attend_paged
 from vllm_voxtalker.kernels.tuning.timing import graph_ms
 from vllm_voxtalker.model import flow
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import StackShape, VoxConfig
 from vllm_voxtalker.model.networks import Networks
-from vllm_voxtalker.model.sizes import stack_weights
+from vllm_voxtalker.model.sizes import cache_bytes_per_token, stack_weights
 from vllm_voxtalker.model.transformer import Precision
 
+LM_LAYERS, CACHED_TOKENS = 36, 112
 CALLS = flow.dit_calls(10)
 
 
-def build_networks(fp8: bool) -> Networks:
+def build_networks(precision: Precision) -> Networks:
     config = VoxConfig.model_validate(release_config())
     tensors = [item for file in random_tensors().values() for item in file.items()]
-    no_attention = [lambda q, k, v: q.contiguous()] * 36
+    no_attention = [lambda qkv, *_: qkv[:, :2048].contiguous()] * LM_LAYERS
     checkpoint = Checkpoint(tensors, torch.device("cuda", 0))
-    precision = Precision(torch.bfloat16, fp8)
     return Networks(checkpoint, config, no_attention, 8192, precision, torch.float16)
 
 
@@ -40,6 +43,17 @@ def workloads(networks: Networks, batch: int) -> dict[str, Callable[[], object]]
     context, state = networks.dit.new_context(batch), networks.vae_decoder.new_state(batch)
     networks.dit.condition(context, lm_outputs, patches.bfloat16())
 
+    with torch.device("cuda"):
+        qkv, table = torch.randn(batch, 2560).bfloat16(), torch.randn(CACHED_TOKENS, 128)
+        caches = torch.randn(LM_LAYERS, batch * CACHED_TOKENS // 16, 2, 16, 256).bfloat16()
+        blocks = torch.arange(caches.shape[1]).view(batch, -1).int()
+        places = (ids + 1) * CACHED_TOKENS - 1, torch.arange(batch + 1).int(), blocks
+        positions = torch.full_like(ids, CACHED_TOKENS - 1)
+
+    def attend() -> None:
+        for cache in caches:
+            attend_paged(qkv, positions, table, Pages(cache, *places))
+
     def solve() -> None:
         x, velocity = patches.clone(), torch.empty_like(patches)
         step.fill_(flow.first_step(10))
@@ -49,12 +63,13 @@ def workloads(networks: Networks, batch: int) -> dict[str, Callable[[], object]]
     return {
         "local encoder": lambda: networks.local_encoder(patches.bfloat16()),
         "LMs": lambda: networks.backbone(ids, ids, audio, is_audio),
+        "LMs' attention": attend,
         "DiT": solve,
         "VAE decoder": lambda: networks.vae_decoder(patches.flatten(1), state, ids, ids * 0),
     }
 
 
-def costs(config: VoxConfig) -> dict[str, tuple[float, float]]:
+def costs(config: VoxConfig, batch: int) -> dict[str, tuple[float, float]]:
     """Each part's multiplications for one request, and the weights that it reads in a step."""
 
     def stack(shape: StackShape, tokens: int, wanted: int) -> tuple[float, float]:
@@ -75,6 +90,7 @@ def costs(config: VoxConfig) -> dict[str, tuple[float, float]]:
     return {
         "local encoder": stack(config.encoder, 5, 1),
         "LMs": (lms, lms),
+        "LMs' attention": (0, batch * CACHED_TOKENS * cache_bytes_per_token(config, 1)),
         "DiT": (CALLS * dit[0], CALLS * dit[1]),
         "VAE decoder": (vae_products, vae_weights),
     }
@@ -90,16 +106,21 @@ def card_rates() -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 32, 128])
-    parser.add_argument("--fp8", action="store_true", help="floors stay those of 16 bits")
+    rounding = parser.add_mutually_exclusive_group()
+    for name in ("--fp8", "--int8"):
+        rounding.add_argument(name, action="store_true", help="floors stay those of 16 bits")
+    parser.add_argument("--other-cards", action="store_true", help="take their path on Hopper")
     args = parser.parse_args()
-    networks = build_networks(args.fp8)
+    if args.other_cards:
+        import_module("benchmarks.other_cards.worker")
+    networks = build_networks(Precision(torch.bfloat16, args.fp8, args.int8))
     multiply, move = card_rates()
     rates = {"TFLOP/s": round(2 * multiply / 1e9), "TB/s": round(2 * move / 1e9, 2)}
     print(json.dumps({"card": torch.cuda.get_device_name(), **rates}))
     for batch in args.batches:
         row = {}
         for name, work in workloads(networks, batch).items():
-            products, weights = costs(networks.config)[name]
+            products, weights = costs(networks.config, batch)[name]
             floor = max(batch * products / multiply, weights / move)
             row[name] = {"ms": round(graph_ms(work, 15), 2), "floor": round(floor, 2)}
         print(json.dumps({"batch": batch, **row}), flush=True)

@@ -94,7 +94,7 @@ def _configure(model, host, options):
         except (SystemExit, ValueError) as refusal:  # Pydantic's can't be pickled
             raise ValueError(str(refusal)) from None
     return SimpleNamespace(
-        backend=config.attention_config.backend.name,
+        backend=getattr(config.attention_config.backend, "name", None),
         flash_attention=config.attention_config.flash_attn_version,
         graphs=config.compilation_config.cudagraph_mode.name,
         compilation=config.compilation_config.mode.name,

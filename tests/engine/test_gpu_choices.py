@@ -8,12 +8,15 @@ import torch
 from benchmarks.random_checkpoint import release_config
 from tests.engine.gpu_host import GIB, GpuHost
 from tests.support.release import meta_networks
+from vllm_voxtalker.engine.compat import INT8
+from vllm_voxtalker.engine.memory import CONTEXT_BYTES
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.sizes import weight_bytes
 from vllm_voxtalker.model.transformer import Precision
 
 H200, L4 = {"architecture": 90, "total": 140}, {"architecture": 89, "total": 23}
 TOKEN_BYTES = 36 * 1024
+IN_PIECES = {"compilation_config": {"cudagraph_mode": "FULL_AND_PIECEWISE"}}
 
 
 @pytest.fixture(scope="module")
@@ -27,19 +30,22 @@ def configure(tmp_path_factory):
 @pytest.mark.parametrize(
     ("card", "options", "wanted"),
     [
-        (H200, {}, ("FLASH_ATTN", 3, "FULL")),
-        (L4, {}, ("FLASH_ATTN", 2, "FULL_AND_PIECEWISE")),
+        (H200, {}, (None, None, "FULL")),
+        (L4, {}, (None, None, "FULL")),
+        (L4, {"dtype": "float32"}, (None, None, "FULL")),
+        (H200, {"attention_backend": "FLASH_ATTN"}, ("FLASH_ATTN", 3, "FULL_AND_PIECEWISE")),
+        (L4, IN_PIECES, ("FLASH_ATTN", 2, "FULL_AND_PIECEWISE")),
         (
             H200,
             {"attention_config": {"flash_attn_version": 2}},
             ("FLASH_ATTN", 2, "FULL_AND_PIECEWISE"),
         ),
         (H200, {"attention_backend": "TRITON_ATTN"}, ("TRITON_ATTN", 3, "FULL_AND_PIECEWISE")),
-        (H200, {"dtype": "float32"}, ("TRITON_ATTN", 3, "FULL_AND_PIECEWISE")),
-        (H200, {"enforce_eager": True}, ("FLASH_ATTN", 3, "NONE")),
+        (H200, IN_PIECES | {"dtype": "float32"}, ("TRITON_ATTN", 3, "FULL_AND_PIECEWISE")),
+        (H200, {"enforce_eager": True}, (None, None, "NONE")),
     ],
 )
-def test_only_flash_attention_3_gets_whole_graphs(configure, card, options, wanted):
+def test_only_our_own_attention_gets_whole_graphs(configure, card, options, wanted):
     chosen = configure(card, **options)
     assert (chosen.backend, chosen.flash_attention, chosen.graphs) == wanted
     assert (chosen.compilation, chosen.worker) == ("NONE", "SpeechWorker")
@@ -54,7 +60,7 @@ def test_only_flash_attention_3_gets_whole_graphs(configure, card, options, want
         ({"attention_config": {"use_non_causal": True}}, "causal"),
         (
             {"attention_backend": "TRITON_ATTN", "compilation_config": {"cudagraph_mode": "FULL"}},
-            "needs FlashAttention 3",
+            "needs VoxCPM2's own attention",
         ),
     ],
 )
@@ -102,6 +108,13 @@ def test_slots_follow_the_memory_that_cuda_reports(configure):
     assert all(chosen.cache >= 8192 * TOKEN_BYTES for chosen in sizes)  # the longest request fits
 
 
+def test_int8_weights_serve_a_crowd_in_5_5_gib_on_ampere(configure):
+    card = L4 | {"free": 5.5 - CONTEXT_BYTES / GIB, "architecture": 86}
+    with pytest.raises(ValueError, match=rf"--quantization {INT8} needs 1\.5 GiB less\.$"):
+        configure(card)
+    assert configure(card, quantization=INT8).slots >= 16
+
+
 def test_a_card_that_shares_the_hosts_memory_may_use_the_page_cache(configure):
     assert configure(L4 | {"free": 1, "is_integrated": 1}).slots == 256
 
@@ -129,7 +142,7 @@ def test_vllms_memory_flags_decide(configure):
 @pytest.mark.parametrize(
     ("options", "free", "message"),
     [
-        ({}, 4.5, r"needs 6\.\d\d GiB .* the GPU has free 5\.01 GiB\. Free some\. .* fp8"),
+        ({}, 4.5, r"needs 6\.\d\d GiB .* the GPU has free 5\.01 GiB\. Free some\. .*int8.* fp8"),
         (
             {"gpu_memory_utilization": 0.03},
             80,
@@ -155,8 +168,8 @@ def storages(value, found):
     return found
 
 
-@pytest.mark.parametrize("fp8", [False, True])
-def test_the_estimate_of_the_weights_is_close(fp8):
-    networks = meta_networks(Precision(torch.bfloat16, fp8))
+@pytest.mark.parametrize("rounding", [{}, {"fp8": True}, {"int8": True}], ids=str)
+def test_the_estimate_of_the_weights_is_close(rounding):
+    networks = meta_networks(Precision(torch.bfloat16, **rounding))
     actual = sum(storages(networks, {}).values())
-    assert weight_bytes(networks.config, 2, fp8) == pytest.approx(actual, rel=0.02)
+    assert weight_bytes(networks.config, 2, **rounding) == pytest.approx(actual, rel=0.02)

@@ -11,12 +11,14 @@ import pytest
 import torch
 from vllm.lora.request import LoRARequest
 
+from benchmarks import other_cards
 from benchmarks.random_adapter import write_adapter
 from tests.support.device import relative_error
 from tests.support.engines import latents_of, start_engine
 from tests.support.lora import adapt
 from tests.support.oracle import Oracle
 from vllm_voxtalker import Audio, audio_of, make_params, make_prompt
+from vllm_voxtalker.engine.compat import INT8
 
 pytestmark = pytest.mark.gpu
 
@@ -34,20 +36,28 @@ CASES = [
 
 # The bound is on this engine's error over that of the reference's own bfloat16.
 @pytest.mark.parametrize(
-    ("mode", "bound"), [("bf16", 1.1), ("lora", 1.1), ("fp8", 10), ("cutoff", 20)]
+    ("modes", "bound"),
+    [
+        *((modes, 1.1) for modes in ("bf16", "lora", "other-cards", "other-cards lora")),
+        *((modes, 2) for modes in ("int8", "int8 lora")),
+        ("fp8", 10),
+        ("cutoff", 20),
+    ],
 )
-def test_each_step_agrees_with_the_reference(checkpoint, tmp_path, mode, bound):
-    if mode == "fp8" and torch.cuda.get_device_capability() < (8, 9):
+def test_each_step_agrees_with_the_reference(checkpoint, tmp_path, modes, bound):
+    if modes == "fp8" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs FP8")
     prompts = [make_prompt(TEXT, **ours) for ours, _ in CASES]
     others = [f"{index} {TEXT}" for index in range(126)]
     params = make_params(seed=5, max_new_tokens=PATCHES)
     options = {"max_num_seqs": 128, "kv_cache_memory_bytes": 2**30, "jit_monitor_mode": "error"}
-    options["quantization"] = "fp8" if mode == "fp8" else None
-    if mode == "cutoff":
+    options["quantization"] = {"fp8": "fp8", "int8": INT8}.get(modes.split()[0])
+    if "other-cards" in modes:
+        options |= other_cards.OPTIONS
+    if modes == "cutoff":
         options["additional_config"] = {"voxtalker": {"cfg_cutoff_ratio": 0.5}}
     own = other = None
-    if mode == "lora":
+    if "lora" in modes:
         options |= {"enable_lora": True, "max_loras": 2}
         other, own = (
             LoRARequest(name, i, str(write_adapter(tmp_path / name, checkpoint, i)))
@@ -71,7 +81,7 @@ def test_each_step_agrees_with_the_reference(checkpoint, tmp_path, mode, bound):
         error, usual = (relative_error(x, exact.latents) for x in (latents, rounded.latents))
         audio_error = relative_error(audio_of(output).samples, exact.samples)
         print(
-            f"{mode}: latents are {error:.3g} from the reference's fp32 and "
+            f"{modes}: latents are {error:.3g} from the reference's fp32 and "
             f"{relative_error(latents, rounded.latents):.3g} from its bf16, which are {usual:.3g} "
             f"apart; audio {audio_error:.2g}"
         )

@@ -1,4 +1,4 @@
-"""The full-size model with no flags, in the memory that a card of 8 GB has free."""
+"""The full-size model in the memory that a card of 8 GB has free, and in int8 one of 6."""
 
 import base64
 import io
@@ -13,11 +13,13 @@ from benchmarks.ballast import leaving_free
 from vllm_voxtalker.checks.bench import command as speed
 from vllm_voxtalker.checks.findings import CheckError
 from vllm_voxtalker.checks.local_server import serve
+from vllm_voxtalker.engine.compat import INT8
 
 pytestmark = pytest.mark.gpu
 
 
-def test_it_serves_a_crowd_and_the_longest_clip_in_7_5_gib(checkpoint):
+@pytest.mark.parametrize(("free", "flags"), [(7.5, []), (5.5, [f"--quantization={INT8}"])])
+def test_it_serves_a_crowd_and_the_longest_clip(checkpoint, free, flags):
     clip = io.BytesIO()
     noise = np.random.default_rng(0).uniform(-0.3, 0.3, 60 * 16_000)
     soundfile.write(clip, noise, 16_000, format="WAV")
@@ -26,7 +28,7 @@ def test_it_serves_a_crowd_and_the_longest_clip_in_7_5_gib(checkpoint):
         "ref_audio": f"data:audio/wav;base64,{base64.b64encode(clip.getvalue()).decode()}",
         "max_new_tokens": 8,
     }
-    with leaving_free(7.5), serve(str(checkpoint), []) as server:
+    with leaving_free(free), serve(str(checkpoint), flags) as server:
         cloned = httpx.post(f"{server.url}/v1/audio/speech", json=body, timeout=60)
         figures = uvloop.run(speed.run(server.url, ["new-clips:32:mp3"]))
         log = server.log.read_text()

@@ -10,15 +10,19 @@ from tests.support import tiny
 from tests.support.device import relative_error
 from tests.support.engines import latents_of, record_clip, start_engine
 from vllm_voxtalker import audio_of, make_params, make_prompt
+from vllm_voxtalker.engine.compat import INT8
 
 pytestmark = pytest.mark.gpu
 
 MODES = {
-    "graphs": {},  # whole steps on Hopper, which garble unless attention is planned as captured
-    "piecewise": {"compilation_config": {"cudagraph_mode": "FULL_AND_PIECEWISE"}},
+    "graphs": {},
+    "flash-attention": {"attention_backend": "FLASH_ATTN"},
     # vLLM leaves some variants of this kernel to be compiled at first use.
     "triton-attention": {"attention_backend": "TRITON_ATTN", "jit_monitor_mode": "warn"},
     "other-cards": other_cards.OPTIONS,
+    "int8": {"quantization": INT8},
+    "other-cards-int8": other_cards.OPTIONS | {"quantization": INT8},
+    "float32": {"dtype": "float32"},
     "eager": {"enforce_eager": True},
 }
 # Few slots, a small step and a small cache: arrivals, chunked prefills and preemptions all mix.

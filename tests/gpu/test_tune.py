@@ -22,7 +22,7 @@ def test_the_plans_for_a_gate_in_fp8_pass_the_check():
 
 def test_it_writes_plans_that_an_engine_finds_and_that_are_right(monkeypatch, tmp_path, capsys):
     (four, _), convolution = next(products.layers(fp8=False)), next(iter(vae.layers()))
-    monkeypatch.setattr(products, "layers", lambda fp8: [(four, [704])])
+    monkeypatch.setattr(products, "layers", lambda fp8: [(four, [8, 704])])
     monkeypatch.setattr(vae, "layers", lambda: [convolution])
     monkeypatch.setattr(tune, "usable_cores", lambda: 3)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -36,6 +36,7 @@ def test_it_writes_plans_that_an_engine_finds_and_that_are_right(monkeypatch, tm
         torch.cuda.empty_cache()
     assert "Timing: 100%" in capsys.readouterr().err
     for case in four:
-        ((rows, plan),) = table[f"{case.outputs}x{case.inputs} bfloat16"]
-        assert rows == 704
-        assert case.error(read_plan(plan), rows) < search.MOST_ERROR
+        choices = table[f"{case.outputs}x{case.inputs} bfloat16"]
+        assert choices[-1][0] == 704
+        for rows, plan in choices:
+            assert case.error(read_plan(plan), rows) < search.MOST_ERROR

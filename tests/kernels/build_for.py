@@ -1,14 +1,16 @@
 """Compiles every kernel that the full-size model uses for a given card, with no GPU at hand.
 
-    python -m tests.kernels.build_for CAPABILITY
+    python -m tests.kernels.build_for CAPABILITY CORES
 
-Prints each kernel's name, shared memory, and whether it loads 16-bit values one at a time.
-Triton's interpreter must be off.
+Prints what each kernel takes of the card. Triton's interpreter must be off.
 """
 
 import json
+import re
+import subprocess
 import sys
 from itertools import product
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
 import torch
@@ -16,13 +18,26 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tests.support.release import meta_networks
+from vllm_voxtalker.kernels import launch, nvrtc
 from vllm_voxtalker.kernels.compiling import compiling_instead
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.transformer import Precision
 
+BATCHES = 1, 2, 24, 160
 
-def build(capability, batches=(1, 128)):
-    built = {}
+
+def describe(name, code, threads, shared, is_scalar=False):
+    with NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(code)
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    sizes = {"registers": registers * threads, "spilled": spilled, "shared": shared}
+    return {"name": name, "is_scalar": is_scalar, **sizes}
+
+
+def pretend(capability, cores):
     target = GPUTarget("cuda", capability, 32)
     triton.runtime.driver.set_active(
         SimpleNamespace(
@@ -32,31 +47,47 @@ def build(capability, batches=(1, 128)):
         )
     )
     torch.cuda.get_device_capability = lambda device: divmod(capability, 10)
-    torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=100)
+    torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=cores)
+    real = launch.architecture  # which is 0 for the tensors without data that this uses
+    for name, module in list(sys.modules.items()):
+        if name.startswith("vllm_voxtalker") and vars(module).get("architecture") is real:
+            module.architecture = lambda device: capability
+
+
+def build(capability):
     with compiling_instead():
-        run_model(capability >= 89, batches)
-    run = triton.JITFunction.run
+        run_model(capability)
+    in_triton, in_cuda, run = {}, {}, triton.JITFunction.run
 
     def look_up(self, *args, **kwargs):
         kernel = run(self, *args, **kwargs | {"warmup": True})
-        built[kernel.hash] = kernel
+        in_triton[kernel.hash] = kernel
 
     def refuse(*, repr, **_):
         raise AssertionError(f"{repr} was left to be compiled when it runs.")
 
     triton.JITFunction.run, triton.knobs.runtime.jit_cache_hook = look_up, refuse
-    run_model(capability >= 89, batches)
-    return list(built.values())
+    nvrtc.launch = lambda source, device, size, *_: in_cuda.update({source: size})
+    run_model(capability)
+    for kernel in in_triton.values():
+        sizes = 32 * kernel.metadata.num_warps, kernel.metadata.shared
+        is_scalar = "ld.global.b16" in kernel.asm["ptx"]
+        yield describe(kernel.name, kernel.asm["cubin"], *sizes, is_scalar)
+    target = nvrtc.Target(capability, launch.overlap(torch.device("meta"))["OVERLAP"])
+    for source, size in in_cuda.items():
+        name = " ".join(re.findall(r"#define (\w+ \w+)", source))
+        yield describe(name, nvrtc.build(source, target), *size[1:3])
 
 
-def run_model(has_fp8, batches):
-    for fp8, adapters in product({False, has_fp8}, (0, 2)):
-        bank = AdapterBank(adapters, 16, dtype=torch.bfloat16, device="meta")
-        networks = meta_networks(Precision(torch.bfloat16, fp8), layers=2, bank=bank)
+def run_model(capability):
+    kinds = [{}, {"int8": True}, {"fp8": True}][: 2 + (capability >= 89)]
+    for kind in kinds:
+        bank = AdapterBank(2, 16, dtype=torch.bfloat16, device="meta")
+        networks = meta_networks(Precision(torch.bfloat16, **kind), layers=2, bank=bank)
         with torch.device("meta"):
-            for batch in batches:
+            for batch, adapts in [*product(BATCHES, [False]), (1, True)]:
                 index, patches = torch.arange(batch), torch.empty(batch, 4, 64)
-                bank.choose(index)
+                bank.choose(index if adapts else None)
                 audio = networks.local_encoder(patches.bfloat16())
                 networks.backbone(index, index, audio, index > 0)
                 context = networks.dit.new_context(batch)
@@ -67,7 +98,6 @@ def run_model(has_fp8, batches):
 
 
 if __name__ == "__main__":
-    kernels = build(int(sys.argv[1]))
-    print(
-        json.dumps([(k.name, k.metadata.shared, "ld.global.b16" in k.asm["ptx"]) for k in kernels])
-    )
+    capability, cores = map(int, sys.argv[1:])
+    pretend(capability, cores)
+    print(json.dumps(list(build(capability))))

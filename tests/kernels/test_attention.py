@@ -2,13 +2,13 @@ import pytest
 import torch
 
 from tests.support.device import DEVICE, FP8_TOLERANCE, HAS_GPU, needs_fp8, relative_error
+from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import (
     attend_kernels,
     attend_rounded_kernels,
     attend_rounded_torch,
     attend_torch,
 )
-from vllm_voxtalker.kernels.hopper.attention import Sequences
 from vllm_voxtalker.kernels.rope import rotate_torch, rotate_triton
 
 HEADS, SIZE, DTYPE, TOLERANCE = (
@@ -23,7 +23,7 @@ each_length = pytest.mark.parametrize(
 @pytest.fixture(params=["triton", "chosen"][: 1 + HAS_GPU])
 def each_kernel(request, monkeypatch):
     if request.param == "triton":  # Hopper has one of its own
-        monkeypatch.setattr(Sequences, "suit_hopper", False)
+        monkeypatch.setattr(Sequences, "suit_cuda", False)
 
 
 def angles(draw, positions):

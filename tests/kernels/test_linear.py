@@ -1,38 +1,43 @@
 import json
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
 
 from tests.support.device import FP8_TOLERANCE, HAS_GPU, needs_fp8, on_hopper, relative_error
 from vllm_voxtalker.kernels import rowwise
+from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import attend_torch
-from vllm_voxtalker.kernels.hopper.attention import Sequences
 from vllm_voxtalker.kernels.linear import (
     add_attended,
     gate_rounded_kernels,
     gate_rounded_torch,
     linear_kernels,
-    linear_rotated,
     linear_torch,
     run_plan,
 )
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
-from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, FewRows, ManyRows, Plan, read_plan
-from vllm_voxtalker.kernels.rope import Rotation, rotate_torch
+from vllm_voxtalker.kernels.plans import (
+    LIBRARY,
+    ROW_CLASSES,
+    FewRows,
+    ManyRows,
+    SplitK,
+    plan_by_rule,
+    read_plan,
+)
 from vllm_voxtalker.kernels.tables import SHIPPED
 
 HALF = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16 arithmetic
 TOLERANCE = 6e-3 if HAS_GPU else 1e-3
 ROLES = {"qkv": (1e-5, False), "gate": (1e-5, True), "add": (None, False)}
-PLANS = [
-    LIBRARY,
-    Plan("sliced", 8, 16, 128, 4, 3, fuses_norm=True),
-    Plan("sliced", 16, 16, 64, 4, 3, prefetch=1, fuses_norm=True),
-    Plan("sliced", 32, 8, 64, 4, 3),
-    Plan("streaming", 64, 32, 64, 4, 3, fuses_norm=True),
-    Plan("streaming", 128, 32, 64, 4, 3),
+SPLIT_PLANS = [
+    SplitK("split_k", 1, 1, 16, 1, False, False),
+    SplitK("split_k", 4, 3, 4, 3, False, False),
+    SplitK("split_k", 2, 4, 8, 2, True, True),
+    SplitK("split_k", 1, 2, 2, 6, True, False),
 ]
 HOPPER_PLANS = [
     FewRows("few_rows", 24, 64, 1, 2, 2, 1, True),
@@ -54,9 +59,13 @@ REAL_SHAPES = [
 ]
 
 
-def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None, define=linear_torch):
+def check(run, draw, role, rows, outputs, inputs, fp8=False, int8=False, adapters=None):
     matrix = Matrix(draw(outputs, inputs, dtype=HALF, scale=inputs**-0.5), *ROLES[role])
-    exact = matrix.quantized() if fp8 else Matrix(matrix.weight.float(), *ROLES[role])
+    exact = matrix.in_fp8() if fp8 else Matrix(matrix.weight.float(), *ROLES[role])
+    if fp8:
+        matrix = exact
+    if int8:
+        matrix = exact = exact.in_int8(None if role == "add" else draw(inputs, dtype=HALF))
     if adapters is not None:  # for each run of rows, which of two it takes, or 0
         down, up = draw(96, inputs, scale=inputs**-0.5), draw(outputs, 96, scale=0.1)
         others = (torch.tensor(adapters)[:, None] != torch.tensor([1, 2])).to(up.device)
@@ -67,10 +76,10 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None, defi
     stream = draw(rows + 1, outputs, dtype=HALF) if role == "add" else None
     before = None if stream is None else stream.float()
 
-    got = run(x, exact if fp8 else matrix, None if stream is None else stream[:rows])
+    got = run(x, matrix, None if stream is None else stream[:rows])
 
-    wanted = define(x.float(), exact, None if before is None else before[:rows].clone())
-    assert relative_error(got, wanted) < (0.012 if fp8 else TOLERANCE * (1.5 if adapters else 1))
+    wanted = linear_torch(x.float(), exact, None if before is None else before[:rows].clone())
+    assert relative_error(got, wanted) < (0.012 if fp8 else TOLERANCE) * (1.5 if adapters else 1)
     if stream is not None:
         assert got.data_ptr() == stream.data_ptr()
         assert torch.equal(stream[rows].float(), before[rows])
@@ -78,7 +87,7 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False, adapters=None, defi
 
 def check_rounded_gate(draw, plan, rows, outputs, inputs):
     weight = draw(outputs, inputs, scale=inputs**-0.5) * draw(inputs).exp()
-    matrix = Matrix(weight, *ROLES["gate"]).quantized()
+    matrix = Matrix(weight, *ROLES["gate"]).in_fp8()
     x = (draw(rows, inputs) * draw(rows, inputs).exp()).to(HALF)
     got, wanted = gate_rounded_kernels(x, matrix, plan), gate_rounded_torch(x, matrix)
     torch.testing.assert_close(got.scale, wanted.scale, rtol=1e-4, atol=0)
@@ -86,22 +95,34 @@ def check_rounded_gate(draw, plan, rows, outputs, inputs):
     assert relative_error(got.values.float(), wanted.values.float()) < tolerance
 
 
-@pytest.mark.parametrize("plan", PLANS, ids=lambda plan: f"{plan.kernel}{plan.block_m}")
+@pytest.mark.parametrize("int8", [False, True])
 @pytest.mark.parametrize("role", ROLES)
-@pytest.mark.parametrize("rows", [1, 22, 131])
-def test_each_plan_matches_the_definition(draw, plan, role, rows):
-    check(partial(run_plan, plan), draw, role, rows, 128, 256)
+@pytest.mark.parametrize("adapters", [None, [2, 0, 1]], ids=str)
+def test_the_library_matches_the_definition(draw, role, int8, adapters):
+    check(partial(run_plan, LIBRARY), draw, role, 21, 192, 384, int8=int8, adapters=adapters)
 
 
 @needs_fp8
-@pytest.mark.parametrize("plan", [LIBRARY, PLANS[4]], ids=lambda plan: plan.kernel)
-def test_a_gate_in_fp8_matches_the_definition(draw, plan):
-    check_rounded_gate(draw, plan, 70, 128, 256)
+def test_a_gate_in_fp8_matches_the_definition(draw):
+    check_rounded_gate(draw, LIBRARY, 70, 128, 256)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("plan", SPLIT_PLANS, ids=str)
 @pytest.mark.parametrize("role", ROLES)
-def test_each_run_of_rows_takes_its_own_adapter(draw, role):
-    check(partial(run_plan, PLANS[1]), draw, role, 12, 128, 256, adapters=[2, 0, 1])
+@pytest.mark.parametrize("int8", [False, True])
+def test_split_k_matches_the_definition(draw, plan, role, int8):
+    for rows, adapters in product((3, 66), (None, [2, 0, 1])):
+        check(partial(run_plan, plan), draw, role, rows, 192, 1024, int8=int8, adapters=adapters)
+
+
+@pytest.mark.gpu
+@needs_fp8
+@pytest.mark.parametrize("plan", SPLIT_PLANS, ids=str)
+def test_split_k_matches_in_fp8(draw, plan):
+    check_rounded_gate(draw, plan, 21, 192, 1024)
+    for role, adapters in product(ROLES, (None, [2, 0, 1])):
+        check(partial(run_plan, plan), draw, role, 21, 192, 1024, fp8=True, adapters=adapters)
 
 
 @on_hopper
@@ -120,55 +141,34 @@ def test_hoppers_plans_match_for_a_gate_in_fp8(draw, plan):
         check_rounded_gate(draw, plan._replace(block_n=plan.block_n // 32 * 32), rows, 2560, 1024)
 
 
-@on_hopper
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "plan", [SPLIT_PLANS[1], pytest.param(HOPPER_PLANS[0], marks=on_hopper)], ids=lambda p: p.kernel
+)
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
 @pytest.mark.parametrize(
     ("length", "queries"), [(11, range(11)), (11, range(7, 11)), (5, range(1))]
 )
-def test_a_product_that_attends_matches_the_two_apart(draw, count, length, queries):
+def test_a_product_that_attends_matches_the_two_apart(draw, plan, count, length, queries):
     qkv, table = draw(count, length, 2560, dtype=HALF), draw(16, 128, scale=0.7)
     weight, stream = draw(1024, 2048, dtype=HALF, scale=0.03), draw(count * len(queries), 1024)
     wanted = stream + attend_torch(qkv.float(), table, 16, queries) @ weight.float().T
     sequences = Sequences(qkv, table, 16, queries)
-    got = add_attended(sequences, Matrix(weight), stream.to(HALF), HOPPER_PLANS[0])
+    got = add_attended(sequences, Matrix(weight), stream.to(HALF), plan)
     assert relative_error(got, wanted) < TOLERANCE
 
 
-@on_hopper
-@pytest.mark.parametrize(
-    "plan",
-    [
-        FewRows("few_rows", 8, 128, 4, 2, 4, 0, True),
-        FewRows("few_rows", 8, 128, 2, 1, 4, 0, False),
-        FewRows("few_rows", 24, 128, 8, 1, 2, 0, True),
-        FewRows("few_rows", 72, 128, 4, 1, 5, 1, True),  # these leave it to `rotate`
-        FewRows("few_rows", 16, 64, 2, 2, 6, 1, True),
-    ],
-    ids=str,
-)
-@pytest.mark.parametrize("options", [{}, {"fp8": True}, {"adapters": [2, 0, 1]}], ids=str)
-def test_a_product_that_rotates_matches_the_two_apart(draw, plan, options):
-    for rows in (3, 201):
-        rotation = Rotation(draw(rows).argsort() + 7, draw(256, 128), 18)
-
-        def run(x, matrix, _, rotation=rotation):
-            return linear_rotated(x, matrix, rotation, plan)
-
-        def define(x, matrix, _, rotation=rotation):
-            return rotate_torch(linear_torch(x, matrix), *rotation)
-
-        check(run, draw, "qkv", rows, 2560, 2048, define=define, **options)
-
-
 @pytest.mark.gpu
-@pytest.mark.parametrize("fp8", [False, True])
+@pytest.mark.parametrize("kind", ["bf16", "int8", pytest.param("fp8", marks=needs_fp8)])
 @pytest.mark.parametrize(("role", "outputs", "inputs"), REAL_SHAPES)
-def test_the_chosen_plans_match_at_the_real_sizes(draw, role, outputs, inputs, fp8):
-    if fp8 and torch.cuda.get_device_capability() < (8, 9):
-        pytest.skip("needs FP8")
+def test_the_chosen_plans_match_at_the_real_sizes(draw, role, outputs, inputs, kind):
+    def by_rule(x, matrix, add_to):
+        return run_plan(plan_by_rule(len(x), matrix.weight), x, matrix, add_to)
+
     for rows in (1, *(limit - 3 for limit in ROW_CLASSES)):
-        check(linear_kernels, draw, role, rows, outputs, inputs, fp8)
-        if fp8 and role == "gate":
+        for run in (linear_kernels, by_rule)[: 1 + (rows < 64)]:
+            check(run, draw, role, rows, outputs, inputs, kind == "fp8", kind == "int8")
+        if kind == "fp8" and role == "gate":
             check_rounded_gate(draw, None, rows, outputs, inputs)
 
 
@@ -202,5 +202,7 @@ def test_every_tuned_tile_divides_its_weights(table):
             if isinstance(plan, FewRows):
                 depth = plan.split * plan.lines * (128 if "float8" in key else 64)
                 assert outputs % plan.block_n == inputs % depth == 0
+            if isinstance(plan, SplitK):
+                assert outputs % (16 * plan.tiles) == inputs % (64 * plan.warps) == 0
             if isinstance(plan, ManyRows) and ("gate", outputs, inputs) in REAL_SHAPES:
                 assert plan.block_n % (32 if "float8" in key else 16) == 0

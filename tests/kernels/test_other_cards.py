@@ -5,36 +5,45 @@ import sys
 
 import pytest
 
-SHARED_MEMORY = 99 * 1024  # of the consumer and inference cards of these generations
+# By compute capability: a card's cores, and the shared memory that one program may have.
+CARDS = {80: (108, 163 << 10), 86: (28, 99 << 10), 89: (58, 99 << 10), 120: (170, 99 << 10)}
+REGISTERS = 1 << 16  # for one program
+MOST_SPILLED_BYTES = 64  # for one thread
 
 
-@pytest.mark.parametrize("capability", [86, 89, 120], ids=["Ampere", "Ada", "Blackwell"])
+@pytest.mark.parametrize("capability", CARDS)
 def test_every_kernel_builds_and_fits(capability):
+    cores, shared_memory = CARDS[capability]
     built = subprocess.run(
-        [sys.executable, "-m", "tests.kernels.build_for", str(capability)],
+        [sys.executable, "-m", "tests.kernels.build_for", str(capability), str(cores)],
         env=os.environ | {"TRITON_INTERPRET": "0"},
         capture_output=True,
         text=True,
     )
     assert built.returncode == 0, built.stderr
     kernels = json.loads(built.stdout)
-    assert {name for name, *_ in kernels} >= {
+    assert {kernel["name"] for kernel in kernels} >= {
         "_assemble_kernel",
-        "_attend_kernel",
         "_conv_kernel",
         "_euler_step_kernel",
         "_depthwise_kernel",
         "_pointwise_kernel",
         "_residual_input_kernel",
-        "_rotate_kernel",
+        "_paged_kernel",
+        "_store_kernel",
+        "_unit_kernel",
+        "_widen_kernel",
         "_scaffold_input_kernel",
         "_scale_rows_kernel",
         "_snap_kernel",
         "_swiglu_kernel",
     }
-    assert max(shared for _, shared, _ in kernels) <= SHARED_MEMORY
+    for role in ("ATTENDS", "INT8", "ADAPTS", "MASKS", *["FP8"] * (capability >= 89)):
+        assert any("split_k" in k["name"] and f"{role} 1" in k["name"] for k in kernels), role
+    limits = {"shared": shared_memory, "registers": REGISTERS, "spilled": MOST_SPILLED_BYTES}
+    assert not [k for k in kernels if any(k[name] > most for name, most in limits.items())]
     # As they do if Triton loses sight of the alignment in `history.look_back`.
-    assert not {name for name, _, is_scalar in kernels if is_scalar} & {
+    assert not {kernel["name"] for kernel in kernels if kernel["is_scalar"]} & {
         "_depthwise_kernel",
         "_conv_kernel",
     }

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from voxcpm.model.voxcpm2 import VoxCPM2Model, VoxCPMConfig
 from voxcpm.modules.audiovae import AudioVAEV2
 
 from benchmarks.random_checkpoint import random_tensors, release_config
 from tests.support.device import relative_error
+from vllm_voxtalker.kernels.paged_attention import Pages, attend_paged
 from vllm_voxtalker.model import flow, vae
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
@@ -20,10 +20,9 @@ VOCABULARY = 512
 TOLERANCE = 1e-4
 
 
-def causal_attention(q, k, v):
-    q, k, v = (x.unflatten(1, (-1, 128)).transpose(0, 1)[None] for x in (q, k, v))
-    out = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-    return out[0].transpose(0, 1).flatten(1)
+def causal_attention(qkv, positions, table):
+    cache, starts = qkv.new_zeros(1, 2, len(qkv), 256), torch.tensor([0, len(qkv)])
+    return attend_paged(qkv, positions, table, Pages(cache, positions, starts, starts[None, :1]))
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Keeps a GPU to the attention back ends that have been tested, each with graphs that suit it."""
+"""Chooses the LMs' attention on a GPU: our own, unless the flags ask for one of vLLM's."""
 
 import torch
 from vllm.config import AttentionConfig, CUDAGraphMode, VllmConfig
@@ -11,14 +11,35 @@ VLLM_DEFAULT_SPLITS = AttentionConfig.flash_attn_max_num_splits_for_cuda_graph
 
 
 def choose_attention(config: VllmConfig, is_hopper: bool) -> None:
-    """Blackwell gets FlashAttention 2, as Ampere and Ada do, where vLLM would choose FlashInfer."""
+    """Only our own is captured whole for any batch, and only vLLM's can be captured in pieces."""
     attention, compilation = config.attention_config, config.compilation_config
+    if attention.use_non_causal:
+        raise ValueError("VoxCPM2's attention is causal: remove use_non_causal.")
+    graphs = None if is_unset(compilation.cudagraph_mode) else compilation.cudagraph_mode
+    in_pieces = graphs is not None and graphs.has_piecewise_cudagraphs()
+    named = attention.backend, attention.flash_attn_version, attention.backend_per_kind or None
+    if is_vllms := in_pieces or named != (None, None, None):
+        _choose_vllms(config, is_hopper)
+    if config.model_config.enforce_eager:
+        return
+    if graphs is None:
+        compilation.cudagraph_mode = (
+            CUDAGraphMode.FULL_AND_PIECEWISE if is_vllms else CUDAGraphMode.FULL
+        )
+    elif graphs == CUDAGraphMode.FULL and is_vllms:
+        raise ValueError(
+            "The cudagraph_mode FULL needs VoxCPM2's own attention: remove that mode, or "
+            "--attention-backend and flash_attn_version."
+        )
+
+
+def _choose_vllms(config: VllmConfig, is_hopper: bool) -> None:
+    """Blackwell gets FlashAttention 2, as Ampere and Ada do, where vLLM would choose FlashInfer."""
+    attention = config.attention_config
     if attention.backend is None:
         attention.backend = TRITON if config.model_config.dtype == torch.float32 else FLASH
     if attention.backend not in (FLASH, TRITON) or attention.backend_per_kind:
-        raise ValueError("VoxCPM2 runs only with --attention-backend FLASH_ATTN or TRITON_ATTN.")
-    if attention.use_non_causal:
-        raise ValueError("VoxCPM2's attention is causal: remove use_non_causal.")
+        raise ValueError("VoxCPM2's --attention-backend can only be FLASH_ATTN or TRITON_ATTN.")
     if attention.flash_attn_version is None:
         attention.flash_attn_version = 3 if is_hopper else 2
     if attention.flash_attn_version not in (2, 3 if is_hopper else 2):
@@ -27,14 +48,3 @@ def choose_attention(config: VllmConfig, is_hopper: bool) -> None:
     # to each layer, and half a GiB of scratch space to the graphs.
     if attention.flash_attn_max_num_splits_for_cuda_graph == VLLM_DEFAULT_SPLITS:
         attention.flash_attn_max_num_splits_for_cuda_graph = 1
-
-    # Only FlashAttention 3 can be captured whatever the batch holds. See `prepare_attn`.
-    can_mix = attention.backend == FLASH and attention.flash_attn_version == 3
-    if config.model_config.enforce_eager:
-        return
-    if is_unset(compilation.cudagraph_mode):
-        compilation.cudagraph_mode = (
-            CUDAGraphMode.FULL if can_mix else CUDAGraphMode.FULL_AND_PIECEWISE
-        )
-    if compilation.cudagraph_mode == CUDAGraphMode.FULL and not can_mix:
-        raise ValueError("The cudagraph_mode FULL needs FlashAttention 3: remove it.")

@@ -9,6 +9,7 @@ from vllm_voxtalker.errors import StartError
 
 VERSIONS = ("0.35", "0.36")  # oldest first
 REQUIREMENT = "vllm>=0.35,<0.37"
+INT8 = "int8_per_channel_weight_only"  # their name for int8 weights, as a --quantization
 
 
 def minor_version() -> str:

@@ -4,9 +4,12 @@ Left alone, vLLM would fill the card with cache. The constants are from the full
 Hopper.
 """
 
+from functools import partial
+
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
 
+from vllm_voxtalker.engine.compat import INT8
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.host import Card
 from vllm_voxtalker.engine.shared.listener import listener_bytes
@@ -50,7 +53,8 @@ def fit_to_memory(config: VllmConfig, cards: list[Card]) -> None:
     shards = config.parallel_config.tensor_parallel_size
     per_token = cache_bytes_per_token(vox, width, shards)
     per_slot = SLOT_BYTES * width // 2 + model.max_model_len * vox.patch_values * width
-    fixed = RUNTIME_BYTES + weight_bytes(vox, width, model.quantization == "fp8", shards)
+    weights = partial(weight_bytes, vox, width, shards=shards)
+    fixed = RUNTIME_BYTES + weights(model.quantization == "fp8", model.quantization == INT8)
     if lora := config.lora_config:
         fixed += lora.max_loras * lora.max_lora_rank * lora_values_per_rank(vox) * width
         if model.quantization != "fp8":  # the copy that an adapter is merged into
@@ -98,8 +102,11 @@ def fit_to_memory(config: VllmConfig, cards: list[Card]) -> None:
         least_tokens = 0 if scheduler.enable_chunked_prefill else tokens
         sizes = [(min(s, slots), max(min(t, tokens), least_tokens)) for s, t in SIZES]
         advice = "Raise it, or leave it out." if budget < free else "Free some."
-        if model.quantization != "fp8":
-            advice += " On Ada or later, --quantization fp8 needs less."
+        if not model.quantization:
+            saved = (weights() - weights(int8=True)) / GIB
+            advice += f" --quantization {INT8} needs {saved:.1f} GiB less."
+        if model.quantization != "fp8" and card.architecture >= 89:
+            advice += " --quantization fp8 needs the least."
         _require(need(*sizes[-1]), budget, set_aside, advice, is_capped=budget < free)
         slots, tokens = next(size for size in sizes if need(*size) <= budget)
         spare = budget - besides_cache(slots, tokens)

@@ -69,7 +69,8 @@ def refuse_unsupported(config: VllmConfig) -> None:
         "--skip-tokenizer-init": model.skip_tokenizer_init,
         "--language-model-only or --limit-mm-per-prompt": not model.supports_multimodal_inputs,
         f"--tokenizer-mode {model.tokenizer_mode}": model.tokenizer_mode not in ("auto", "hf"),
-        f"--quantization {model.quantization}": model.quantization not in (None, "fp8"),
+        f"--quantization {model.quantization}": model.quantization
+        not in (None, "fp8", compat.INT8),
         "--dtype float16": model.dtype == torch.float16,
         # It would promise what the plugin's own kernels don't give in bfloat16.
         "VLLM_BATCH_INVARIANT": envs.VLLM_BATCH_INVARIANT,

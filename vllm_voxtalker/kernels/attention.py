@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_voxtalker.kernels.hopper import attention as hopper
-from vllm_voxtalker.kernels.hopper.attention import Sequences
+from vllm_voxtalker.kernels.ampere import attention as cuda
+from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.launch import await_inputs, by_device, core_count, overlap
 from vllm_voxtalker.kernels.rope import load_rotated, rotate_torch
 from vllm_voxtalker.kernels.rowwise import FP8, Rounded, round_torch, scale_for
@@ -117,7 +117,7 @@ def _launch_triton(attending: Sequences, out: Tensor, scale: Tensor | None) -> N
 def _run(sequences: Sequences, dtype: torch.dtype, scale: Tensor | None = None) -> Tensor:
     qkv, table, heads, queries = sequences
     out = qkv.new_empty(len(qkv) * len(queries), heads * table.shape[1], dtype=dtype)
-    (hopper.attend if sequences.suit_hopper else _launch_triton)(sequences, out, scale)
+    (cuda.attend if sequences.suit_cuda else _launch_triton)(sequences, out, scale)
     return out
 
 

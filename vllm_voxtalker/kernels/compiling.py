@@ -8,7 +8,7 @@ from typing import Any
 
 import triton
 
-from vllm_voxtalker.kernels.hopper import nvrtc
+from vllm_voxtalker.kernels import nvrtc
 
 THREADS = 16
 
@@ -30,7 +30,7 @@ def compiling_instead() -> Iterator[None]:
     """Within this, a new kernel of this folder is only noted, so results are meaningless. On
     leaving, all of those have been compiled, or read from the cache."""
     in_triton: dict[tuple[Any, str], str] = {}
-    in_cuda: dict[str, Future[bytes]] = {}
+    in_cuda: dict[tuple[str, nvrtc.Target], Future[bytes]] = {}
 
     def note(*, key: str, fn: Any, compile: dict[str, Any], **_: Any) -> bool:
         if is_ours := fn.module.startswith(__package__):
@@ -39,9 +39,9 @@ def compiling_instead() -> Iterator[None]:
 
     with ThreadPoolExecutor(THREADS) as pool:
 
-        def build(source: str) -> None:
-            if source not in in_cuda:
-                in_cuda[source] = pool.submit(nvrtc.build, source)
+        def build(source: str, target: nvrtc.Target) -> None:
+            if (source, target) not in in_cuda:
+                in_cuda[source, target] = pool.submit(nvrtc.build, source, target)
 
         hook, triton.knobs.runtime.jit_cache_hook = triton.knobs.runtime.jit_cache_hook, note
         launches = nvrtc.instead_of_launch.set(build)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vllm_voxtalker.kernels.rowwise import quantize_torch
+from vllm_voxtalker.kernels.rowwise import FP8, INT8_ZERO, SMALLEST_SCALE, quantize_torch
 
 
 class LowRank(NamedTuple):
@@ -29,9 +30,10 @@ class LowRank(NamedTuple):
 class Matrix:
     """Weights [outputs, inputs].
 
-    With `eps`, inputs are RMS-normalised first; the norm's gain is already in the weights.
+    With `eps`, inputs are RMS-normalised first. The norm's gain is in the weights, unless they are
+    int8: a column with a small gain would be rounded away, though its input may be huge.
     If `gated`, gate and value rows alternate, and the result is their SwiGLU.
-    With `scale` [outputs], the weights are FP8, and inputs are rounded to FP8 too.
+    With `scale` [outputs], the weights are int8 or FP8. For FP8, inputs are rounded to it too.
     A gate in FP8 has a `reach` [inputs]: a normalised row's squares times it bound the result.
     `low_rank` goes in after the norm and before the gate.
     """
@@ -42,13 +44,27 @@ class Matrix:
     scale: Tensor | None = None
     reach: Tensor | None = None
     low_rank: LowRank | None = None
+    gain: Tensor | None = None
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.weight.dtype == FP8
+
+    @property
+    def is_int8(self) -> bool:
+        return self.weight.dtype == torch.uint8
 
     @property
     def is_all_fp8(self) -> bool:
         """An adapter would need the inputs unrounded, and could pass the `reach`."""
-        return self.scale is not None and self.low_rank is None
+        return self.is_fp8 and self.low_rank is None
 
-    def quantized(self) -> "Matrix":
+    def in_int8(self, gain: Tensor | None = None) -> "Matrix":
+        scale = (self.weight.abs().amax(1).float() / 127).clamp_min(SMALLEST_SCALE.value)
+        rounded = (self.weight / scale[:, None]).round_().add_(INT8_ZERO.value).to(torch.uint8)
+        return replace(self, weight=rounded, scale=scale, gain=gain)
+
+    def in_fp8(self) -> "Matrix":
         rounded, reach = quantize_torch(self.weight.float()), None
         if self.gated:
             columns, sizes = _gate_sizes(rounded.restored())

@@ -19,12 +19,11 @@ from vllm_voxtalker.kernels.history import (
 )
 from vllm_voxtalker.kernels.hopper import vae as hopper
 from vllm_voxtalker.kernels.launch import FP32_PRODUCTS, await_inputs, by_device, overlap
-from vllm_voxtalker.kernels.plans import AnyTile, HopperTile, HopperUnit, tile_for
+from vllm_voxtalker.kernels.plans import ONE_PASS, AnyTile, HopperTile, HopperUnit, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch, load_row, snake, snake_torch
 
 TAPS = tl.constexpr(7)
 CHAIN = tl.constexpr(16)  # outputs that a thread makes from one sliding window
-ONE_PASS = 1  # as the stages of a tile
 CHAIN_TILE = 512  # four channels of one chain for each thread
 
 

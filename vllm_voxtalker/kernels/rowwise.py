@@ -1,4 +1,4 @@
-"""The passes over rows that surround a matrix product: RMS norm, FP8 rounding and SwiGLU."""
+"""The passes over rows that surround a matrix product: RMS norm, 8-bit rounding and SwiGLU."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,8 @@ from vllm_voxtalker.kernels.launch import INTERPRETED, await_inputs, by_device, 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = tl.constexpr(448.0)
 SMALLEST_SCALE = tl.constexpr(1e-12)
+INT8_ZERO = tl.constexpr(128)  # int8 weights are stored unsigned, which are quicker to widen
+SWIGLU_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ def quantize_torch(x: Tensor, eps: float | None = None) -> Rounded:
     """Round `x` [rows, width] by each row's largest value, after an RMS norm if `eps` is given."""
     wide = x.float() if eps is None else rms_norm_torch(x.float(), eps)
     return round_torch(wide, wide.abs().amax(-1), x.dtype)
+
+
+def widen_torch(weight: Tensor, scale: Tensor, gain: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """What int8 weights stand for, with each row's `scale` and any `gain` of each column."""
+    wide = (weight.float() - INT8_ZERO.value) * scale[:, None]
+    return (wide if gain is None else wide * gain).to(dtype)
 
 
 def swiglu_torch(x: Tensor) -> Tensor:
@@ -114,26 +122,55 @@ def _scale_rows_kernel(
     tl.store(out_ptr + row * WIDTH + column, x.to(out_ptr.dtype.element_ty), column < WIDTH)
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit
+def _widen_kernel(
+    weight_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    gain_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, column = tl.program_id(0), tl.arange(0, BLOCK)
+    stored = tl.load(weight_ptr + row * WIDTH + column, column < WIDTH)
+    wide = (stored.to(tl.float32) - INT8_ZERO) * tl.load(scale_ptr + row)
+    if gain_ptr is not None:
+        wide *= tl.load(gain_ptr + column, column < WIDTH)
+    tl.store(out_ptr + row * WIDTH + column, wide, column < WIDTH)
+
+
+@triton.jit
 def _swiglu_kernel(
     x_ptr: tl.tensor,
     out_ptr: tl.tensor,
     scale_ptr: tl.tensor,
-    rows: tl.tensor,
-    width: tl.tensor,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
+    source_ptr: tl.tensor,
+    eps: tl.tensor,
+    WIDTH: tl.constexpr,
+    INPUTS: tl.constexpr,
+    INPUT_BLOCK: tl.constexpr,
+    BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
-    source = tl.program_id(1) * 2 * BLOCK_N + tl.arange(0, 2 * BLOCK_N)[None, :]
-    target = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    """The last rows go first, while the L2 cache still has them."""
+    row = tl.num_programs(0) - 1 - tl.program_id(0)
+    pair = tl.program_id(1) * 2 * BLOCK + tl.arange(0, 2 * BLOCK)[None, :]
+    target = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
     await_inputs(OVERLAP)
-    pairs = tl.load(x_ptr + row * 2 * width + source, (row < rows) & (source < 2 * width))
-    gated = gate_pairs(pairs.to(tl.float32))
+    pairs = tl.load(
+        x_ptr + row * 2 * WIDTH + pair,
+        pair < 2 * WIDTH,
+        eviction_policy="evict_first",
+    )
+    pairs = pairs.to(tl.float32)
+    if source_ptr is not None:
+        column = tl.arange(0, INPUT_BLOCK)
+        source = tl.load(source_ptr + row * INPUTS + column, column < INPUTS, 0.0).to(tl.float32)
+        pairs *= tl.rsqrt(tl.sum(source * source) / INPUTS + eps)
+    gated = gate_pairs(pairs)
     if scale_ptr is not None:
-        gated *= 1.0 / tl.load(scale_ptr + row, row < rows, 1.0)
-    tl.store(out_ptr + row * width + target, gated, (row < rows) & (target < width))
+        gated *= 1.0 / tl.load(scale_ptr + row)
+    tl.store(out_ptr + row * WIDTH + target, gated, target < WIDTH)
 
 
 def _scale_rows(x: Tensor, out: Tensor, eps: float | None, *vectors: Tensor | None) -> None:
@@ -160,12 +197,24 @@ def quantize_triton(
     return Rounded(out, scale, x.dtype), gate_scale
 
 
-def swiglu_triton(x: Tensor, scale: Tensor | None = None) -> Tensor:
-    """With each row's `scale`, the result is in FP8."""
-    rows, width = len(x), x.shape[1] // 2
+def widen_triton(weight: Tensor, scale: Tensor, gain: Tensor | None, dtype: torch.dtype) -> Tensor:
+    out, (rows, width) = torch.empty_like(weight, dtype=dtype), weight.shape
+    _widen_kernel[(rows,)](weight, scale, gain, out, width, triton.next_power_of_2(width))
+    return out
+
+
+def swiglu_triton(
+    x: Tensor, scale: Tensor | None = None, source: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """With each row's `scale`, the result is in FP8. If `x` is a product of `source` that still
+    lacks its norm, that is made up for here, which saves writing the normalised rows."""
+    rows, width, inputs = len(x), x.shape[1] // 2, 1 if source is None else source.shape[1]
     out = x.new_empty(rows, width, dtype=x.dtype if scale is None else FP8)
-    grid = (triton.cdiv(rows, 4), triton.cdiv(width, 512))
-    _swiglu_kernel[grid](x, out, scale, rows, width, 4, 512, **overlap(x.device))
+    _swiglu_kernel[rows, triton.cdiv(width, SWIGLU_BLOCK)](
+        *(x, out, scale, source, eps, width, inputs, triton.next_power_of_2(inputs), SWIGLU_BLOCK),
+        num_warps=8,
+        **overlap(x.device),
+    )
     return out
 
 

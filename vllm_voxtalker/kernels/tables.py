@@ -14,7 +14,7 @@ from vllm_voxtalker.kernels.launch import architecture
 
 SHIPPED = Path(__file__).with_name("tuned")
 # Raise this when a change to the kernels makes users' own tables wrong or slow.
-KERNELS_VERSION = 3
+KERNELS_VERSION = 4
 
 # By `plans.shape_key`: plans, each after the most rows that it is for.
 Table = dict[str, list[Any]]

@@ -4,17 +4,15 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from vllm_voxtalker.kernels.linear import linear_rotated
 from vllm_voxtalker.kernels.lm_inputs import embed, residual_input, scaffold_input, snap
-from vllm_voxtalker.kernels.rope import Rotation
 from vllm_voxtalker.kernels.rowwise import rms_norm
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import StackShape, VoxConfig
 from vllm_voxtalker.model.transformer import Layer, Precision, Shard, rope_table
 
-# One layer's causal attention over its cache: q, k, v [tokens, heads * size] -> like q.
-Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+# One layer's causal attention over its cache. It takes what `attend_paged` does, but for the pages.
+Attention = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 
 class CausalStack:
@@ -34,21 +32,13 @@ class CausalStack:
             for i, attention in enumerate(attentions)
         ]
         self._gain = checkpoint.take(f"{name}.norm.weight", shape.hidden, dtype=precision.dtype)
-        heads, kv_heads = shape.heads // shard.size, shape.kv_heads // shard.size
-        self._widths = [n * shape.head_size for n in (heads, kv_heads, kv_heads)]
-        self._rotated_heads = heads + kv_heads
         self._rope = rope
         self._eps = shape.eps
 
     def __call__(self, stream: Tensor, positions: Tensor) -> Tensor:
         """[tokens, hidden] -> the same. `stream` is overwritten."""
         for layer, attention in self._layers:
-            if self._rope is None:
-                qkv = layer.qkv(stream)
-            else:
-                rotation = Rotation(positions, self._rope, self._rotated_heads)
-                qkv = linear_rotated(stream, layer.qkv.matrix, rotation)
-            stream = layer.finish(stream, attention(*qkv.split(self._widths, 1)))
+            stream = layer.finish(stream, attention(layer.qkv(stream), positions, self._rope))
         return rms_norm(stream, self._eps, self._gain)
 
 

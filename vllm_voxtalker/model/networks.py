@@ -1,6 +1,7 @@
 """All of VoxCPM2's networks, from one checkpoint."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -34,7 +35,7 @@ class Networks:
             checkpoint, config, attentions, max_positions, precision, shard, bank
         )
         self.local_encoder = LocalEncoder(checkpoint, config, precision.dtype, bank)
-        self.dit = Dit(checkpoint, config, precision, bank)
+        self.dit = Dit(checkpoint, config, replace(precision, int8=False), bank)
         self.stop_head = StopHead(checkpoint, config, precision.dtype)
         self.vae_encoder = VaeEncoder(checkpoint, config)
         self.vae_decoder = VaeDecoder(checkpoint, config, vae_dtype)

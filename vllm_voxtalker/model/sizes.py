@@ -8,11 +8,16 @@ def stack_weights(shape: StackShape) -> int:
     return shape.layers * shape.hidden * (attention + 3 * shape.ffn)
 
 
-def weight_bytes(config: VoxConfig, width: int, fp8: bool = False, shards: int = 1) -> int:
+def weight_bytes(
+    config: VoxConfig, width: int, fp8: bool = False, int8: bool = False, shards: int = 1
+) -> int:
     """On one card, with `width` bytes to a value. It is right to about 1%."""
     vae, hidden = config.audio_vae_config, config.scaffold.hidden
     lms = stack_weights(config.scaffold) + stack_weights(config.residual)
-    products = lms // shards + stack_weights(config.dit)
+    products = lms // shards * (1 if fp8 or int8 else width)
+    products += stack_weights(config.dit) * (1 if fp8 else width)
+    if int8:  # at many rows, one matrix at a time is widened
+        products += 2 * hidden * config.scaffold.ffn // shards * width
     rest = stack_weights(config.encoder) + hidden * (config.lm_config.vocab_size + 6 * hidden)
     rest += sum(
         (stride + 1) * (vae.decoder_dim >> stage) ** 2
@@ -22,7 +27,7 @@ def weight_bytes(config: VoxConfig, width: int, fp8: bool = False, shards: int =
         (4 * stride + 3) * (vae.encoder_dim << stage) ** 2
         for stage, stride in enumerate(vae.encoder_rates)
     )
-    return products * (1 if fp8 else width) + rest * width + clip_encoder * 4
+    return products + rest * width + clip_encoder * 4
 
 
 def lora_values_per_rank(config: VoxConfig) -> int:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import MAX_LENGTH
-from vllm_voxtalker.kernels.hopper.attention import Sequences
 from vllm_voxtalker.kernels.hopper.stack import Stack
 from vllm_voxtalker.kernels.linear import Rows, add_attended, gate_rounded, linear
 from vllm_voxtalker.kernels.matrix import Matrix, gate_excess
@@ -21,6 +21,7 @@ from vllm_voxtalker.model.config import LmConfig, StackShape
 class Precision:
     dtype: torch.dtype
     fp8: bool = False  # for the layers' matrix products
+    int8: bool = False  # for the weights of the LMs' layers
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Product:
 
 
 class Layer:
-    """Norm gains and the muP branch scale are folded into the four matrices."""
+    """Norm gains and the muP branch scale are folded into the four matrices; see `Matrix`."""
 
     def __init__(
         self,
@@ -71,9 +72,10 @@ class Layer:
         hidden, ffn = shape.hidden, shape.ffn
         q_width, kv_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
 
-        def fused(fusion: Fusion) -> Tensor:
+        def fused(fusion: Fusion, has_norm: bool = False) -> Tensor:
+            fold = (lambda weight: weight) if has_norm and precision.int8 else fusion.fold_columns
             parts = [
-                fusion.fold_columns(checkpoint.take(f"{layer}.weight", outputs, fusion.inputs))
+                fold(checkpoint.take(f"{layer}.weight", outputs, fusion.inputs))
                 for layer, outputs in fusion.outputs.items()
             ]
             return fusion.join_rows(parts).contiguous()
@@ -81,8 +83,15 @@ class Layer:
         def product(
             fusion: Fusion, weight: Tensor, eps: float | None = None, gated: bool = False
         ) -> Product:
-            matrix = Matrix(weight if precision.fp8 else weight.to(precision.dtype), eps, gated)
-            matrix = matrix.quantized() if precision.fp8 else matrix
+            matrix = Matrix(weight, eps, gated)
+            if precision.fp8:
+                matrix = matrix.in_fp8()
+            elif precision.int8:
+                ones = weight.new_ones(hidden)
+                gain = None if eps is None else fusion.fold_columns(ones).to(precision.dtype)
+                matrix = matrix.in_int8(gain)
+            else:
+                matrix = replace(matrix, weight=weight.to(precision.dtype))
             if (room := bank.room_for(fusion, weight)) and merges and not precision.fp8:
                 room.keep_copy_of(matrix.weight)
             return Product(matrix, room)
@@ -104,11 +113,11 @@ class Layer:
         widths = {"self_attn.q": q_width, "self_attn.k": kv_width, "self_attn.v": kv_width}
         qkv, out = opening("input_layernorm", widths, gated=False), closing("self_attn.o", q_width)
         gate_up = opening("post_attention_layernorm", {"mlp.gate": ffn, "mlp.up": ffn}, gated=True)
-        gate_weight, down = fused(gate_up), closing("mlp.down", ffn)
+        gate_weight, down = fused(gate_up, has_norm=True), closing("mlp.down", ffn)
         if precision.fp8:
             gate_weight, gate_up, down = _evened_out(gate_weight, gate_up, down)
         # [tokens, hidden] -> each token's queries, keys and values, side by side.
-        self.qkv = product(qkv, fused(qkv), shape.eps)
+        self.qkv = product(qkv, fused(qkv, has_norm=True), shape.eps)
         self._out = product(out, fused(out))
         self._gate_up = product(gate_up, gate_weight, shape.eps, gated=True)
         self._down = product(down, fused(down))

@@ -19,6 +19,7 @@ from vllm.v1.worker.gpu.model_states.default import DefaultModelState
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 
 from vllm_voxtalker.engine.runner.adapters import Adapters
+from vllm_voxtalker.engine.runner.attention import uses_own_attention
 from vllm_voxtalker.engine.runner.embedder import Embedder
 from vllm_voxtalker.engine.runner.graphs import Ints, new_graph_pool, upload
 from vllm_voxtalker.engine.runner.requests import Requests
@@ -116,13 +117,8 @@ class SpeechState(DefaultModelState):
     def prepare_attn(
         self, batch: InputBatch, cudagraph_mode: CUDAGraphMode, *args: Any, **kwargs: Any
     ) -> Any:
-        mode = self.vllm_config.compilation_config.cudagraph_mode
-        if cudagraph_mode == mode.mixed_mode() == CUDAGraphMode.FULL:
-            # FlashAttention 3's schedule must be made for the lengths that the graph was captured
-            # with. vLLM would make it for this batch's, and the speech would be garbled.
-            # No other back end gets this mode: Triton's would cut each sequence to one token.
-            batch.max_query_len = batch.num_tokens_after_padding
-            kwargs["for_capture"] = True
+        if cudagraph_mode == CUDAGraphMode.FULL and uses_own_attention(self.vllm_config):
+            return {}  # the graph reads only buffers that vLLM has filled already
         return super().prepare_attn(batch, cudagraph_mode, *args, **kwargs)
 
     def custom_sampler(self, sampler: Any) -> tuple["SpeechSampler", None]:

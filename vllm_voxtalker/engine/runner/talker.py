@@ -1,4 +1,4 @@
-"""The model as vLLM sees it: the networks, with vLLM's paged attention in both LMs."""
+"""The model as vLLM sees it: the networks, with vLLM's paged cache in both LMs."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from vllm.config import VllmConfig
 from vllm.distributed import get_tp_group
-from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.model_loader.weight_utils import maybe_download_from_modelscope
 from vllm.model_executor.models.interfaces import SupportsLoRA, SupportsMultiModal
 from vllm.multimodal import MULTIMODAL_REGISTRY
 
+from vllm_voxtalker.engine.compat import INT8
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.runner.adapters import fetch_adapter, new_bank
+from vllm_voxtalker.engine.runner.attention import PagedAttention
 from vllm_voxtalker.engine.shared.clips import ClipInfo, LongestClips, ProfilingProcessor
 from vllm_voxtalker.model.checkpoint import WEIGHT_FILES, Checkpoint, find_vae, read_vae
 from vllm_voxtalker.model.networks import Networks
@@ -36,17 +37,12 @@ class Talker(nn.Module, SupportsMultiModal, SupportsLoRA):
         group = get_tp_group()
         self._shard = Shard(group.rank_in_group, group.world_size, group.all_reduce)
         shape = self._vox.scaffold
-        self.attentions = nn.ModuleList(
-            Attention(
-                shape.heads // group.world_size,
-                shape.head_size,
-                shape.head_size**-0.5,
-                shape.kv_heads // group.world_size,
-                cache_config=vllm_config.cache_config,
-                prefix=f"attentions.{layer}",
-            )
+        heads = shape.heads // group.world_size, shape.kv_heads // group.world_size
+        layers = [
+            PagedAttention(vllm_config, *heads, shape.head_size, f"attentions.{layer}")
             for layer in range(shape.layers + self._vox.residual.layers)
-        )
+        ]
+        self.attentions, self._attends = nn.ModuleList(layers), [layer.attend for layer in layers]
         self._device = torch.empty(0).device  # vLLM builds a model under its target device
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
@@ -61,9 +57,9 @@ class Talker(nn.Module, SupportsMultiModal, SupportsLoRA):
         self.networks = Networks(
             Checkpoint([*weights, *read_vae(vae).items()], self._device, merged),
             self._vox,
-            list(self.attentions),
+            self._attends,
             model.max_model_len,
-            Precision(model.dtype, fp8=model.quantization == "fp8"),
+            Precision(model.dtype, model.quantization == "fp8", model.quantization == INT8),
             torch.float16 if half and not settings.float32_vae else torch.float32,
             self._shard,
             new_bank(config, self._device),

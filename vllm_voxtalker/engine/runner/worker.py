@@ -7,6 +7,7 @@ import torch
 from vllm.device_allocator import get_mem_allocator_instance
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
+from vllm.model_executor.warmup.jit_warmup import JitWarmupRegistry
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.gpu_worker import Worker
 
@@ -51,13 +52,12 @@ class SpeechWorker(Worker):
         super().load_model(*args, **kwargs)
         if self.device.type != "cuda":
             return
+        # All that vLLM has listed to compile so far is for its sampler, which ours replaces.
+        runner.jit_warmup_registry = JitWarmupRegistry(self.vllm_config)
         if table := find_table(self.device):
             logger.info("The kernels' plans are from %s.", table)
         else:
-            logger.warning(
-                "No kernel plans are tuned for this GPU and Triton, so matrix products run on "
-                "cuBLAS, which is slower at few streams. Run `voxtalker tune` once to make some."
-            )
+            logger.info("The kernels' plans are chosen by rule for this GPU.")
         with compiling_instead():
             self.speech_state.warm_up()
             self._warm_up_the_rest(ROW_CLASSES)

@@ -8,14 +8,12 @@
 //
 // If it ATTENDS, its `x` is the result of `attend`, and each program makes the heads that it needs.
 // If it MASKS, it is the first half of the adapters, and keeps only each row's own.
-// If it ROTATES, a tile is one head, and the result goes through `rotate`.
 
 constexpr int SLABS = BLOCK_N / 64;
 constexpr int LINE = FP8 ? 128 : 64, BLOCK_K = LINES * LINE;
 constexpr int QUADS = SLABS * BLOCK_M / 8;  // of sums, in each thread
 constexpr int OWNED = 128 / SPLIT;          // threads whose sums one program finishes
 constexpr int THREADS = ATTENDS ? 128 : 128 + 128 * NORM + 32, MOST_STAGES = 16;
-static_assert(!ROTATES || (SLABS == 2 && QUADS <= SPLIT && !FP8));
 
 struct Stage {
   uint4 w[LINES][BLOCK_N][8], x[LINES][BLOCK_M][8];
@@ -33,10 +31,8 @@ struct Inputs {
 };
 
 struct Options {
-  const bool* others;          // as in `LowRank`
-  const long long* positions;  // as in `Rotation`
-  const float* table;
-  int rotated_heads, run_rows, adapters, stages, prefetch, early;
+  const bool* others;  // as in `LowRank`
+  int run_rows, adapters, stages, prefetch, early;
 };
 
 struct Work {
@@ -156,27 +152,6 @@ INLINE void multiply(const Work& work, float (&sums)[SLABS][BLOCK_M / 2]) {
   pin(sums);
 }
 
-// The angles of a quad's four sums; see `Result`. Each turns with the same sum of the other slab.
-struct Turn {
-  float cos[4], sin[4];
-
-  INLINE void load(const Work& work, const Options& options, int M, int thread, int quad) {
-    const bool turns = work.column < options.rotated_heads * BLOCK_N;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = min(work.row + quad % (BLOCK_M / 8) * 8 + thread % 4 * 2 + i % 2, M - 1);
-      const int channel = thread / 32 * 16 + i / 2 * 8 + thread % 32 / 4;
-      const float* angle = options.table + options.positions[row] * BLOCK_N + channel;
-      cos[i] = turns ? angle[0] : 1, sin[i] = turns ? angle[64] : 0;
-    }
-  }
-  INLINE float4 apply(float4 own, float4 other, bool is_low) const {
-    const float sign = is_low ? -1 : 1;
-    return {own.x * cos[0] + sign * other.x * sin[0], own.y * cos[1] + sign * other.y * sin[1],
-            own.z * cos[2] + sign * other.z * sin[2], own.w * cos[3] + sign * other.w * sin[3]};
-  }
-};
-
 INLINE float4 add_parts(const Shared& shared, int quad, int thread) {
   float4 total{};
 #pragma unroll
@@ -276,8 +251,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) __cluster_dims__(SPLIT)
       await_inputs();
     if (!options.early) let_next_kernel_start();
     const int first_quad = threadIdx.x / OWNED, thread = threadIdx.x % OWNED;  // to finish
-    Turn turn;
-    if (ROTATES) turn.load(work, options, problem.M, rank * OWNED + thread, first_quad);
     float sums[SLABS][BLOCK_M / 2];
     multiply(work, sums);
     const Result result{out, problem, options};
@@ -297,12 +270,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) __cluster_dims__(SPLIT)
 #pragma unroll
     for (int first = 0; first < QUADS; first += SPLIT) {
       const int quad = first + first_quad;
-      float4 total = add_parts(shared, quad, thread);
-      if (ROTATES) {
-        const float4 other = add_parts(shared, (quad + QUADS / 2) % QUADS, thread);
-        total = turn.apply(total, other, quad < QUADS / 2);
-      }
-      result.write(work, work.rank * OWNED + thread, quad, total);
+      result.write(work, work.rank * OWNED + thread, quad, add_parts(shared, quad, thread));
     }
   }
 }

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 import triton
 from torch import Tensor
 
-from vllm_voxtalker.kernels.hopper import nvrtc
-from vllm_voxtalker.kernels.hopper.attention import HEAD_SIZE, Sequences
+from vllm_voxtalker.kernels import nvrtc
+from vllm_voxtalker.kernels.ampere.attention import Sequences
+from vllm_voxtalker.kernels.hopper import SHARED_BYTES, source_of
 from vllm_voxtalker.kernels.launch import core_count
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
 from vllm_voxtalker.kernels.plans import FewRows, ManyRows
-from vllm_voxtalker.kernels.rope import Rotation
 
 LINE_BYTES = 128  # of a row in a stage
 MOST_STAGES = 16
@@ -31,7 +31,6 @@ class Role(NamedTuple):
     attends: bool = False
     masks: bool = False
     rounds: bool = False
-    rotates: bool = False
 
 
 def multiply_macro(columns: int, kind: Literal["bf16", "f16", "e4m3"]) -> dict[str, str]:
@@ -55,11 +54,11 @@ def source(plan: FewRows | ManyRows, role: Role) -> str:
     wide = plan.block_m if isinstance(plan, FewRows) else plan.block_n
     macros |= multiply_macro(wide, "e4m3" if role.fp8 else "bf16")
     if isinstance(plan, FewRows):
-        return nvrtc.source_of(
-            "attention.cuh", "few_rows.cu", **macros, SPLIT=plan.split, LINES=plan.lines
+        return source_of(
+            "../ampere/attention.cuh", "few_rows.cu", **macros, SPLIT=plan.split, LINES=plan.lines
         )
     plan = fitted(plan, role.gated, role.rounds)  # a gate's plan also runs without the gate
-    return nvrtc.source_of(
+    return source_of(
         "many_rows.cu",
         **macros,
         STAGES=plan.stages,
@@ -74,7 +73,7 @@ def result_buffers(plan: ManyRows, gated: bool, rounds: bool) -> int:
     """How many each warp has, in the memory that the stages leave."""
     stages = plan.stages * (plan.block_m + plan.block_n) * LINE_BYTES
     buffer = 128 * plan.block_n >> gated >> rounds
-    return min(4, (nvrtc.SHARED_BYTES - _BARRIER_BYTES - stages) // buffer)
+    return min(4, (SHARED_BYTES - _BARRIER_BYTES - stages) // buffer)
 
 
 def fitted(plan: ManyRows, gated: bool, rounds: bool) -> ManyRows:
@@ -104,32 +103,24 @@ def multiply(
     out: Tensor,
     out_scale: Tensor | None,
     add: bool,
-    rotation: Rotation | None = None,
 ) -> None:
-    """With `x_scale`, `x` is in FP8, and has had its norm. With `out_scale`, so is `out`.
-    A `rotation` needs a plan that `can_rotate`."""
+    """With `x_scale`, `x` is in FP8, and has had its norm. With `out_scale`, so is `out`."""
     fp8, low_rank = x_scale is not None, matrix.low_rank
     role = Role(matrix.eps is not None and not fp8, matrix.gated, add, fp8, low_rank is not None)
-    role = role._replace(rounds=out_scale is not None, rotates=rotation is not None)
+    role = role._replace(rounds=out_scale is not None)
     operands = [(x, matrix.weight)]
     if low_rank is not None:  # the norm scales whole rows, so it can wait for the sum of both
         operands.append((_narrow(x, low_rank), low_rank.up))
     scales = x_scale, matrix.scale, out_scale
-    _launch(plan, role, operands, out, scales, matrix.eps or 0, rotation=rotation)
+    _launch(plan, role, operands, out, scales, matrix.eps or 0)
 
 
-def can_rotate(plan: FewRows, matrix: Matrix, rotation: Rotation) -> bool:
-    """A tile must be a head, with no scales, and so few rows that a thread finishes four sums."""
-    is_head = plan.block_n == rotation.table.shape[1] == HEAD_SIZE
-    return is_head and plan.block_m <= 4 * plan.split and matrix.scale is None
-
-
-def add_attended(sequences: Sequences, weight: Tensor, out: Tensor) -> None:
+def add_attended(sequences: Sequences, matrix: Matrix, out: Tensor) -> None:
     """`out` plus the product of `attend`'s result, which each column of tiles makes for itself."""
     plan = ATTENDING._replace(
         block_m=8 * triton.cdiv(len(out), 8), stages=sequences.heads // ATTENDING.split
     )
-    _launch(plan, Role(add=True, attends=True), [(out, weight)], out, sequences=sequences)
+    _launch(plan, Role(add=True, attends=True), [(out, matrix.weight)], out, sequences=sequences)
 
 
 def _narrow(x: Tensor, low_rank: LowRank) -> Tensor:
@@ -150,7 +141,6 @@ def _launch(
     eps: float = 0,
     others: Tensor | None = None,
     sequences: Sequences | None = None,
-    rotation: Rotation | None = None,
 ) -> None:
     rows, (outputs, inputs) = len(out), operands[0][1].shape
     tiles = b"".join(
@@ -165,16 +155,14 @@ def _launch(
         programs = triton.cdiv(rows, plan.block_m) * triton.cdiv(outputs, plan.block_n) * plan.split
         size = programs, 128 + 128 * role.norm + 32 * (not role.attends), shared_bytes(plan)
         runs, adapters = (1, 1) if others is None else others.shape
-        positions, table, heads = rotation or (None, None, 0)
-        addresses = map(nvrtc.address_of, (others, positions, table))
-        options = heads, rows // runs, adapters, plan.stages, plan.prefetch, plan.early
+        options = rows // runs, adapters, plan.stages, plan.prefetch, plan.early
         rest = (
             out,
-            struct.pack("3P6i0P", *addresses, *options),
+            struct.pack("P5i0P", nvrtc.address_of(others), *options),
             sequences.as_parameter() if sequences else bytes(40),
         )
     else:
         programs = min(tile_count(plan, rows, outputs), core_count(out.device) // 2 * 2)
-        size = programs, 384, nvrtc.SHARED_BYTES
+        size = programs, 384, SHARED_BYTES
         rest = (nvrtc.tiles_of(out, 8, plan.block_n >> role.gated, swizzled=False),)
     nvrtc.launch(source(plan, role), out.device, size, tiles, problem, *rest)

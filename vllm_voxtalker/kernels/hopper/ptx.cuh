@@ -1,12 +1,5 @@
 // Hopper's instructions that C++ has no words for.
 
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned int;
-using u64 = unsigned long long;
-
-#define INLINE __device__ __forceinline__
-
 // From `nvrtc.tiles_of`.
 struct alignas(64) Tiles {
   u8 opaque[128];
@@ -23,8 +16,6 @@ struct Problem {
   int M, N, K, adapter_K;
 };
 
-INLINE u32 in_shared(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
 // The same place in the shared memory of one of the cluster's programs.
 INLINE u32 in_program(int program, const void* pointer) {
   u32 there;
@@ -39,10 +30,6 @@ INLINE bool is_elected() {
   asm volatile("{ .reg .pred one; elect.sync _|one, -1; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
   return elected;
 }
-
-// The two halves of `launch.await_inputs`.
-INLINE void await_inputs() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 // Opens once all its threads have arrived and all its bytes have come, and then starts anew.
 struct Barrier {
@@ -187,39 +174,4 @@ INLINE void pin(float (&sums)[SLABS][COUNT]) {
 #pragma unroll
   for (int i = 0; i < SLABS * COUNT; ++i)
     asm volatile("" : "+f"(sums[i / COUNT][i % COUNT])::"memory");
-}
-
-// Two bfloat16 values in one word.
-INLINE u32 pack(float low, float high) {
-  u32 both;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-  return both;
-}
-// Two FP8 values. Those that are too large become the largest.
-INLINE u16 pack_fp8(float low, float high) {
-  u16 both;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(both) : "f"(high), "f"(low));
-  return both;
-}
-INLINE float low_of(u32 both) { return __uint_as_float(both << 16); }
-INLINE float high_of(u32 both) { return __uint_as_float(both & 0xFFFF0000); }
-
-INLINE float add_squares(float sum, uint4 eight) {
-  const u32 pairs[] = {eight.x, eight.y, eight.z, eight.w};
-  for (u32 both : pairs)
-    sum = fmaf(high_of(both), high_of(both), fmaf(low_of(both), low_of(both), sum));
-  return sum;
-}
-
-template <int LANES>
-INLINE float sum_over_neighbours(float value) {
-#pragma unroll
-  for (int step = 1; step < LANES; step *= 2) value += __shfl_xor_sync(~0u, value, step);
-  return value;
-}
-
-INLINE float silu(float x) {
-  float tanh;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(0.5f * x));
-  return fmaf(0.5f * x, tanh, 0.5f * x);
 }

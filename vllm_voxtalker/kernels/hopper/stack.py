@@ -7,8 +7,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from vllm_voxtalker.kernels.hopper import nvrtc
-from vllm_voxtalker.kernels.hopper.attention import HEAD_SIZE
+from vllm_voxtalker.kernels import nvrtc
+from vllm_voxtalker.kernels.ampere.attention import HEAD_SIZE
+from vllm_voxtalker.kernels.hopper import SHARED_BYTES, source_of
 from vllm_voxtalker.kernels.launch import architecture, core_count
 from vllm_voxtalker.kernels.matrix import Matrix
 
@@ -22,7 +23,7 @@ _MAIL_CHANNELS = 2 * 1024 + 2560 + 4096 + 2 * 16 * 1024
 
 @cache
 def source(layers: int) -> str:
-    return nvrtc.source_of("attention.cuh", "stack.cu", LAYERS=layers)
+    return source_of("../ampere/attention.cuh", "stack.cu", LAYERS=layers)
 
 
 class Stack:
@@ -61,6 +62,6 @@ class Stack:
         sizes = sequences * length, length, wanted.start, len(wanted)
         call = tiles + struct.pack(f"{len(addresses)}Pf4i", *addresses, layers[0][0].eps, *sizes)
         call += bytes(-len(call) % 64)  # as C++ pads it
-        size = PROGRAMS, THREADS, nvrtc.SHARED_BYTES
+        size = PROGRAMS, THREADS, SHARED_BYTES
         nvrtc.launch(source(len(layers)), tokens.device, size, call, together=True)
         return out

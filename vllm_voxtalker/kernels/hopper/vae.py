@@ -7,8 +7,9 @@ from functools import cache
 from torch import Tensor
 from triton import cdiv
 
+from vllm_voxtalker.kernels import nvrtc
 from vllm_voxtalker.kernels.history import History, aligned
-from vllm_voxtalker.kernels.hopper import nvrtc
+from vllm_voxtalker.kernels.hopper import SHARED_BYTES, source_of
 from vllm_voxtalker.kernels.hopper.products import multiply_macro
 from vllm_voxtalker.kernels.launch import core_count
 from vllm_voxtalker.kernels.plans import HopperTile, HopperUnit
@@ -23,7 +24,7 @@ DEPTHWISE_STEPS = 24
 
 @cache
 def unit_source(plan: HopperUnit, channels: int) -> str:
-    return nvrtc.source_of(
+    return source_of(
         *("vae.cuh", "branch.cuh", "residual_unit.cu"),
         CHANNELS=channels,
         STAGES=plan.stages,
@@ -35,7 +36,7 @@ def unit_source(plan: HopperUnit, channels: int) -> str:
 
 @cache
 def depthwise_source(channels: int) -> str:
-    return nvrtc.source_of(
+    return source_of(
         *("vae.cuh", "branch.cuh", "depthwise.cu"),
         CHANNELS=channels,
         STEPS=DEPTHWISE_STEPS,
@@ -46,14 +47,14 @@ def depthwise_source(channels: int) -> str:
 @cache
 def conv_source(tile: HopperTile, channels: int, taps: int, steps: int) -> str:
     lines = tile.rows + (taps - 1) * tile.rows // steps + taps * tile.outputs
-    return nvrtc.source_of(
+    return source_of(
         *("vae.cuh", "conv.cu"),
         CHANNELS=channels,
         TAPS=taps,
         STEPS=steps,
         BLOCK_M=tile.rows,
         BLOCK_N=tile.outputs,
-        STAGES=nvrtc.SHARED_BYTES // (128 * lines + 16),
+        STAGES=SHARED_BYTES // (128 * lines + 16),
         **multiply_macro(tile.outputs, "f16"),
     )
 
@@ -101,7 +102,7 @@ def run_conv(
     layer = _chunks(x, history, taps - 1) + _pack((factor, weight, bias, activation, out), outputs)
     programs = min(cdiv(batch * frames, tile.rows) * outputs // tile.outputs, core_count(x.device))
     source = conv_source(tile, channels, taps, math.gcd(frames, tile.rows // 8))
-    nvrtc.launch(source, x.device, (programs, 384, nvrtc.SHARED_BYTES), layer)
+    nvrtc.launch(source, x.device, (programs, 384, SHARED_BYTES), layer)
     return out
 
 

@@ -5,7 +5,7 @@ from itertools import product
 
 from triton import cdiv
 
-from vllm_voxtalker.kernels.hopper.nvrtc import SHARED_BYTES
+from vllm_voxtalker.kernels.hopper import SHARED_BYTES
 from vllm_voxtalker.kernels.hopper.products import (
     LINE_BYTES,
     MOST_STAGES,

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
+from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import attend
-from vllm_voxtalker.kernels.hopper.attention import Sequences
-from vllm_voxtalker.kernels.launch import architecture, core_count, overlap, shared_memory
+from vllm_voxtalker.kernels.launch import architecture, core_count, overlap
 from vllm_voxtalker.kernels.linear import (
     Rows,
     add_attended,
@@ -24,16 +24,25 @@ from vllm_voxtalker.kernels.linear import (
     linear_torch,
     run_plan,
 )
-from vllm_voxtalker.kernels.matmul import PRODUCT_ROWS
 from vllm_voxtalker.kernels.matrix import Matrix
-from vllm_voxtalker.kernels.plans import LIBRARY, ROW_CLASSES, AnyPlan, FewRows, Plan, shape_key
-from vllm_voxtalker.kernels.rowwise import Rounded
+from vllm_voxtalker.kernels.plans import (
+    LIBRARY,
+    ROW_CLASSES,
+    SHARED_BYTES,
+    AnyPlan,
+    FewRows,
+    SplitK,
+    fitted_split_k,
+    shape_key,
+)
+from vllm_voxtalker.kernels.rowwise import FP8, Rounded
 from vllm_voxtalker.kernels.tables import Table
 from vllm_voxtalker.kernels.tuning import hopper
 from vllm_voxtalker.kernels.tuning.timing import graph_ms
 
 CARD = torch.device("cuda", 0)
 LOCAL_HIDDEN = 1024
+MOST_SPLIT_ROWS = 128
 LAYERS = 8  # their weights together are more than the L2 cache holds
 FINALISTS, FINALISTS_WITH_FEW_ROWS, FEW_ROWS = 6, 24, 24
 # Each new plan is one more kernel to compile at start, so it has to earn its place.
@@ -50,9 +59,12 @@ class Product:
     def candidates(self, rows: int) -> Iterator[AnyPlan]:
         lines = self.inputs // (128 if self.fp8 else 64)
         if architecture(CARD) != 90:
-            yield from (LIBRARY, *self._in_triton(rows))
+            yield LIBRARY
+            yield from self._split_k(rows)
             return
         yield from hopper.for_few_rows(rows, self.outputs, lines)
+        if rows <= FEW_ROWS:
+            yield from (plan for plan in self._split_k(rows) if plan.staged)
         if rows > 256:
             yield LIBRARY
         if rows >= 96:
@@ -61,32 +73,22 @@ class Product:
                 rows, self.outputs, lines, gated, gated and self.fp8, core_count(CARD)
             )
 
-    def _in_triton(self, rows: int) -> Iterator[Plan]:
-        deep = 2 if self.fp8 else 1  # the same bytes in a tile
-        norms = (False,) if self.role == "add" or self.fp8 else (False, True)
-        for m, n, k in product((8, 16, 32, 64, 128), (8, 16, 32, 64, 128), (64, 128, 256, 512)):
-            stage_bytes, slices = 2 * (m + n) * k, max(1, PRODUCT_ROWS // m)
-            sliced = slices > 1
-            programs = -(-rows // m) * (self.outputs // n)
-            fits = 12_000 <= stage_bytes <= 41_000 and k >= 64 * slices and 16 <= n * slices <= 128
-            suits = (m <= 64 or rows > 64) and rows <= (3 if sliced else 12) * m
-            if not (fits and suits and 60 <= programs <= (400 if sliced else 800)):
-                continue
-            # At half the shared memory, the next kernel can start beside this one.
-            budgets = (int(share * shared_memory(CARD)) for share in (0.48, 0.87))
-            depths = {min(8, budget // stage_bytes) for budget in budgets} - {1, 2}
-            can_prefetch = rows <= 256 and overlap(CARD)["OVERLAP"]
-            for stages, prefetch, norm in product(
-                depths, range(1 + can_prefetch), norms[: 1 + (m <= 64)]
-            ):
-                kernel: Any = "sliced" if sliced else "streaming"
-                yield Plan(kernel, m, n, k * deep, 4, stages, prefetch, norm)
+    def _split_k(self, rows: int) -> Iterator[SplitK]:
+        """Each reads `x` anew for every tile of outputs, so they are only for few rows."""
+        if rows > MOST_SPLIT_ROWS:
+            return
+        stagings = (False, True) if overlap(CARD)["OVERLAP"] else (False,)
+        groups = {min(most, -(-rows // 8)) for most in (2, 3, 4)}
+        for layout in product((1, 2, 4), groups, (4, 8, 16), stagings):
+            plan = fitted_split_k(*layout, self.inputs, FP8 if self.fp8 else torch.bfloat16)
+            if plan.shared_bytes <= SHARED_BYTES and (plan.tiles == 1 or plan.warps < 16):
+                yield plan
 
     def variant(self, plan: AnyPlan) -> tuple[Any, ...]:
         """Plans with the same value compile to the same kernel."""
         if isinstance(plan, FewRows):
             return self.role, self.fp8, plan._replace(stages=0, prefetch=0, early=True)
-        return self.role, self.fp8, plan._replace(prefetch=0) if isinstance(plan, Plan) else plan
+        return self.role, self.fp8, (self.inputs, plan) if isinstance(plan, SplitK) else plan
 
     def error(self, plan: AnyPlan, rows: int = 100) -> float:
         x, matrix = _activations(rows, self.inputs), _matrices(self, 1)[0]
@@ -130,7 +132,7 @@ def _activations(rows: int, width: int, use: str = "input") -> torch.Tensor:
 def _matrices(case: Product, count: int = LAYERS) -> list[Matrix]:
     weight = (torch.randn(case.outputs, case.inputs, device="cuda") / 64).bfloat16()
     matrix = Matrix(weight, None if case.role == "add" else 1e-5, case.role == "gate")
-    matrix = matrix.quantized() if case.fp8 else matrix
+    matrix = matrix.in_fp8() if case.fp8 else matrix
     return [replace(matrix, weight=matrix.weight.clone()) for _ in range(count)]
 
 
@@ -172,8 +174,7 @@ def _finalists(case: Product, rows: int, usable: set[Any]) -> list[AnyPlan]:
     }
     count = FINALISTS_WITH_FEW_ROWS if rows <= FEW_ROWS else FINALISTS
     ranked = sorted(times, key=times.__getitem__)[:count]
-    ahead = [p._replace(prefetch=1) for p in ranked if isinstance(p, Plan) and p != LIBRARY]
-    return [*ranked, *ahead, *(p._replace(early=False) for p in ranked if isinstance(p, FewRows))]
+    return [*ranked, *(p._replace(early=False) for p in ranked if isinstance(p, FewRows))]
 
 
 def tune(

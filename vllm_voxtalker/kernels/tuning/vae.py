@@ -12,7 +12,7 @@ from vllm_voxtalker.kernels import causal_conv, residual_unit
 from vllm_voxtalker.kernels.history import History, ring_length
 from vllm_voxtalker.kernels.hopper.vae import NARROWEST
 from vllm_voxtalker.kernels.launch import architecture
-from vllm_voxtalker.kernels.plans import AnyTile, HopperTile, HopperUnit, Tile, shape_key
+from vllm_voxtalker.kernels.plans import ONE_PASS, AnyTile, HopperTile, HopperUnit, Tile, shape_key
 from vllm_voxtalker.kernels.tables import Table
 from vllm_voxtalker.kernels.tuning.products import CARD
 from vllm_voxtalker.kernels.tuning.timing import graph_ms
@@ -44,7 +44,7 @@ class VaeLayer:
             for warps, share in product((4, 8, 16), (2, 4)):  # of a chain's channels, for a thread
                 m = 32 * warps * share // self.channels * residual_unit.CHAIN.value
                 if 32 <= m <= 512:
-                    yield Tile(m, self.channels, self.channels, warps, residual_unit.ONE_PASS)
+                    yield Tile(m, self.channels, self.channels, warps, ONE_PASS)
 
     def hopper_candidates(self) -> Iterator[HopperTile | HopperUnit]:
         if self.taps is None and self.channels <= 256:

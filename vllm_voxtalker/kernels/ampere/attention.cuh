@@ -107,10 +107,10 @@ struct Memory {
   }
 };
 
-// Calls `write(row of the result, run of eight channels, their values times gain)`. `q` is rotated.
-template <class Write>
-INLINE void attend(const Sequences& in, const Memory& memory, const Head& q, int sequence,
-                   float gain, Write write) {
+// Calls `take(0 or 1 for the thread's token, which of its four runs, their values times gain)`.
+// `q` is rotated.
+template <class Take>
+INLINE void attend_tokens(const Memory& memory, const Head& q, int length, float gain, Take take) {
   const auto& [k, v] = memory;
   float scores[2][4] = {};
 #pragma unroll
@@ -119,7 +119,7 @@ INLINE void attend(const Sequences& in, const Memory& memory, const Head& q, int
     add_product(scores[i % 2], {q.pairs[0][c], q.pairs[1][c], q.pairs[0][c + 1], q.pairs[1][c + 1]},
                 k.pairs[i % 2][c], k.pairs[i % 2][c + 1]);
   }
-  const uint2 first = weigh(scores, 0, in.length, gain), second = weigh(scores, 1, in.length, gain);
+  const uint2 first = weigh(scores, 0, length, gain), second = weigh(scores, 1, length, gain);
 #pragma unroll
   for (int run = 0; run < 4; ++run) {
     float sums[4][4] = {};
@@ -128,12 +128,20 @@ INLINE void attend(const Sequences& in, const Memory& memory, const Head& q, int
       add_product(sums[i], {first.x, second.x, first.y, second.y}, v.pairs[0][4 * run + i],
                   v.pairs[1][4 * run + i]);
 #pragma unroll
-    for (int t = 0; t < 4; t += 2) {
-      const int query = threadIdx.x % 32 / 4 + 4 * t - in.first_query;
-      if (0 <= query && query < in.queries)
-        write(sequence * in.queries + query, 4 * run + threadIdx.x % 4,
-              Run{sums[0][t], sums[0][t + 1], sums[1][t], sums[1][t + 1], sums[2][t],
-                  sums[2][t + 1], sums[3][t], sums[3][t + 1]});
-    }
+    for (int t = 0; t < 4; t += 2)
+      take(t / 2, run,
+           Run{sums[0][t], sums[0][t + 1], sums[1][t], sums[1][t + 1], sums[2][t], sums[2][t + 1],
+               sums[3][t], sums[3][t + 1]});
   }
+}
+
+// Calls `write(row of the result, run of eight channels, their values)` for the wanted queries.
+template <class Write>
+INLINE void attend(const Sequences& in, const Memory& memory, const Head& q, int sequence,
+                   float gain, Write write) {
+  attend_tokens(memory, q, in.length, gain, [&](int token, int run, const Run& values) {
+    const int query = threadIdx.x % 32 / 4 + 8 * token - in.first_query;
+    if (0 <= query && query < in.queries)
+      write(sequence * in.queries + query, 4 * run + threadIdx.x % 4, values);
+  });
 }

@@ -1,4 +1,4 @@
-"""Compiles and launches this folder's sources, with the NVRTC library that PyTorch brings."""
+"""Compiles and launches the sources in CUDA C++, with the NVRTC library that PyTorch brings."""
 
 import ctypes
 import hashlib
@@ -7,19 +7,20 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from cuda.bindings import driver, nvrtc
 from torch import Tensor
 from triton.runtime.cache import get_cache_manager
 
-SHARED_BYTES = 227 * 1024  # the most that a program may have
-Size = tuple[int, int, int]  # programs, and the threads and shared bytes of each
-_OPTIONS = [b"--gpu-architecture=sm_90a", b"--std=c++17"]
+from vllm_voxtalker.kernels.launch import overlap, shared_memory
 
-# While this is set, `launch` gives it the source, and runs nothing.
-instead_of_launch: ContextVar[Callable[[str], object] | None] = ContextVar("instead", default=None)
+# Programs, the threads and shared bytes of each, and any second dimension of the grid.
+Size = tuple[int, int, int] | tuple[int, int, int, int]
+
+# While this is set, `launch` gives it `build`'s arguments, and runs nothing.
+instead_of_launch: ContextVar[Callable[..., object] | None] = ContextVar("instead", default=None)
 
 
 def _ok(answer: tuple[Any, ...]) -> Any:
@@ -30,21 +31,37 @@ def _ok(answer: tuple[Any, ...]) -> Any:
 
 
 def source_of(*names: str, **macros: object) -> str:
-    """Some definitions, `ptx.cuh`, and then the files with these names."""
+    """Some definitions, `common.cuh`, and then the files with these paths."""
     lines = (f"#define {key} {int(v) if isinstance(v, bool) else v}\n" for key, v in macros.items())
-    files = (Path(__file__).with_name(file).read_text() for file in ("ptx.cuh", *names))
+    files = ((Path(__file__).parent / name).read_text() for name in ("ampere/common.cuh", *names))
     return "".join((*lines, *files))
 
 
-def build(source: str) -> bytes:
+class Target(NamedTuple):
+    """What a source is compiled for."""
+
+    capability: int
+    overlaps: bool  # see `launch.overlap`
+
+
+@cache
+def _target(device: torch.device) -> Target:
+    major, minor = torch.cuda.get_device_capability(device)
+    return Target(10 * major + minor, overlap(device)["OVERLAP"])
+
+
+def build(source: str, target: Target) -> bytes:
     """Machine code. It is kept in Triton's cache, so that one folder holds all that is compiled."""
-    key = hashlib.sha256(f"{nvrtc.nvrtcVersion()}{_OPTIONS}{source}".encode()).hexdigest()
+    card = "90a" if target.capability == 90 else target.capability
+    flags = f"--gpu-architecture=sm_{card} --std=c++17 -DOVERLAP={target.overlaps:d}"
+    options = flags.encode().split()
+    key = hashlib.sha256(f"{nvrtc.nvrtcVersion()}{flags}{source}".encode()).hexdigest()
     store = get_cache_manager(key)
     if path := store.get_file("kernel.cubin"):
         return Path(path).read_bytes()
     program = _ok(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(_OPTIONS), _OPTIONS)
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = bytearray(_ok(nvrtc.nvrtcGetProgramLogSize(program)))
         _ok(nvrtc.nvrtcGetProgramLog(program, log))
         # The assembler only remarks on it when it takes a slow way round.
@@ -60,10 +77,10 @@ def build(source: str) -> bytes:
 
 @cache
 def _load(source: str, device: torch.device) -> Any:
-    module = _ok(driver.cuModuleLoadData(build(source)))
+    module = _ok(driver.cuModuleLoadData(build(source, _target(device))))
     function = _ok(driver.cuModuleGetFunction(module, b"kernel"))
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    _ok(driver.cuFuncSetAttribute(function, limit, SHARED_BYTES))
+    _ok(driver.cuFuncSetAttribute(function, limit, shared_memory(device)))
     return function
 
 
@@ -104,7 +121,7 @@ def _describe(
 
 
 @lru_cache(64)
-def _configure(size: Size, stream: int, together: bool) -> Any:
+def _configure(size: Size, stream: int, overlaps: bool, together: bool) -> Any:
     overlapped = driver.CUlaunchAttribute()
     overlapped.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     overlapped.value.programmaticStreamSerializationAllowed = 1
@@ -112,10 +129,11 @@ def _configure(size: Size, stream: int, together: bool) -> Any:
     cooperative.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
     cooperative.value.cooperative = 1
     config = driver.CUlaunchConfig()
-    config.gridDimX, config.blockDimX, config.sharedMemBytes = size
-    config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+    config.gridDimX, config.blockDimX, config.sharedMemBytes, config.gridDimY = (*size, 1)[:4]
+    config.gridDimZ = config.blockDimY = config.blockDimZ = 1
     config.hStream = driver.CUstream(stream)
-    config.attrs, config.numAttrs = [overlapped, cooperative], 1 + together
+    config.attrs = [overlapped, cooperative] if overlaps else [cooperative]
+    config.numAttrs = overlaps + together
     return config
 
 
@@ -131,9 +149,10 @@ def launch(
     With `together`, all its programs run at the same time, so they may wait for one another.
     """
     if instead := instead_of_launch.get():
-        instead(source)
+        instead(source, _target(device))
         return
     values = [p if isinstance(p, bytes) else struct.pack("P", address_of(p)) for p in parameters]
     addresses = (ctypes.c_char_p * len(values))(*values)
-    config = _configure(size, torch.cuda.current_stream(device).cuda_stream, together)
+    stream = torch.cuda.current_stream(device).cuda_stream
+    config = _configure(size, stream, _target(device).overlaps, together)
     _ok(driver.cuLaunchKernelEx(config, _load(source, device), ctypes.addressof(addresses), 0))

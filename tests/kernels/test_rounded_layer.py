@@ -1,12 +1,12 @@
 """A layer in FP8 rounds two of its inputs by a bound, and not by each row's largest value. That
-must cost no accuracy on the outliers that trained networks have."""
+must cost no accuracy on the outliers that trained networks have, and nor must int8 weights."""
 
 import pytest
 import torch
 
 from tests.support.device import DEVICE, HAS_GPU, needs_fp8, relative_error
+from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import attend_rounded, attend_torch
-from vllm_voxtalker.kernels.hopper.attention import Sequences
 from vllm_voxtalker.kernels.matrix import Matrix
 from vllm_voxtalker.kernels.rowwise import quantize_torch
 from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank
@@ -15,7 +15,6 @@ from vllm_voxtalker.model.config import StackShape
 from vllm_voxtalker.model.lora import Update
 from vllm_voxtalker.model.transformer import Layer, Precision
 
-pytestmark = needs_fp8
 DTYPE, ROWS, FFN = (torch.bfloat16, 2816, 4096) if HAS_GPU else (torch.float32, 33, 512)
 SHAPE = StackShape(1024, FFN, 16, 2, 128, 1, 1e-5, 1.0)
 GAIN = "post_attention_layernorm"
@@ -79,6 +78,7 @@ def dead_neurons_and_inputs(draw, weights, x):
     weights[GAIN][:8] = weights[GATE][8:][: FFN // 2] = 0
 
 
+@needs_fp8
 @pytest.mark.parametrize(
     "distort",
     [
@@ -103,6 +103,27 @@ def test_the_gates_bound_is_as_good_as_its_largest_result(draw, weights, monkeyp
     assert by_bound < 0.1
 
 
+@pytest.mark.parametrize("rows", [3, ROWS])
+@pytest.mark.parametrize(
+    "distort",
+    [
+        usual,
+        massive_inputs_that_the_gain_ignores,
+        huge_gains_on_tiny_inputs,
+        dead_neurons_and_inputs,
+    ],
+)
+def test_int8_weights_are_as_exact_whatever_the_gains(draw, weights, distort, rows):
+    x = draw(rows, 1024)
+    distort(draw, weights, x)
+    x = x.to(DTYPE)
+    wanted = fed_forward(build(weights, Precision(torch.float32)), x.float())
+    layer = build(weights, Precision(DTYPE, int8=True))
+    assert all(matrix.weight.itemsize == 1 for matrix in layer.matrices)
+    assert row_error(fed_forward(layer, x)[:, 2:], wanted[:, 2:]) < 0.02
+
+
+@needs_fp8
 @pytest.mark.parametrize("outlier", ["none", "tails", "channel", "token"])
 def test_attentions_bound_is_as_good_as_its_largest_result(draw, outlier):
     qkv, table = draw(ROWS // 11, 11, 2560), draw(16, 128, scale=0.7)
@@ -124,8 +145,9 @@ def test_attentions_bound_is_as_good_as_its_largest_result(draw, outlier):
     assert by_bound < max(0.03, 1.1 * by_largest)
 
 
+@pytest.mark.parametrize("rounding", [pytest.param("fp8", marks=needs_fp8), "int8"])
 @pytest.mark.parametrize("targets", [[UP], [DOWN], [GATE, UP, DOWN]])
-def test_adapters_follow_the_weights_of_huge_neurons(draw, weights, targets):
+def test_adapters_follow_the_weights_of_huge_neurons(draw, weights, targets, rounding):
     weights[UP][:32] *= 100
     adapter = {}
     for name in targets:
@@ -133,9 +155,9 @@ def test_adapters_follow_the_weights_of_huge_neurons(draw, weights, targets):
         adapter[name] = Update(draw(8, inputs, scale=inputs**-0.5), draw(outputs, 8, scale=0.3))
     merged = weights | {name: weights[name] + up @ down for name, (down, up) in adapter.items()}
     bank = AdapterBank(1, 8, [name.removeprefix("mlp.") for name in targets], DTYPE, DEVICE)
-    layer = build(weights, Precision(DTYPE, fp8=True), bank)
+    layer = build(weights, Precision(DTYPE, **{rounding: True}), bank)
     bank.write(1, bank.lay_out({f"layer.{name}": update for name, update in adapter.items()}))
     bank.choose(torch.ones(1, dtype=torch.int64, device=DEVICE))
     x = draw(ROWS, 1024, dtype=DTYPE)
     wanted = fed_forward(build(merged, Precision(torch.float32)), x.float())
-    assert relative_error(fed_forward(layer, x), wanted) < 0.08
+    assert relative_error(fed_forward(layer, x), wanted) < (0.08 if rounding == "fp8" else 0.025)

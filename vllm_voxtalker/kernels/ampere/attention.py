@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from vllm_voxtalker.kernels.hopper import nvrtc
+from vllm_voxtalker.kernels import nvrtc
 from vllm_voxtalker.kernels.launch import architecture, core_count
 from vllm_voxtalker.kernels.rowwise import FP8_MAX, SMALLEST_SCALE
 
@@ -27,9 +27,9 @@ class Sequences(NamedTuple):
     queries: range
 
     @property
-    def suit_hopper(self) -> bool:
+    def suit_cuda(self) -> bool:
         is_bf16 = self.qkv.dtype == torch.bfloat16
-        return is_bf16 and self.table.shape[1] == HEAD_SIZE and architecture(self.qkv.device) == 90
+        return is_bf16 and self.table.shape[1] == HEAD_SIZE and architecture(self.qkv.device) >= 80
 
     @property
     def kv_heads(self) -> int:
@@ -45,7 +45,7 @@ class Sequences(NamedTuple):
 def _source(rounds: bool) -> str:
     limits = {"FP8_MAX": f"{FP8_MAX.value}f", "SMALLEST_SCALE": f"{SMALLEST_SCALE.value}f"}
     return nvrtc.source_of(
-        "attention.cuh", "attention.cu", THREADS=THREADS, ROUNDS=rounds, **limits
+        "ampere/attention.cuh", "ampere/attention.cu", THREADS=THREADS, ROUNDS=rounds, **limits
     )
 
 

@@ -1,0 +1,1 @@
+"""Kernels in CUDA C++ that need nothing newer than Ampere, and so run on every supported card."""
