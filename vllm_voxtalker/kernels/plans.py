@@ -187,7 +187,7 @@ def tile_for(rows: int, weight: Tensor) -> AnyTile:
         return kinds.get(tuned[0], Tile)(*tuned)
     outputs, channels = (max(16, next_power_of_2(size)) for size in weight.shape[-2:])
     if weight.itemsize > 2:  # the clips' encoder, whose every length must find its tile compiled
-        return Tile(64, min(128 if architecture(weight.device) == 90 else 64, outputs), 32, 4, 3)
+        return Tile(64, min(128, outputs), 32, 4 if architecture(weight.device) == 90 else 8, 3)
     if weight.shape in ((32, 32), (64, 64), (128, 128)):
         return Tile(4096 // channels, channels, channels, 4, ONE_PASS)
     # The largest tile that leaves work for every core.
