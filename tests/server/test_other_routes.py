@@ -20,6 +20,7 @@ OURS = [
     ("POST", SPEECH),
     ("POST", f"{SPEECH}/batch"),
     ("GET", "/v1/audio/models"),
+    ("GET", "/v1/audio/fingerprint"),
     ("GET", VOICES),
     ("POST", VOICES),
     ("GET", VOICES + "/{name}/audio"),
