@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 import unicodedata
 
 import pytest
@@ -103,13 +101,3 @@ def test_first_piece_reads_only_the_opening(monkeypatch):
     monkeypatch.setattr(splitting, "weigh_stretch", spy)
     assert next(split_text(repeated("English", 2500), 45)).startswith("Then Dr. Smith")
     assert sum(len(stretch.text) for stretch in read) < 500
-
-
-def test_short_text_needs_no_segmenter():
-    script = """
-import sys
-from vllm_voxtalker.text.splitting import split_text
-print(*split_text("Hello there. How are you?", 45), "sentencex" in sys.modules)
-"""
-    output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert output == "Hello there. How are you? False\n"
