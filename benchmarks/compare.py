@@ -59,7 +59,7 @@ VARIANTS = {
 # Enough for 128 clients, in about 10 GiB.
 VARIANT_SIZE = ["--max-num-seqs=160", "--kv-cache-memory-bytes=2G", "--gpu-memory-utilization=0.05"]
 # Each of these sets of parts is sized for ten minutes on a slow host.
-MAIN_PARTS = ["serving", "peer", "other_cards", "fp8", "ab2", "cutoff"]
+MAIN_PARTS = ["serving", "peer", "other_cards", "fp8", "int8", "ab2", "cutoff"]
 MORE_PARTS = ["calls", "overload", "book", "lora", "tenants", "listener"]
 PEER_CLIENTS = (1, 32, 128)
 DEFAULT_SCENARIOS = [
