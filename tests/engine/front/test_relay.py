@@ -75,3 +75,22 @@ def test_a_waiting_newcomer_gets_the_place_that_another_leaves():
         return "".join(order)
 
     assert asyncio.run(run()) == "aabbcc"
+
+
+def test_a_queue_left_by_a_hitch_holds_up_no_new_request():
+    async def run():
+        relay, started = Relay(3600), []
+        relay.most_streams = 0
+
+        async def stream(name):
+            async with relay.hold(Urgency.OPENING):
+                started.append(name)
+
+        queued = asyncio.gather(*map(stream, range(5)))
+        await asyncio.sleep(0)
+        relay.most_streams = math.inf
+        await asyncio.wait_for(stream("new"), 5)
+        await queued
+        return started
+
+    assert asyncio.run(run()) == ["new", *range(5)]

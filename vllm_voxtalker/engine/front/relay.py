@@ -44,7 +44,8 @@ class Relay:
             async with batch_slot():
                 yield 0
             return
-        if urgency.is_newcomer and self._is_limited:
+        # The queue can be slower than arrivals, so it would never drain if they all joined it.
+        if urgency.is_newcomer and self._is_limited and self._streams >= self.most_streams:
             await self._queue.wait(lambda: self._streams < self.most_streams)
         self._streams += 1
         try:
