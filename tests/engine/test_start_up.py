@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from vllm import EngineArgs, platforms
 from vllm.entrypoints.cli.serve import ServeSubcommand
 from vllm.model_executor.models import registry
+from vllm.plugins.lora_resolvers import hf_hub_resolver
 from vllm.usage.usage_lib import UsageContext
 
 from tests.support.device import HAS_GPU
@@ -208,6 +209,22 @@ def test_serve_keeps_the_plugins_that_vllm_would_have_loaded(install):
         assert os.environ["VLLM_PLUGINS"] == wanted
 
 
+def test_serve_never_turns_on_downloads_from_the_hub(install):
+    def resolvers():
+        allow_plugin()
+        names = os.environ["VLLM_PLUGINS"].split(",")
+        envs = mock.Mock(VLLM_PLUGINS=names, VLLM_LORA_RESOLVER_HF_REPO_LIST="acme/adapters")
+        with mock.patch.multiple(
+            hf_hub_resolver, envs=envs, HfHubResolver=mock.Mock(), LoRAResolverRegistry=mock.Mock()
+        ):
+            hf_hub_resolver.register_hf_hub_resolver()
+            return hf_hub_resolver.HfHubResolver.call_count
+
+    assert resolvers() == 0
+    os.environ["VLLM_PLUGINS"] = "lora_hf_hub_resolver"
+    assert resolvers() == 1
+
+
 def test_serve_never_turns_on_anothers_routes(install):
     install(general="both", endpoint="both")
     with pytest.raises(ValueError, match=r"plugin both .* Set VLLM_PLUGINS"):
@@ -232,3 +249,12 @@ def test_the_package_asks_for_the_versions_that_we_support():
 def test_the_cpu_platform_stays_out_when_vllm_finds_a_device(monkeypatch):
     monkeypatch.setitem(platforms.builtin_platform_plugins, "cuda", lambda: "a.Platform")
     assert plugin.find_platform() is None
+
+
+@pytest.mark.skipif(HAS_GPU, reason="the platform is for machines with no GPU")
+def test_the_cpu_platform_stays_out_when_another_plugin_finds_a_device(install, monkeypatch):
+    install(platform="npu")
+    monkeypatch.setattr(vllm.envs, "VLLM_PLUGINS", None, raising=False)
+    assert plugin.find_platform() is None
+    monkeypatch.setattr(vllm.envs, "VLLM_PLUGINS", [NAME])
+    assert plugin.find_platform() == plugin.CPU_PLATFORM

@@ -4,10 +4,13 @@ They run in every vLLM process, whatever its version or model, so nothing here m
 """
 
 import os
+from contextlib import suppress
+from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
 from vllm_voxtalker.engine import compat
+from vllm_voxtalker.engine.plugin_names import NAME
 from vllm_voxtalker.errors import StartError
 
 CPU_PLATFORM = "vllm_voxtalker.engine.cpu.platform.PortableCpuPlatform"
@@ -18,7 +21,7 @@ def find_platform() -> str | None:
     try:
         from vllm.platforms import builtin_platform_plugins
 
-        if any(detect() for detect in builtin_platform_plugins.values()):
+        if any(detect() for detect in builtin_platform_plugins.values()) or _another_has_a_device():
             return None
         os.environ["TRITON_INTERPRET"] = "1"
         # Or vLLM takes the missing driver for a missing Triton.
@@ -27,6 +30,18 @@ def find_platform() -> str | None:
     except (ImportError, AttributeError):  # a vLLM that we don't support
         return None
     return CPU_PLATFORM
+
+
+def _another_has_a_device() -> bool:
+    """vLLM would serve no model at all if two plugins each offered a platform."""
+    from vllm.envs import VLLM_PLUGINS
+
+    for entry in entry_points(group="vllm.platform_plugins"):
+        if entry.name != NAME and (VLLM_PLUGINS is None or entry.name in VLLM_PLUGINS):
+            with suppress(Exception):  # vLLM logs it, and goes on without that plugin
+                if entry.load()():
+                    return True
+    return False
 
 
 def register() -> None:

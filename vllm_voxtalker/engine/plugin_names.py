@@ -7,6 +7,8 @@ from vllm_voxtalker.errors import StartError
 
 NAME = "voxtalker"
 ENDPOINT_GROUP = "vllm.endpoint_plugins"
+# vLLM's own. It is always loaded, but takes its name in the variable as leave to download LoRAs.
+HUB_RESOLVER = "lora_hf_hub_resolver"
 
 
 def allow_plugin() -> None:
@@ -18,7 +20,7 @@ def allow_plugin() -> None:
             entry
             for package in distributions()
             for entry in package.entry_points
-            if entry.group.startswith("vllm.") and entry.name != NAME
+            if entry.group.startswith("vllm.") and entry.name not in (NAME, HUB_RESOLVER)
         ]
         names = sorted(entry.name for entry in entries if entry.group != ENDPOINT_GROUP)
         if both := [e.name for e in entries if e.group == ENDPOINT_GROUP and e.name in names]:
