@@ -22,7 +22,7 @@ int cuInit(unsigned flags) { return get("STATUS"); }
 int cuGetErrorString(int status, const char **text) { *text = "no good"; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Test Card"); return 0; }
-int cuDevicePrimaryCtxRetain(void **context, int device) { return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return device; }  // only 0 works
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuMemGetInfo_v2(size_t *free, size_t *total) {
   *free = get("FREE"), *total = get("TOTAL");
@@ -62,7 +62,7 @@ def _become_a_gpu_host():
     from vllm.platforms.interface import DeviceCapability
 
     class Described(NonNvmlCudaPlatform):
-        device_count = staticmethod(lambda: 1)
+        device_count = staticmethod(lambda: 2)
         get_device_name = staticmethod(lambda device_id=0: "Test Card")
         get_device_total_memory = staticmethod(lambda device_id=0: int(os.environ["TOTAL"]))
 

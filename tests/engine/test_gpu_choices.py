@@ -80,6 +80,7 @@ def test_untested_attention_is_refused(configure, options, cause):
         ({"status": 803}, {}, r"CUDA can't use the GPU \(cuInit: no good\)\. See that nvidia-smi"),
         ({"architecture": 75}, {}, "Ampere generation or later, and this is a Test Card"),
         ({"architecture": 86}, {"quantization": "fp8"}, "fp8 needs a GPU of the Ada generation"),
+        ({}, {"device_ids": [5]}, r"--device-ids names GPU 5, and CUDA sees only \[0, 1\]"),
         ({"env": {"PATH": "/nowhere"}}, {}, "needs a C compiler, and gcc or clang was not found"),
         ({"env": {"CC": "no-such-cc"}}, {}, "no-such-cc was not found. Install one"),
         ({"headers": "/nowhere"}, {}, r"Python\.h.*apt install python3\.\d+-dev"),
@@ -89,6 +90,14 @@ def test_a_host_that_cannot_run_it_is_told_why(configure, host, options, message
     with pytest.raises(ValueError, match=message) as refusal:
         configure(L4 | host, **options)
     assert "\n" not in str(refusal.value)
+
+
+def test_only_the_cards_that_this_hosts_engines_use_are_checked(configure):
+    for options in ({"tensor_parallel_size": 2}, {"data_parallel_size": 2}, {"device_ids": [1]}):
+        with pytest.raises(ValueError, match="CUDA can't use the GPU"):
+            configure(L4, **options)
+    for options in ({"tensor_parallel_size": 2, "nnodes": 2}, {"device_ids": [0, 1]}):
+        assert configure(L4, **options).slots == 256
 
 
 def test_a_large_card_is_not_filled(configure):
@@ -148,6 +157,7 @@ def test_vllms_memory_flags_decide(configure):
             80,
             r"--gpu-memory-utilization allows 4\.20 GiB\. Raise",
         ),
+        ({"enable_extensible_kv_cache": True}, 8, "Remove --enable-extensible-kv-cache"),
         ({"kv_cache_memory_bytes": 4 * GIB}, 8, r"needs 1\d\.\d\d GiB .* a smaller cache"),
     ],
 )

@@ -91,6 +91,9 @@ def fit_to_memory(config: VllmConfig, cards: list[Card]) -> None:
             cache.gpu_memory_utilization = (needed - RUNTIME_BYTES) / card.total
         return
     budget = min(free, int((cache.gpu_memory_utilization or 1) * card.total))
+    if cache.enable_extensible_kv_cache:  # vLLM refuses it beside a cache that we have sized
+        advice = "Remove --enable-extensible-kv-cache, and the plugin fits what is free."
+        _require(need(*asked) + MARGIN_BYTES, budget, set_aside, advice, is_capped=budget < free)
     if budget >= need(*asked) + MARGIN_BYTES:
         if fills_budget:  # vLLM sizes the cache
             if set_aside:

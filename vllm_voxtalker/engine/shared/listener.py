@@ -23,7 +23,11 @@ def listener_device(config: VllmConfig) -> str:
 def local_devices(config: VllmConfig) -> list[int]:
     """CUDA's numbers for the cards of this host's engines, and at least one."""
     parallel, visible = config.parallel_config, range(current_platform.device_count())
+    engines = parallel.data_parallel_size_local
+    count = engines * parallel.local_world_size if engines else 1
     if assigned := parallel.assigned_physical_gpu_ids:
         physical = list(map(current_platform.visible_device_id_to_physical_device_id, visible))
-        return list(map(physical.index, assigned))
-    return list(visible[: parallel.world_size * parallel.data_parallel_size_local]) or [0]
+        if missing := [number for number in assigned if number not in physical]:
+            raise ValueError(f"--device-ids names GPU {missing[0]}, and CUDA sees only {physical}.")
+        return list(map(physical.index, assigned[:count]))
+    return list(visible[:count]) or [0]
