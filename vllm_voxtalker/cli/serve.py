@@ -26,9 +26,11 @@ def run(args: argparse.Namespace) -> int:
 def check_model_folder(model: str) -> None:
     """Names the right folder of OpenBMB's trainer, where vLLM would only miss a config.json."""
     folder = Path(model)
+    if model.startswith((".", "/")) and not folder.is_dir():
+        raise CommandError(f"There is no checkpoint folder {model}.")
     if (folder / "config.json").exists():
         return
-    step = folder / "latest" if (folder / "latest" / "optimizer.pth").exists() else folder
+    step = folder / "latest" if (folder / "latest").is_dir() else folder
     if (step / "lora_config.json").exists():
         raise CommandError(
             f"{model} is a LoRA, not a model. Run `voxtalker serve {DEFAULT_CHECKPOINT} "

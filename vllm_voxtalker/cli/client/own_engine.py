@@ -38,8 +38,6 @@ _START_FAILURES = (SystemExit, ValueError, TypeError, OSError, ImportError, Runt
 async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
     """An ASGI application. vLLM's log is kept in a file if the engine fails."""
     checkpoint = args.model or DEFAULT_CHECKPOINT
-    if checkpoint.startswith((".", "/")) and not Path(checkpoint).is_dir():
-        raise CommandError(f"There is no checkpoint folder {checkpoint}.")
     check_model_folder(checkpoint)
     tell(f"Starting an engine for {checkpoint}. With a server at --url, there is no such wait.")
     allow_plugin()
