@@ -1,11 +1,14 @@
 """A fingerprint follows what files hold and what is set, and not where or when."""
 
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from vllm.model_executor.model_loader.weight_utils import maybe_download_from_modelscope
 
 from benchmarks.random_adapter import write_adapter
+from tests.release.hub import modelscope
 from tests.support.tiny import TINY
 from vllm_voxtalker.engine.front.weights import Weights
 from vllm_voxtalker.settings import Settings
@@ -44,6 +47,17 @@ def test_a_replica_elsewhere_has_the_same(tmp_path, monkeypatch):
     (repository / "refs" / "main").write_text("abc")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repository.parent))
     assert fingerprint("acme/tiny") == fingerprint()
+
+
+def test_a_checkpoint_from_modelscope_has_the_same(tmp_path, monkeypatch):
+    files = {file.name: file.read_bytes() for file in Path(TINY).iterdir()}
+    with modelscope("acme/tiny", files) as url:
+        env = {"VLLM_USE_MODELSCOPE": "1", "MODELSCOPE_ENDPOINT": url, "https_proxy": url}
+        env |= {"MODELSCOPE_CACHE": str(tmp_path), "MODELSCOPE_HOME": str(tmp_path)}
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        maybe_download_from_modelscope("acme/tiny")
+        assert fingerprint("acme/tiny") == fingerprint()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 
 from blake3 import blake3
 from huggingface_hub import try_to_load_from_cache
+from vllm import envs
 from vllm.lora.request import LoRARequest
 
 from vllm_voxtalker.model.checkpoint import VAE_FILES, WEIGHT_FILES
@@ -51,7 +52,12 @@ def _adapter_digest(place: str) -> str:
 def _find(
     place: str, names: Iterable[str], revision: str | None = None, cache: str | None = None
 ) -> list[Path]:
-    """The first of `names` in a folder, or in what has been downloaded of a Hub repository."""
+    """The first of `names` in a folder, or in what has been downloaded of a hub's repository."""
+    if envs.VLLM_USE_MODELSCOPE and not Path(place).expanduser().exists():
+        from modelscope.hub.snapshot_download import snapshot_download
+
+        with suppress(Exception):  # it is not in the cache; the error differs between releases
+            place = snapshot_download(place, revision=revision, local_files_only=True)
     for name in names:
         if (path := Path(place, name).expanduser()).is_file():
             return [path]
