@@ -86,13 +86,12 @@ def test_what_is_served():
 
 def test_a_library_may_open_a_socket_with_any_origin():
     client = client_of()
-    with pytest.raises(WebSocketDenialResponse) as denial:
-        client.websocket_connect("/v1/socket", headers=BROWSER | {"origin": PAGE}).__enter__()
-    assert denial.value.status_code == 403
-    with client.websocket_connect(f"ws://{HOME}/v1/socket", headers={"origin": f"ws://{HOME}/"}):
-        pass
-    del client.headers["user-agent"]
-    with client.websocket_connect("/v1/socket", headers={"origin": "http://localhost/"}):
+    for sign in ({"user-agent": "Mozilla/5.0"}, {"accept-language": "en"}):
+        with pytest.raises(WebSocketDenialResponse) as denial:
+            client.websocket_connect("/v1/socket", headers=sign | {"origin": PAGE}).__enter__()
+        assert denial.value.status_code == 403
+    library = {"origin": "http://localhost/", "user-agent": "websocket-sharp/1.0"}
+    with client.websocket_connect("/v1/socket", headers=library):
         pass
 
 

@@ -4,7 +4,7 @@ Each rule rests on a header that a page can't set, or can set only after a prefl
 """
 
 import socket
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
@@ -17,7 +17,6 @@ from vllm_voxtalker.server.failures import ForbiddenError, failure_response
 
 Headers = Mapping[str, str]
 
-_SIGNS = frozenset((b"origin", b"sec-fetch-site", b"accept-language"))
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
 _FROM_PLAYGROUND = "x-voxtalker-playground"
 _OTHER_ORIGIN = (
@@ -41,9 +40,10 @@ class BrowserGuard:
         self._hosts = {"localhost", socket.gethostname().lower(), *map(_name_in, self._origins)}
         self._has_keys = has_keys
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """Not a coroutine, so that it is no part of a request after this."""
         app = self._answer_for(scope) if _may_be_a_browser(scope) else self._app
-        await app(scope, receive, send)
+        return app(scope, receive, send)
 
     def _answer_for(self, scope: Scope) -> ASGIApp:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
@@ -97,11 +97,14 @@ class BrowserGuard:
 
 
 def _may_be_a_browser(scope: Scope) -> bool:
+    """WebSocket libraries make up an Origin, and a page can change no header of a handshake."""
     headers = dict(scope.get("headers", ()))
-    agent = headers.get(b"user-agent")
-    if scope["type"] == "websocket" and agent is None:  # a library, whatever Origin it makes up
-        return False
-    return not _SIGNS.isdisjoint(headers) or (agent or b"").startswith(b"Mozilla/")
+    return (
+        b"accept-language" in headers
+        or b"sec-fetch-site" in headers
+        or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
+        or (b"origin" in headers and scope["type"] == "http")
+    )
 
 
 def _is_playground(scope: Scope) -> bool:
