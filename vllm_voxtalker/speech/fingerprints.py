@@ -5,6 +5,7 @@ Books keep it for good. If its value changes for a server that is as it was, the
 
 import hashlib
 import json
+from functools import lru_cache
 
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.speech.casting import LoadedVoice
@@ -34,8 +35,11 @@ class Fingerprints:
     def of(self, model: str | None, voice: LoadedVoice) -> str:
         name = voice.adapter or model
         lora = self._engine.adapters.get(name) if name else None
-        return _digest(self._server, lora and self._engine.weights.of_adapter(lora), voice.digest)
+        return _joined(self._server, lora and self._engine.weights.of_adapter(lora), voice.digest)
 
 
 def _digest(*inputs: object) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+
+
+_joined = lru_cache(4096)(_digest)  # every request asks

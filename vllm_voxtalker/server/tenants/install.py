@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from functools import partial
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from vllm_voxtalker.caller import OPERATOR
 from vllm_voxtalker.engine.front.app import keep_names_for_operator
@@ -25,13 +25,15 @@ def install_tenants(
     """Returns the task that follows `tenants_file`, which lives only while it is held."""
     file = service.settings.tenants_file
     keys = Keys(api_keys(app), file and file.expanduser(), service.voices.folder.root.folder)
-    origins = allowed_origins(app)
-    install_middleware(
-        app,
-        RequestLog,
-        lambda inner: Authentication(BrowserGuard(inner, origins, keys.are_needed), keys),
-        partial(TenantLimit, open_requests=open_requests),
-    )
+
+    def guards(inner: ASGIApp) -> ASGIApp:
+        guard = BrowserGuard(inner, allowed_origins(app), keys.are_needed)
+        return Authentication(guard, keys) if keys.are_needed else guard
+
+    def limits(inner: ASGIApp) -> ASGIApp:
+        return TenantLimit(inner, open_requests) if keys.has_tenants else inner
+
+    install_middleware(app, RequestLog, guards, limits)
     if not keys.has_tenants:
         return None
     keep_names_for_operator(app)
