@@ -66,8 +66,21 @@ class Identities:
                     "is the same tenant, run `voxtalker tenants restore`.",
                     name,
                 )
+        self._announce_rotations(listing, known)
         self._listing, self._known = listing, known
         return known
+
+    def _announce_rotations(self, listing: Listing, known: dict[str, Identity]) -> None:
+        """In the file, a name that passes on in one edit looks just the same."""
+        before = {tenant.name: keys for tenant, keys in (self._listing or {}).items()}
+        for tenant, keys in listing.items():
+            is_same = (name := tenant.name) in known and known[name] == self._known.get(name)
+            if is_same and keys and keys.isdisjoint(before[name]):
+                logger.warning(
+                    "%s has all new keys, and keeps its voices. If the name has passed to another "
+                    "customer, remove it now, and then add it with keys that it has never had.",
+                    name,
+                )
 
     def _identify(self, records: Records, listing: Listing) -> dict[str, Identity]:
         known = {}

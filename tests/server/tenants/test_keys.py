@@ -53,7 +53,8 @@ def is_bad():
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
+def site(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.WARNING, "test")
     monkeypatch.setattr(keys_module, "_SETTLE_SECONDS", 0)
     for module in (keys_module, identities):
         monkeypatch.setattr(module, "logger", logging.getLogger("test"))
@@ -147,6 +148,15 @@ def test_who_has_the_name_after_some_edits(site, steps, is_same):
             workers = [site.start(step) for _ in range(2)]
     (last,) = {worker.owner_of("last") for worker in [*workers, site.start(steps[-1])]}
     assert (last.id == first.id, last.folder.lower() == first.folder) == (is_same, is_same)
+
+
+def test_it_is_logged_when_all_new_keys_keep_the_voices(site, caplog):
+    keys = site.start(acme("k1"))
+    for step in (acme("k1", "k2"), acme("k2"), GONE, acme("k3")):
+        site.edit(step, keys)
+    assert "all new keys" not in caplog.text
+    site.edit(acme("k4"), keys, keys)
+    assert caplog.text.count("acme has all new keys") == 1
 
 
 def test_a_replica_that_missed_the_removal_learns_of_it_from_another(site):
