@@ -15,7 +15,7 @@ SUBTYPES = {"pcm_s16le": "PCM_16", "pcm_f32le": "FLOAT", "pcm_mulaw": "ULAW", "p
 
 def say(api, route, output_format, **fields):
     body = {"transcript": "Purple tiger.", "voice": "default", "seed": 0, "language": None}
-    body |= {"output_format": {"sample_rate": 16_000} | output_format, "a_later_field": False}
+    body |= {"output_format": {"sample_rate": 16_000} | output_format, "a_later_field": "calm"}
     return api.post(f"/cartesia/tts/{route}", json=body | fields)
 
 
@@ -55,7 +55,7 @@ def test_normalization(api):
         return say(api, "bytes", {}, transcript="Red 2.", normalization=normalization).content
 
     assert hear(from_pcm(said("auto")), 16_000).text == "red two"
-    assert said("off") != said("auto")
+    assert said("off") == said("en-IN") != said("auto")
 
 
 @pytest.mark.parametrize(
@@ -64,13 +64,10 @@ def test_normalization(api):
         ({"container": "mp3", "bit_rate": 192_000}, {}, "output_format.bit_rate"),
         ({"container": "wav", "bit_rate": 64_000}, {}, "output_format.bit_rate"),
         ({}, {"generation_config": {"volume": 5}}, "generation_config.volume"),
-        ({}, {"generation_config": {"volumne": 0}}, "generation_config.volumne"),
         ({}, {"pronunciation_dict_id": "mine"}, "pronunciation_dict_id"),
         ({}, {"add_phoneme_timestamps": True}, "add_phoneme_timestamps"),
         ({}, {"add_timestamps": True}, "add_timestamps"),
-        ({}, {"normalization": "en-IN"}, "normalization"),
         ({}, {"save": True}, "save"),
-        ({}, {"duration": 2}, "duration"),
     ],
 )
 def test_what_cannot_be_done_is_refused(api, output_format, fields, param):

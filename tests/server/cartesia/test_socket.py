@@ -45,6 +45,12 @@ def samples_in(messages, context):
     return from_pcm(b"".join(base64.b64decode(chunk["data"]) for chunk in chunks))
 
 
+def words_in(messages):
+    times = [m["word_timestamps"] for m in messages if m["type"] == "timestamps"]
+    rows = (row for each in times for row in zip(*each.values(), strict=True))
+    return [dict(zip(("word", "start", "end"), row, strict=True)) for row in rows]
+
+
 def test_contexts_interleave_and_each_keeps_its_first_voice(api):
     before = scrape(api.server)["audio_seconds_total"]
     with open_socket(api) as socket:
@@ -70,6 +76,40 @@ def test_words_in_another_voice_than_their_contexts_are_refused(api):
         assert "voice can't change" in socket.until("error")[-1]["message"]
 
 
+def test_the_sdks_own_format_and_model_change_nothing_in_a_context(api):
+    filled_in = {"encoding": "pcm_f32le", "sample_rate": 44_100}
+    with open_socket(api) as socket:
+        socket.write("a", "Purple ")
+        socket.write("a", "tiger.", False, output_format=filled_in, model_id="sonic-latest")
+        samples = samples_in(socket.until("done"), "a")
+    assert_same(samples, api.samples("Purple tiger.", voice="Low"))
+
+
+def test_later_words_may_have_another_speed_or_volume(api):
+    with open_socket(api) as socket:
+        socket.write("a", "Yellow monkey. ", flush=True, add_timestamps=True)
+        socket.write("a", "Purple tiger. ", generation_config={"speed": 0.5})
+        socket.write("a", "Purple tiger.", flush=True, generation_config={"volume": 0.5})
+        socket.write("a", "", False)
+        messages = socket.until("done")
+    samples, usual = samples_in(messages, "a"), api.samples("Purple tiger.", voice="Low")
+    assert len(samples) == pytest.approx((8 + 16 + 8) * PATCH, abs=10)
+    assert_same(samples[-len(usual) :], usual / 2)
+    assert [m["flush_id"] for m in messages if m["type"] == "flush_done"] == [1, 2]
+    words = words_in(messages)
+    assert_timed(words[2:4], [(4, 8), (8, 12)], speed=0.5)
+    assert_timed(words[:2] + words[4:], [(0, 4), (4, 8), (24, 28), (28, 32)])
+
+
+def test_nothing_follows_an_error_from_before_a_change_of_speed(api):
+    with open_socket(api) as socket:
+        socket.write("bad", '<break time="99s"/>Red. ')
+        socket.write("bad", "Blue.", False, speed="fast")
+        socket.until("error")
+        socket.write("good", "Red blue green yellow.", False)
+        assert {message["context_id"] for message in socket.until("done")} == {"good"}
+
+
 def test_a_flush_or_a_delay_says_what_is_held(api):
     with open_socket(api) as socket:
         socket.write("a", "Red blue", flush=True)
@@ -87,9 +127,7 @@ def test_times_are_of_the_callers_words_from_the_contexts_start(api):
     with open_socket(api) as socket:
         socket.write("a", "**Yellow** monkey. ", max_buffer_delay_ms=0, **fields)
         socket.write("a", "Purple tiger.", False)
-        times = [m["word_timestamps"] for m in socket.until("done") if m["type"] == "timestamps"]
-    rows = (row for each in times for row in zip(*each.values(), strict=True))
-    words = [dict(zip(("word", "start", "end"), row, strict=True)) for row in rows]
+        words = words_in(socket.until("done"))
     assert [word["word"] for word in words] == ["Yellow", "monkey.", "Purple", "tiger."]
     assert_timed(words, [(0, 4), (4, 8), (8, 12), (12, 16)], speed=0.8)
 

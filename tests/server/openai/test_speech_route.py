@@ -237,7 +237,6 @@ def test_fields_for_other_models_are_tolerated(api, red):
         ({"input": "red " * 50_001}, "input"),
         ({"speaker_embedding": [0.1]}, "speaker_embedding"),
         ({"return_download_link": True}, "return_download_link"),
-        ({"download_format": "wav"}, "download_format"),
         ({"volume_multiplier": 4.1}, "volume_multiplier"),
         ({"volume_multiplier": "2"}, "volume_multiplier"),
         ({"x_vector_only_mode": True, "voice": "a", "clone_mode": "both"}, "x_vector_only_mode"),
@@ -287,6 +286,6 @@ def test_json_from_a_windows_file(api):
 
 def test_other_servers_harmless_fields_pass_and_a_misspelling_of_ours_does_not(api):
     extras = {"backend": "", "lang_code": "a", "normalization_options": {"normalize": True}}
-    extras |= {"exaggeration": 0.5, "cfg_weight": 0.5, "temperature": 0.8}
+    extras |= {"exaggeration": 0.5, "cfg_weight": 0.5, "temperature": 0.8, "download_format": "aac"}
     assert api.hear("Red.", **extras).text == "red"
     assert refusal(api.speech("Red.", **extras, word_timestamp=True))["param"] == "word_timestamp"

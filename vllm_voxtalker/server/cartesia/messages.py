@@ -19,11 +19,11 @@ def chunk(context: str | None, data: bytes, since: float) -> Message:
     return _part("chunk", context, data=pybase64.b64encode_as_string(data), step_time=step_time)
 
 
-def timestamps(context: str | None, times: Timestamps) -> Message:
+def timestamps(context: str | None, times: Timestamps, offset: float = 0) -> Message:
     columns = {
         "words": [word.word for word in times.words],
-        "start": [word.start for word in times.words],
-        "end": [word.end for word in times.words],
+        "start": [round(offset + word.start, 3) for word in times.words],
+        "end": [round(offset + word.end, 3) for word in times.words],
     }
     return _part("timestamps", context, word_timestamps=columns, estimated=times.estimated)
 

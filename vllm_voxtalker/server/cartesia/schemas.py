@@ -20,8 +20,9 @@ from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.server.context import Context
-from vllm_voxtalker.server.fields import MAX_FIELDS, Delay, Name, Seed, Strict
+from vllm_voxtalker.server.fields import Delay, Name, Seed, Strict
 from vllm_voxtalker.speech.options import SayOptions
+from vllm_voxtalker.text.pronunciation.normalising import has_normaliser
 from vllm_voxtalker.voices.file import fold_name
 
 Encoding = Literal["pcm_s16le", "pcm_f32le", "pcm_mulaw", "pcm_alaw"]
@@ -35,7 +36,6 @@ _FORMATS: dict[Encoding, Format] = {
 }
 _SPEEDS: dict[Pace, float] = dict(zip(get_args(Pace), (0.7, 0.85, 1, 1.2, 1.4), strict=True))
 _DEFAULT_DELAY_MS = 3000
-_HINTS = ("language", "locale", "accent", "emotion", "stream", "use_original_timestamps")
 _REFUSED = {
     "pronunciation_dict_id": "this server stores no dictionaries. Use its lexicon setting",
     "add_phoneme_timestamps": "only words are timed. Use add_timestamps",
@@ -43,25 +43,13 @@ _REFUSED = {
 }
 
 
-class Fields(Strict):
-    """Clients gain fields with each version, so an unknown one passes while it asks for nothing."""
+class Lenient(Strict):
+    """Clients gain hints with each version, and one that we don't know must not mute an agent."""
 
-    @model_validator(mode="wrap")
-    @classmethod
-    def _drop_idle_fields(cls, given: Any, validate: Any) -> Any:
-        if not isinstance(given, dict) or len(given) > MAX_FIELDS:
-            return validate(given)
-        kept = {}
-        for name, value in given.items():
-            is_idle = name in _HINTS or value is False or value in (None, "", [], {})
-            if name in _REFUSED and not is_idle:
-                raise InvalidRequestError(f"{name} can't be used: {_REFUSED[name]}.", name)
-            if name in cls.model_fields or not is_idle:
-                kept[name] = value
-        return validate(kept)
+    model_config = ConfigDict(extra="ignore")
 
 
-class RawFormat(Fields):
+class RawFormat(Lenient):
     container: Literal["raw"] = "raw"
     encoding: Encoding = "pcm_s16le"
     sample_rate: int = Field(ge=MIN_RATE, le=MAX_RATE)
@@ -95,36 +83,44 @@ class FileFormat(RawFormat):
         return "mp3" if self.container == "mp3" else super().format
 
 
-class GenerationConfig(Fields):
+class GenerationConfig(Lenient):
     speed: Annotated[float, Field(ge=MIN_SPEED, le=MAX_SPEED)] | None = None
     volume: float = Field(default=1, ge=0, le=MAX_VOLUME)
 
 
-class Controls(Fields):
+class Controls(Lenient):
     """Older clients send these inside the voice."""
 
     speed: Pace | Annotated[float, Field(ge=-1, le=1)] | None = None
 
 
-class Voice(Fields):
+class Voice(Lenient):
     id: Name
     mode: Literal["id"] = "id"
     controls: Controls = Field(Controls(), alias="__experimental_controls")
 
 
-class Manner(Fields):
-    """All but the text. A context keeps that of its first message."""
+class Manner(Lenient):
+    """All but the text. A context keeps that of its first message, but for speed and volume."""
 
     model_id: Name | None = Field(None, description="A LoRA's, a served name, or any `sonic`.")
     voice: Voice = Field(description='A voice\'s name, alone or as {"id": name}.')
     output_format: RawFormat
     speed: Pace = "normal"
     generation_config: GenerationConfig = GenerationConfig()
-    normalization: Literal["auto", "off"] = "off"
+    normalization: Name = Field("off", description="`auto` spells out numbers. A locale is a hint.")
     add_timestamps: bool = False
     use_normalized_timestamps: bool = False
     max_buffer_delay_ms: Delay = _DEFAULT_DELAY_MS
     seed: Seed | None = Field(None, description="Not one of Cartesia's.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_what_we_lack(cls, given: Any) -> Any:
+        for name, reason in _REFUSED.items():
+            if isinstance(given, dict) and given.get(name):
+                raise InvalidRequestError(f"{name} can't be used: {reason}.", name)
+        return given
 
     @field_validator("voice", mode="before", json_schema_input_type=Name | Voice)
     @classmethod
@@ -137,7 +133,7 @@ class Manner(Fields):
 
     @model_validator(mode="after")
     def _check_timestamps(self) -> Self:
-        if self.use_normalized_timestamps and self.add_timestamps and self.normalization != "off":
+        if self.use_normalized_timestamps and self.add_timestamps and self._normalizes:
             raise InvalidRequestError(
                 "use_normalized_timestamps can't be used with normalization: times are of the "
                 "words that were sent.",
@@ -151,7 +147,7 @@ class Manner(Fields):
             voice=self.voice.id,
             seed=self.seed,
             speed=self._speed,
-            normalize=self.normalization == "auto",
+            normalize=self._normalizes,
             word_timestamps=self.add_timestamps,
             args=SpeechArgs(),
         )
@@ -161,13 +157,12 @@ class Manner(Fields):
         rates = engine.rate, wanted.sample_rate
         return Output(wanted.format, *rates, self._speed, volume, wanted.bit_rate)
 
-    def locked(self, context: Context) -> dict[str, object]:
-        """What a context's later messages may not change."""
-        return {
-            "voice": fold_name(self.voice.id),
-            "output_format": self.output_format,
-            "model_id": self._adapter(context),
-        }
+    def check_same_speaker(self, opening: "Manner", context: Context) -> None:
+        """The SDK fills in a `sonic` model and a format wherever its caller gives none."""
+        if fold_name(self.voice.id) != fold_name(opening.voice.id):
+            raise InvalidRequestError("voice can't change within a context.", "voice")
+        if self._adapter(context) not in (None, opening._adapter(context)):
+            raise InvalidRequestError("model_id can't change within a context.", "model_id")
 
     def _adapter(self, context: Context) -> str | None:
         try:
@@ -176,6 +171,10 @@ class Manner(Fields):
             if self.model_id and self.model_id.startswith("sonic"):
                 return None
             raise NotFoundError(str(error), "model_id") from None
+
+    @property
+    def _normalizes(self) -> bool:
+        return self.normalization == "auto" and has_normaliser()
 
     @property
     def _speed(self) -> float:

@@ -1,6 +1,7 @@
 """WebSocket /cartesia/tts/websocket."""
 
 import time
+from dataclasses import replace
 from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakKeyDictionary
@@ -10,7 +11,7 @@ from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, ValidationError
 
 from vllm_voxtalker.engine.front.middleware import CARTESIA
-from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, StoppingError
+from vllm_voxtalker.errors import OverloadedError, StoppingError
 from vllm_voxtalker.server.cartesia import messages
 from vllm_voxtalker.server.cartesia.schemas import Envelope, Input, Manner
 from vllm_voxtalker.server.failures import FAILURES, report, schema_error
@@ -24,6 +25,7 @@ from vllm_voxtalker.speech.options import Sending
 
 router = APIRouter(prefix=CARTESIA)
 
+Fields = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -41,7 +43,8 @@ class CartesiaSession(Session):
         super().__init__(socket)
         self.messages = _Messages(self.outbox)
         self._latest: tuple[Manner, Setup] | None = None
-        self._openings: WeakKeyDictionary[Turn, dict[str, Any]] = WeakKeyDictionary()
+        # The fields of a context's first message, and those of its latest.
+        self._fields: WeakKeyDictionary[Turn, tuple[Fields, Fields]] = WeakKeyDictionary()
         # Contexts that were refused, and whose client may still be writing to them.
         self._refused: FIFOCache[str, None] = FIFOCache(MAX_WAITING_UTTERANCES)
 
@@ -72,7 +75,7 @@ class CartesiaSession(Session):
         return [messages.error(name, failure) for name in names or [None]]
 
     async def send_done(self, turn: Turn) -> None:
-        if not turn.has_failed:
+        if not (turn.has_failed or turn.is_continued):
             await self.outbox.send_json(messages.done(turn.context))
 
     async def _write(self, name: str, message: Input) -> None:
@@ -80,23 +83,29 @@ class CartesiaSession(Session):
         self.check_room(message.transcript + " " * message.flush, "transcript")
         if (turn := self.contexts.writing(name)) is None:
             turn = self.begin_turn(name, await self._setup_for(_checked(Manner, fields)))
-            self._openings[turn] = fields
+            self._fields[turn] = fields, fields
         elif message.transcript.strip():  # the SDK ends a context with a voice of its own choice
-            self._check_unchanged(self._openings[turn], fields)
+            turn = self._turn_for(turn, fields)
         turn.utterance.feed(message.transcript)
         if message.flush:
             turn.utterance.flush()
         if not message.continues:
             turn.utterance.end()
 
-    def _check_unchanged(self, opening: dict[str, Any], fields: dict[str, Any]) -> None:
+    def _turn_for(self, turn: Turn, fields: Fields) -> Turn:
+        """Words at another speed or volume go on in a turn of their own."""
+        opening, latest = self._fields[turn]
+        if fields == latest:
+            return turn
         given = {name: value for name, value in fields.items() if value is not None}
-        if (merged := opening | given) == opening:
-            return
-        before, now = (_checked(Manner, each).locked(self.context) for each in (opening, merged))
-        for name in before:
-            if before[name] != now[name]:
-                raise InvalidRequestError(f"{name} can't change within a context.", name)
+        manner = _checked(Manner, opening | given)
+        manner.check_same_speaker(_checked(Manner, opening), self.context)
+        wanted = manner.output(self.service.engine)
+        output = turn.setup.output._replace(speed=wanted.speed, volume=wanted.volume)
+        if output != turn.setup.output:
+            turn = self.continue_turn(turn, replace(turn.setup, output=output))
+        self._fields[turn] = opening, fields
+        return turn
 
     async def _setup_for(self, manner: Manner) -> Setup:
         """Repeating a manner keeps the voice that the model chose; a clip may have changed."""
@@ -121,20 +130,20 @@ class _Messages:
 
     async def send_audio(self, turn: Turn, data: bytes) -> None:
         chunk, self._since = messages.chunk(turn.context, data, self._since), time.monotonic()
-        await self._send(chunk | {"flush_id": turn.flushes + 1})
+        await self._send(chunk | {"flush_id": turn.flushes_before + turn.flushes + 1})
 
     async def close_sentence(self, turn: Turn, size: int, finish_reason: str | None) -> None:
         """The protocol has no sentences."""
 
     async def send_flushed(self, turn: Turn) -> None:
         if not turn.has_failed:
-            await self._send(messages.flush_done(turn.context, turn.flushes))
+            await self._send(messages.flush_done(turn.context, turn.flushes_before + turn.flushes))
 
     async def send_times(self, turn: Turn, timestamps: Timestamps) -> None:
-        await self._send(messages.timestamps(turn.context, timestamps))
+        await self._send(messages.timestamps(turn.context, timestamps, turn.seconds_before))
 
 
-def _checked(model: type[Model], fields: dict[str, Any]) -> Model:
+def _checked(model: type[Model], fields: Fields) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

@@ -22,6 +22,7 @@ from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.server.fields import Delay, Name, Note, Seed, Strict
 from vllm_voxtalker.settings import MOST_BATCH_ITEMS
 from vllm_voxtalker.speech.options import SayOptions
+from vllm_voxtalker.text.pronunciation.normalising import has_normaliser
 from vllm_voxtalker.text.reading import Granularity
 from vllm_voxtalker.voices.file import names_a_voice
 
@@ -82,7 +83,6 @@ class SpeechOptions(Strict):
     normalization_options: NormalizationOptions | None = None
 
     x_vector_only_mode: bool | None = Field(None, description="True means clone_mode reference.")
-    download_format: Format | None = Field(None, description="Must be the response_format.")
 
     language: Name | None = Hint
     task_type: Name | None = Hint
@@ -91,6 +91,7 @@ class SpeechOptions(Strict):
     backend: Any = Hint
     user: Any = Hint
     lang_code: Any = Hint
+    download_format: Any = Hint
     exaggeration: Any = Hint
     cfg_weight: Any = Hint
     temperature: Any = Hint
@@ -118,7 +119,7 @@ class SpeechOptions(Strict):
             self._move("references", ref_audio=reference.audio_path, ref_text=reference.text)
         if self.extra_params is not None:
             self._move("extra_params", **dict(self.extra_params))
-        if self.normalization_options is not None:
+        if self.normalization_options is not None and has_normaliser():
             self._move("normalization_options", **dict(self.normalization_options))
         return self
 
@@ -157,11 +158,6 @@ class SpeechOptions(Strict):
         rates = {"pcm": pcm_rate, "f32": pcm_rate, **TELEPHONE_RATES}
         rate = self.sample_rate or rates.get(format, source_rate)
         check_format(format, rate)
-        if self.download_format not in (None, format):
-            raise InvalidRequestError(
-                f"download_format can't differ from response_format, which is {format}.",
-                "download_format",
-            )
         volume = 1 if self.volume_multiplier is None else self.volume_multiplier
         return Output(format, source_rate, rate, self.speed or 1, volume)
 

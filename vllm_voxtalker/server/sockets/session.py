@@ -97,6 +97,15 @@ class Session(ABC):
         if self.context.admission.stopping.is_set() and self._has_begun.is_set():
             raise StoppingError(STOPPING)
         self._has_begun.set()
+        return self._add_turn(name, setup)
+
+    def continue_turn(self, earlier: Turn, setup: Setup) -> Turn:
+        """To the client, the two are one."""
+        turn = self._add_turn(earlier.context, setup)
+        turn.follow(earlier)
+        return turn
+
+    def _add_turn(self, name: str | None, setup: Setup) -> Turn:
         place = SpeakingPlace(self._places)
         turn = Turn(name, next(self._indices), setup, self.messages, place)
         self.contexts.add(turn)

@@ -47,11 +47,14 @@ class Conversation:
         return Utterance(self._reading, buffering)
 
     async def narrate(
-        self, utterance: Utterance, notice: Notice
+        self, utterance: Utterance, notice: Notice, speed: float | None = None
     ) -> tuple[Narration, AsyncGenerator[Chunk, None]] | None:
         """Waits until there is something to say. None if the utterance is blank."""
         await self._keep_anchors()
-        narration = Narration(self._engine, self._described, self._options, self._sending)
+        options = self._options
+        if speed and speed != options.speed:
+            options = replace(options, speed=speed)
+        narration = Narration(self._engine, self._described, options, self._sending)
         cues = _noticed(utterance.cues(narration, self._named), notice)
         if (first := await anext(cues, None)) is None:
             return None

@@ -57,6 +57,8 @@ class Turn:
         flushes: How many were answered.
         seconds: Of the audio that was sent.
         characters: Its text up to here is in sentences that were sent whole.
+        is_continued: Whether another turn follows it as a part of the same.
+        seconds_before, flushes_before: Those of the turns that it continues.
     """
 
     def __init__(
@@ -67,15 +69,28 @@ class Turn:
         self.narration: Narration | None = None
         self.sentences = self.flushes = self.characters = 0
         self.seconds = 0.0
-        self.has_failed = False
+        self.has_failed = self.is_continued = False
+        self.seconds_before, self.flushes_before = 0.0, 0
+        self._earlier: Turn | None = None
         self._messages, self._place = messages, place
         self._pieces_cued = self._pieces_sent = 0
         self._flushes_due: deque[int] = deque()  # each after so many pieces
         self._seconds_made = self._plays_until = 0.0
 
+    def follow(self, earlier: "Turn") -> None:
+        earlier.utterance.end()
+        earlier.is_continued, self._earlier = True, earlier
+
     async def say(self, encoders: EncoderPool) -> None:
+        if earlier := self._earlier:
+            self.seconds_before = earlier.seconds_before + earlier.seconds
+            self.flushes_before = earlier.flushes_before + earlier.flushes
+            self.has_failed, self._earlier = earlier.has_failed, None
+        if self.has_failed:
+            return
+        conversation, speed = self.setup.conversation, self.setup.output.speed
         try:
-            if speech := await self.setup.conversation.narrate(self.utterance, self._notice):
+            if speech := await conversation.narrate(self.utterance, self._notice, speed):
                 self.narration, chunks = speech
                 send_times = partial(self._messages.send_times, self)
                 async with (

@@ -6,6 +6,8 @@ another language, or that the grammar can't read, stays as it is written.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from types import ModuleType
 
 import regex
@@ -27,6 +29,12 @@ _LAST_SENTENCE_END = regex.compile(f"(?r){_END}")
 _HAN = regex.compile(r"\p{Han}")
 _LATIN_WORD = regex.compile(r"\p{Latin}+")
 _NOT_CHINESE = regex.compile(r"[\p{Hiragana}\p{Katakana}\p{Hangul}円]")
+
+
+@cache
+def has_normaliser() -> bool:
+    """For other servers' switches, which their clients turn on without being told to."""
+    return find_spec("wetext") is not None
 
 
 def load_normaliser() -> None:
