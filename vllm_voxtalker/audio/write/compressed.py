@@ -42,7 +42,14 @@ _RECIPES: dict[Format, _Recipe] = {
         {"page_duration": "40000"},
         full_rate_options={"compression_level": "5"},
     ),
-    "aac": _Recipe("adts", "aac", "fltp", 8 / 3, codec_options={"aac_coder": "fast"}),
+    "aac": _Recipe(
+        "adts",
+        "aac",
+        "fltp",
+        8 / 3,
+        codec_options={"aac_coder": "fast"},
+        full_rate_options={"aac_tns": "0", "aac_pns": "0"},
+    ),
     "flac": _Recipe("flac", "flac", "s16", muxer_options={"metadata_header_padding": "0"}),
 }
 # bitexact fixes Ogg's random serial number, so that the same speech gives the same bytes.
