@@ -79,6 +79,7 @@ def ask_for_text(llm):
 
 
 def test_vllm_calls_each_hook(llm, clips):
+    assert "backend=CUSTOM" in llm.apply_model(repr)[0]
     speak_and_leave(llm, clips["low"])
     manage_adapters(llm.llm_engine)
     ask_for_text(llm)

@@ -30,6 +30,10 @@ class PagedAttention(Attention):
         super().__init__(heads, size, size**-0.5, kv_heads, **options)
         self._cache_config = config.cache_config
 
+    def extra_repr(self) -> str:
+        """vLLM's reads fields that `_Unused` lacks. Its development mode prints every layer."""
+        return f"heads={self.num_heads}, backend={self.attn_backend.get_name()}"
+
     def attend(self, qkv: Tensor, positions: Tensor, table: Tensor | None) -> Tensor:
         if self.attn_backend is OwnBackend:
             return attend_paged(qkv, positions, table, self._pages(qkv))
