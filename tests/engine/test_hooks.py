@@ -19,6 +19,7 @@ from vllm_voxtalker.engine.compat import minor_version
 UNCALLED = {
     # The registry wants them of a multimodal model, but we embed and lay out prompts ourselves.
     *("Talker.embed_input_ids", "Talker.get_language_model", "Talker.get_placeholder_str"),
+    "PortableCpuPlatform.get_attn_backend_cls",  # for other models, as in tests/server
     "PortableCpuPlatform.import_kernels",  # called as vLLM is imported; see below
     "PortableCpuPlatform.device_id_to_physical_device_id",  # tests/release can't start without it
     "ClipConnection.get_async_client",  # front/test_addresses.py fetches through vLLM's connector

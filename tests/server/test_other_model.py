@@ -1,14 +1,12 @@
 import shutil
 
 import httpx
-import pytest
 from transformers import LlamaConfig
 
 from tests.support.server import serve
 from tests.support.tiny import TINY
 
 
-@pytest.mark.slow
 def test_another_models_server_is_as_it_was(tmp_path):
     LlamaConfig(
         architectures=["LlamaForCausalLM"],

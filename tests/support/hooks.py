@@ -25,7 +25,8 @@ def _package_of(name):
 
 def _classes():
     for file in sorted((PACKAGE / "engine").rglob("[!_]*.py")):
-        if HAS_GPU and file.parent.name == "cpu":
+        # Only other models use the CPU's attention.
+        if file.parent.name == "cpu" and (HAS_GPU or file.stem == "attention"):
             continue
         name = ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)
         for _, cls in inspect.getmembers(importlib.import_module(name), inspect.isclass):

@@ -3,7 +3,7 @@
 import os
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from vllm.logger import init_logger
@@ -49,6 +49,10 @@ class PortableCpuPlatform(CpuPlatform):
     @classmethod
     def register_triton_kernel_overrides(cls) -> None:
         """Those are for triton-cpu; here the runner's kernels run in Triton's interpreter."""
+
+    @classmethod
+    def get_attn_backend_cls(cls, *args: Any, **kwargs: Any) -> str:
+        return "vllm_voxtalker.engine.cpu.attention.TorchAttentionBackend"
 
     @classmethod
     def device_id_to_physical_device_id(cls, device_id: int) -> int:
