@@ -51,7 +51,8 @@ class SpeechArgs:
     inference_timesteps: int | None = None
     max_new_tokens: int | None = None  # unlike `max_tokens`, it can be told from vLLM's default
     solver: limits.SolverName | None = None
-    alone: bool = False  # it shares no step, so its samples don't depend on other requests
+    # Private, for built-in voices: it shares no step, so no other request changes its samples.
+    alone: bool = False
 
     @classmethod
     def of(cls, params: SamplingParams) -> "SpeechArgs":
