@@ -69,7 +69,7 @@ def closed_url():
         ("say -f latin.txt -o a.wav", 1, "with --encoding"),
         ("say Red -o a.wav --ref-audio red.txt", 1, "red.txt: The clip is not audio"),
         ("say Red -o a.wav --model ./missing", 1, "no checkpoint folder ./missing"),
-        ("serve ./missing", 1, "no checkpoint folder ./missing"),
+        ("serve ./missing --host 127.0.0.1", 1, "no checkpoint folder ./missing"),
         ("say Red -o a.wav --url URL", 1, "The request to http://127.0.0.1"),
         ("book red.txt latin.txt -o a.wav", 1, "latin.txt is not text in UTF-8 or UTF-16"),
         ("book red.txt -o -", 1, "give a file or a folder/"),
@@ -87,13 +87,14 @@ def test_a_mistake_gets_one_line_and_leaves_no_file(voxtalker, closed_url, argum
     assert {file.name for file in Path().iterdir()} == {"red.txt", "latin.txt"}
 
 
-@pytest.mark.parametrize("command", ["serve", "say Red -o a.wav --model"])
+@pytest.mark.parametrize("command", ["serve {} --host 127.0.0.1", "say Red -o a.wav --model {}"])
 def test_a_trainers_folder_that_is_no_model_names_the_one_to_give(voxtalker, command):
     Path("out/latest").mkdir(parents=True)
-    assert "such as out/latest." in voxtalker(*command.split(), "out").complaint()
+    assert "such as out/latest." in voxtalker(*command.format("out").split()).complaint()
     Path("out/latest/lora_config.json").touch()
     for folder in ("out", "out/latest"):
-        assert "--lora-modules NAME=out/latest`" in voxtalker(*command.split(), folder).complaint()
+        complaint = voxtalker(*command.format(folder).split()).complaint()
+        assert "--lora-modules NAME=out/latest`" in complaint
 
 
 def test_the_real_weights_check_reports_what_it_lacks(voxtalker):
