@@ -10,7 +10,7 @@ TEST_GROUPS = test-server test-engine test-rest test-own-servers test-release te
 OLDEST_VLLM = 0.35
 OLDEST_TESTS = hooks.py vllm_internals.py start_up.py gpu_choices.py serving.py
 # These use no shared server, so they can run beside the longest group.
-OWN_SERVERS = $(addprefix tests/server/,tenants cartesia/test_guards.py test_no_room.py test_other_model.py)
+OWN_SERVERS = $(addprefix tests/entrypoints/,tenants cartesia/test_guards.py test_no_room.py test_other_model.py)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, vLLM takes minutes to start.
@@ -30,7 +30,7 @@ test: install browser nginx ffprobe
 	  exit $$status
 
 test-server:
-	$(PYTEST) tests/cli $(CLIENT_TESTS) tests/server $(addprefix --ignore=,$(OWN_SERVERS))
+	$(PYTEST) tests/client tests/book $(CLIENT_TESTS) tests/entrypoints $(addprefix --ignore=,$(OWN_SERVERS))
 
 test-own-servers:
 	$(PYTEST) $(OWN_SERVERS)
@@ -46,7 +46,7 @@ test-oldest: .venv/oldest/.installed
 	.venv/oldest/bin/pytest -q -rfEs $(addprefix tests/engine/test_,$(OLDEST_TESTS))
 
 test-rest:
-	$(PYTEST) $(addprefix --ignore=tests/,cli server engine test_offline.py release)
+	$(PYTEST) $(addprefix --ignore=tests/,client book entrypoints engine test_offline.py release)
 
 test-clients: install
 	.venv/bin/pytest tests/clients

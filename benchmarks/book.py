@@ -23,7 +23,7 @@ import numpy as np
 import psutil
 import soundfile
 
-from vllm_voxtalker.cli.outcome import Status
+from vllm_voxtalker.client.outcome import Status
 
 WORDS = 100_000
 # 25 words take 9 s. They are short because a character is a token here, where a word nearly is.

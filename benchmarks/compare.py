@@ -24,10 +24,10 @@ import uvloop
 from benchmarks import book, other_cards, peer
 from benchmarks.random_adapter import write_adapter
 from vllm_voxtalker.allocator import tune_allocator
-from vllm_voxtalker.checks.bench import command as speed
-from vllm_voxtalker.checks.bench.workload import STANDARD, Workload
-from vllm_voxtalker.checks.findings import CheckError
-from vllm_voxtalker.checks.local_server import Server, launch
+from vllm_voxtalker.bench.findings import CheckError
+from vllm_voxtalker.bench.local_server import Server, launch
+from vllm_voxtalker.bench.speed import command as speed
+from vllm_voxtalker.bench.speed.workload import STANDARD, Workload
 
 RESULTS = Path(__file__).with_name("results.json")
 SETTING = "--additional-config.voxtalker"

@@ -12,7 +12,7 @@ import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from vllm_voxtalker.checks.bench.workload import Workload, closed_loop
+from vllm_voxtalker.bench.speed.workload import Workload, closed_loop
 
 PACKAGE = "nano-vllm-voxcpm"
 MOST_CLIENTS = 128

@@ -11,8 +11,8 @@ import uvloop
 
 from benchmarks.compare import RESULTS
 from vllm_voxtalker.allocator import tune_allocator
-from vllm_voxtalker.checks.bench import command as speed
-from vllm_voxtalker.checks.local_server import serve
+from vllm_voxtalker.bench.local_server import serve
+from vllm_voxtalker.bench.speed import command as speed
 
 SCENARIOS = ["clients:1", "clients:32", "clients:128", "clients:128:mp3"]
 # First audio is mostly the host's time, which differs more between machines than the card's.

@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from vllm_voxtalker.checks import sentences
-from vllm_voxtalker.checks.weights.oracle import Oracle
+from vllm_voxtalker.bench import sentences
+from vllm_voxtalker.bench.weights.oracle import Oracle
 from vllm_voxtalker.model import flow
 from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS
 from vllm_voxtalker.model.checkpoint import Checkpoint

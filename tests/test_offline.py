@@ -11,9 +11,9 @@ from tests.support.tiny import PATCH, TINY, hear, patches_of
 from vllm_voxtalker import Audio, InvalidRequestError, audio_of, make_params, make_prompt, narrate
 from vllm_voxtalker.engine.front.service import OfflineEngine
 from vllm_voxtalker.engine.shared.prompts import ModelClip
+from vllm_voxtalker.serving.plan import Plan, seed_of
+from vllm_voxtalker.serving.speaker_prompt import Casting
 from vllm_voxtalker.settings import Settings
-from vllm_voxtalker.speech.casting import Casting
-from vllm_voxtalker.speech.plan import Plan, seed_of
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
 from vllm_voxtalker.voices.file import Voice, VoiceInfo
 from vllm_voxtalker.voices.store import VoiceStore

@@ -21,10 +21,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from vllm_voxtalker.audio.waveform import Audio
-    from vllm_voxtalker.offline import Speech, audio_of, make_params, make_prompt, narrate
+    from vllm_voxtalker.entrypoints.offline import (
+        Speech,
+        audio_of,
+        make_params,
+        make_prompt,
+        narrate,
+    )
 else:
     # Every vLLM process imports this package, whatever its model, and only logs a failure.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("vllm_voxtalker.offline"), name)
+        return getattr(import_module("vllm_voxtalker.entrypoints.offline"), name)

@@ -2,7 +2,7 @@
 
 import sys
 
-from vllm_voxtalker.cli.main import main
+from vllm_voxtalker.entrypoints.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -12,10 +12,10 @@ import numpy as np
 from vllm import LLM
 
 from vllm_voxtalker import Audio, audio_of, make_params
-from vllm_voxtalker.checks.templates import PATCH, RATE, VOICES, Matcher
-from vllm_voxtalker.listening.estimate import estimate_times
-from vllm_voxtalker.listening.heard import Span
-from vllm_voxtalker.listening.recogniser import Recogniser
+from vllm_voxtalker.bench.templates import PATCH, RATE, VOICES, Matcher
+from vllm_voxtalker.workers.listener.estimate import estimate_times
+from vllm_voxtalker.workers.listener.heard import Span
+from vllm_voxtalker.workers.listener.recogniser import Recogniser
 
 DATA = Path(__file__).parents[2] / "tests/data"
 MATCHER = Matcher(DATA / "tiny-words.npz")

@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from benchmarks.listening.takes import SPLITS, audio_of, takes_of
-from vllm_voxtalker.listening.recogniser import Recogniser
+from vllm_voxtalker.workers.listener.recogniser import Recogniser
 
 SENTENCE_KINDS = "plain", "with a number", "with a name"
 

@@ -11,12 +11,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.watched_load.memory import MemoryWatch
-from vllm_voxtalker.checks.findings import CheckError, Findings
-from vllm_voxtalker.checks.load.command import read_plan
-from vllm_voxtalker.checks.load.run import Plan, run_load
-from vllm_voxtalker.checks.load.tally import commonest
-from vllm_voxtalker.checks.local_server import HOST, Server, serve
-from vllm_voxtalker.checks.options import add_plan_options
+from vllm_voxtalker.bench.findings import CheckError, Findings
+from vllm_voxtalker.bench.load.command import read_plan
+from vllm_voxtalker.bench.load.run import Plan, run_load
+from vllm_voxtalker.bench.load.tally import commonest
+from vllm_voxtalker.bench.local_server import HOST, Server, serve
+from vllm_voxtalker.bench.options import add_plan_options
 
 _COMPLAINT = re.compile(r"warning|error|critical|fatal|traceback|exception", re.IGNORECASE)
 _SET_UP = re.compile(r"Graph capturing finished|KV cache size")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import psutil
 import pynvml
 
-from vllm_voxtalker.checks.findings import Findings
+from vllm_voxtalker.bench.findings import Findings
 
 # Memory swings with the batch, and caches fill at first, but only a leak lifts the lowest of the
 # last readings above the highest of the first.

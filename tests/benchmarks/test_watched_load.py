@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.watched_load import memory
 from benchmarks.watched_load.__main__ import check_log
-from vllm_voxtalker.checks.findings import Findings
+from vllm_voxtalker.bench.findings import Findings
 
 
 def soak(monkeypatch, gpu, leak_mib=0):

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from tests.clients.seeding import seeding_proxy
-from tests.server.api import CODEC_DELAY, KEY, VOICES, wav_of
+from tests.entrypoints.api import CODEC_DELAY, KEY, VOICES, wav_of
 from tests.support.tiny import hear
 
 HERE = Path(__file__).parent

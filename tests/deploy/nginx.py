@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.entrypoints.api import wait_for
 from tests.release.packaging import ROOT
-from tests.server.api import wait_for
-from vllm_voxtalker.checks.local_server import HOST, free_port
+from vllm_voxtalker.bench.local_server import HOST, free_port
 
 AROUND = """
 daemon off;

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from tests.server.api import FLAGS, settings_flag
+from tests.entrypoints.api import FLAGS, settings_flag
 from tests.support import endings
 from tests.support.server import serve
 

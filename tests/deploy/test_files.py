@@ -17,8 +17,8 @@ import pytest
 import yaml
 
 from tests.deploy.nginx import find_nginx, nginx
+from tests.entrypoints.api import wait_for
 from tests.release.packaging import ROOT, uv
-from tests.server.api import wait_for
 from vllm_voxtalker.engine.compat import VERSIONS
 from vllm_voxtalker.engine.front.app import HEALTH
 from vllm_voxtalker.engine.front.in_process import parse_flags

@@ -8,12 +8,12 @@ from threading import Event
 import pytest
 
 from tests.deploy.nginx import find_nginx, nginx
-from tests.server.api import FLAGS, SPEECH, Api, frames_of, from_pcm, settings_flag, wait_for
+from tests.entrypoints.api import FLAGS, SPEECH, Api, frames_of, from_pcm, settings_flag, wait_for
 from tests.support import endings
 from tests.support.endings import words_in
 from tests.support.server import KEEP_ALIVE
 from tests.support.tiny import TINY, hear
-from vllm_voxtalker.checks.local_server import free_port, launch
+from vllm_voxtalker.bench.local_server import free_port, launch
 
 pytestmark = pytest.mark.slow
 

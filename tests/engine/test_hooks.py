@@ -19,11 +19,11 @@ from vllm_voxtalker.engine.compat import minor_version
 UNCALLED = {
     # The registry wants them of a multimodal model, but we embed and lay out prompts ourselves.
     *("Talker.embed_input_ids", "Talker.get_language_model", "Talker.get_placeholder_str"),
-    "PortableCpuPlatform.get_attn_backend_cls",  # for other models, as in tests/server
+    "PortableCpuPlatform.get_attn_backend_cls",  # for other models, as in tests/entrypoints
     "PortableCpuPlatform.import_kernels",  # called as vLLM is imported; see below
     "PortableCpuPlatform.device_id_to_physical_device_id",  # tests/release can't start without it
     "ClipConnection.get_async_client",  # front/test_addresses.py fetches through vLLM's connector
-    "_BytesReader.get_max_bytes",  # tests/server has a download that is too large
+    "_BytesReader.get_max_bytes",  # tests/entrypoints has a download that is too large
     "_InspectedInPlace.inspect_model_cls",  # once in a process, which an earlier test may have had
 }
 if not HAS_GPU:

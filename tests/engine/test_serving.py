@@ -6,7 +6,7 @@ import httpx
 import soundfile
 
 from tests.support.tiny import TINY, hear
-from vllm_voxtalker.checks.local_server import launch
+from vllm_voxtalker.bench.local_server import launch
 
 
 def test_vllm_serve_speaks_when_the_variable_names_us():

@@ -9,7 +9,7 @@ from tests.support.device import relative_error
 from tests.support.engines import start_engine
 from vllm_voxtalker import audio_of, make_params
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
-from vllm_voxtalker.speech.casting import Casting
+from vllm_voxtalker.serving.speaker_prompt import Casting
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 
 pytestmark = pytest.mark.gpu

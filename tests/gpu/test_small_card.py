@@ -10,9 +10,9 @@ import soundfile
 import uvloop
 
 from benchmarks.ballast import leaving_free
-from vllm_voxtalker.checks.bench import command as speed
-from vllm_voxtalker.checks.findings import CheckError
-from vllm_voxtalker.checks.local_server import serve
+from vllm_voxtalker.bench.findings import CheckError
+from vllm_voxtalker.bench.local_server import serve
+from vllm_voxtalker.bench.speed import command as speed
 from vllm_voxtalker.engine.compat import INT8
 
 pytestmark = pytest.mark.gpu

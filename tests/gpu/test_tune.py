@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.support.device import needs_fp8
-from vllm_voxtalker.cli import tune
-from vllm_voxtalker.cli.main import main
+from vllm_voxtalker.entrypoints.cli import tune
+from vllm_voxtalker.entrypoints.cli.main import main
 from vllm_voxtalker.kernels import tables
 from vllm_voxtalker.kernels.plans import read_plan
 from vllm_voxtalker.kernels.tuning import products, search, vae

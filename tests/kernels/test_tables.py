@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 
-from vllm_voxtalker.cli.main import main
+from vllm_voxtalker.entrypoints.cli.main import main
 from vllm_voxtalker.kernels import tables
 
 CARD = torch.device("cuda", 0)

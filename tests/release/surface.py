@@ -12,10 +12,11 @@ from fastapi import FastAPI
 from prometheus_client import REGISTRY
 
 import vllm_voxtalker
-from vllm_voxtalker.cli import outcome, parser
-from vllm_voxtalker.server.plugin import ROUTES
+from vllm_voxtalker.client import outcome
+from vllm_voxtalker.entrypoints.cli import parser
+from vllm_voxtalker.entrypoints.server.plugin import ROUTES
+from vllm_voxtalker.serving.metrics import series
 from vllm_voxtalker.settings import Settings
-from vllm_voxtalker.speech.metrics import series
 
 ROOT = Path(vllm_voxtalker.__file__).parents[1]
 

@@ -15,8 +15,8 @@ from tests.release.hub import hub, published_files
 from tests.support import endings, tiny
 from tests.support.server import serve
 from vllm_voxtalker import Audio
-from vllm_voxtalker.checks.word_errors import units_of
-from vllm_voxtalker.listening.whisper import Whisper
+from vllm_voxtalker.bench.word_errors import units_of
+from vllm_voxtalker.workers.listener.whisper import Whisper
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,7 @@ def server(installed_wheel, tmp_path_factory):
 def test_the_front_end_and_the_engine_run_from_the_wheel(server, installed_wheel):
     """Python leaves bytecode beside each module that it imports."""
     package = installed_wheel / "vllm_voxtalker"
-    assert list(package.glob("server/__pycache__/plugin.*.pyc"))
+    assert list(package.glob("entrypoints/server/__pycache__/plugin.*.pyc"))
     assert list(package.glob("engine/runner/__pycache__/worker.*.pyc"))
 
 

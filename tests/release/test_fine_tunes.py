@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.entrypoints.api import FLAGS, Api
 from tests.release.hub import modelscope, published_files
 from tests.release.trainer import DEFAULT_LORA, train
-from tests.server.api import FLAGS, Api
 from tests.support.device import relative_error
 from tests.support.lora import adapt
 from tests.support.oracle import Oracle

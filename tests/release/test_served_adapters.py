@@ -4,7 +4,16 @@ import base64
 
 import pytest
 
-from tests.server.api import SPEECH, VOICES, Api, data_url, frames_of, from_pcm, refusal, wav_of
+from tests.entrypoints.api import (
+    SPEECH,
+    VOICES,
+    Api,
+    data_url,
+    frames_of,
+    from_pcm,
+    refusal,
+    wav_of,
+)
 from tests.support.device import relative_error
 from tests.support.lora import adapt
 from tests.support.oracle import Oracle

@@ -1,6 +1,6 @@
 """What release 0.1.0 gave its users stays. That code made all of `0.1.0/`: never regenerate it.
 
-Its books are tried in tests/cli/book/test_released.py.
+Its books are tried in tests/book/test_released.py.
 """
 
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.running import voxtalker
+from tests.client.running import voxtalker
 from tests.release.surface import ROOT, surface
 from tests.support.tiny import hear
 from vllm_voxtalker.settings import Settings

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tests.cli.running import hear_file
+from tests.client.running import hear_file
 from tests.release.packaging import ROOT, install
 from tests.support.tiny import TINY
 

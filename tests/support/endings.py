@@ -13,7 +13,7 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from tests.server.api import (
+from tests.entrypoints.api import (
     SPEECH,
     VOICES,
     Api,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vllm_voxtalker.checks.templates import PATCH, RATE
+from vllm_voxtalker.bench.templates import PATCH, RATE
 
 WHISPER = "openai/whisper-base"
 

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from tests.support.tiny import TINY
-from vllm_voxtalker.checks.local_server import launch
+from vllm_voxtalker.bench.local_server import launch
 
 # Or a client could reuse an idle connection just as the server closes it.
 KEEP_ALIVE = {"VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "3600"}

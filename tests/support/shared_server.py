@@ -20,7 +20,7 @@ def media_folder(tmp_path_factory):
 
 @contextmanager
 def _api(*flags, **settings):
-    from tests.server.api import FLAGS, Api, settings_flag  # the GPU's tests need none of it
+    from tests.entrypoints.api import FLAGS, Api, settings_flag  # the GPU's tests need none of it
 
     with (
         serve(*FLAGS, *flags, *settings_flag(piece_words=8, **settings)) as server,
@@ -53,7 +53,7 @@ def listening_api(tmp_path_factory):
 @pytest.fixture(scope="session")
 def recogniser():
     """That server's listener, in this process and with no engine."""
-    from vllm_voxtalker.listening.access import load_recogniser
+    from vllm_voxtalker.workers.listener.access import load_recogniser
 
     return load_recogniser(WHISPER, "cpu")
 

@@ -4,7 +4,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from vllm_voxtalker.checks import templates
+from vllm_voxtalker.bench import templates
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 TINY = str(DATA / "tiny-voxcpm2")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.running import voxtalker
+from tests.client.running import voxtalker
 from vllm_voxtalker.tenants.file import parse_tenants
 from vllm_voxtalker.tenants.identities import Identities
 from vllm_voxtalker.voices.store import VoiceStore

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.voices.test_store import voice
+from vllm_voxtalker.serving.clips.voice_folder import VoiceFolder
 from vllm_voxtalker.settings import Settings
-from vllm_voxtalker.speech.clips.voice_folder import VoiceFolder
 from vllm_voxtalker.voices.store import VoiceStore
 
 

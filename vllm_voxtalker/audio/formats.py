@@ -18,6 +18,7 @@ MEDIA_TYPES: dict[Format, str] = {
     "f32": "application/octet-stream",
 }
 
+MP4_FORMATS = "m4b", "m4a"  # of books alone
 MIN_SPEED = 0.25
 MAX_SPEED = 4.0
 MAX_VOLUME = 4.0

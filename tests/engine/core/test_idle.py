@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.server.api import FLAGS, Api, frames_of, from_pcm, settings_flag, wait_for
+from tests.entrypoints.api import FLAGS, Api, frames_of, from_pcm, settings_flag, wait_for
 from tests.support import tiny
 from tests.support.endings import wait_for_lines
 from tests.support.server import serve

@@ -5,7 +5,7 @@ from fastapi import Response
 from fastapi.testclient import TestClient
 
 from vllm_voxtalker.engine.front.app import ALLOWED, install_routes
-from vllm_voxtalker.server.failures import refuse_stock_route
+from vllm_voxtalker.entrypoints.server.failures import refuse_stock_route
 
 
 def build(*flags):

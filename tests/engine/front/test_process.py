@@ -1,7 +1,7 @@
 import socket
 from contextlib import suppress
 
-from tests.server.api import wait_for
+from tests.entrypoints.api import wait_for
 from vllm_voxtalker.engine.front.process import has_unsent_bytes
 
 

@@ -19,8 +19,8 @@ from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticke
 from vllm_voxtalker.engine.core.delivery import Delivery
 from vllm_voxtalker.engine.core.idle import sleep_when_idle
 from vllm_voxtalker.engine.core.pacing import Pacer
-from vllm_voxtalker.engine.core.resting import QUICK_ROWS, Row, resting
 from vllm_voxtalker.engine.core.solos import Solos
+from vllm_voxtalker.engine.core.throttling import QUICK_ROWS, Row, resting
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.shared.clips import count_text_tokens
 from vllm_voxtalker.engine.shared.lifetime import outlast_the_drain

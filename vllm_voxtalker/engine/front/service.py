@@ -39,12 +39,12 @@ from vllm_voxtalker.errors import (
     OverloadedError,
     SynthesisError,
 )
-from vllm_voxtalker.listening.access import load_recogniser
-from vllm_voxtalker.listening.listener import Listener
 from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.workers.listener.access import load_recogniser
+from vllm_voxtalker.workers.listener.listener import Listener
 
 if TYPE_CHECKING:
-    from vllm_voxtalker.listening.recogniser import Recogniser
+    from vllm_voxtalker.workers.listener.recogniser import Recogniser
 
 logger = init_logger("vllm.voxtalker")
 

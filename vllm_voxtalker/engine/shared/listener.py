@@ -3,8 +3,8 @@
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
-from vllm_voxtalker.listening.files import gpu_bytes, read_config
 from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.workers.listener.files import gpu_bytes, read_config
 
 
 def listener_bytes(config: VllmConfig) -> int:

@@ -1,0 +1,3 @@
+from tests.client.conftest import name, served, voxtalker
+
+__all__ = ["name", "served", "voxtalker"]

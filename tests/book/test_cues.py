@@ -1,0 +1,104 @@
+"""Reading SRT and WebVTT."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from tests.book.samples import passages
+from vllm_voxtalker.client.subtitles import clock
+
+pytestmark = pytest.mark.usefixtures("voxtalker")
+
+SRT = """1
+00:00:01,000 --> 00:00:02,500 X1:10 X2:20
+{\\an8}<i>It was</i> <font color="red">late</font>,
+R&D said.
+
+3
+01:00:00,000 --> 01:00:01,000
+1984
+
+2
+00:00:03,000 --> 00:00:04,000
+♪ ♪
+4
+00:00:05,0 --> 00:00:06,25
+# *Is* a <b and c> d?
+
+(Yes.)
+"""
+VTT = """WEBVTT - a title
+Kind: captions
+
+STYLE
+::cue { color: red }
+
+NOTE this is
+not said
+
+opening
+00:01.000 --> 00:02.500 align:start
+<v Ann><c.loud>It was</c> <00:01.500>late,</v>
+R&amp;D said.
+
+00:05.000 --> 00:06.250
+# *Is* a &lt;b and c&gt; d? (Yes.)
+
+NOTE nor this
+
+01:00:00.000 --> 01:00:01.000
+1984"""
+CUES = [(1, 2.5, "It was late, R&D said."), (5, 6.25, "# *Is* a <b and c> d? (Yes.)")]
+CUES += [(3600, 3601, "1984")]
+
+
+def cues_in(name, data):
+    Path(name).write_bytes(data)
+    return [(*passage.cue[:2], passage.text) for passage in passages(name)]
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.SRT", SRT), ("a.vtt", VTT), ("a.txt", SRT)])
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-16", " \r\n")])
+def test_only_a_cues_words_are_read_in_the_order_of_time(name, text, encoding, end):
+    assert cues_in(name, text.replace("\n", end).encode(encoding)) == CUES
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (
+            "1\n00:00:01,000 --> 00:00:0x,000\nRed.",
+            "0x,000' is not like 00:01:02,500",
+        ),
+        ("1\n00:00:02,000 --> 00:00:01,000\nRed.", "line 2: the cue ends before it starts"),
+        ("1\n99:00:00,000 --> 99:00:01,000\nRed.", "later than 24 hours"),
+        ("1\n0:01,0 --> 0:02,0\nRed.\n\n2\n0:03,0 0:04,0\nSix.", "line 5: '2' has no cue's times"),
+        ("WEBVTT\n\n00:01.000 --> 00:02.000\nRed.\n\nSix.", "line 6: 'Six.' has no cue's times"),
+        ("Just prose.", "line 1"),
+        ("WEBVTT\n", "nothing to say"),
+    ],
+)
+def test_a_fault_is_refused_by_its_line(voxtalker, text, complaint):
+    Path("a.srt").write_text(text)
+    assert complaint in voxtalker("book", "a.srt", "-o", "a.wav").complaint()
+
+
+def test_emoji_in_a_cue_are_not_read():
+    data = "1\n0:01,0 --> 0:02,0\n♪ Hi 😊, you❤️two 👨‍🎨 ♪".encode()
+    assert cues_in("a.srt", data) == [(1, 2, "Hi, you two")]
+
+
+def test_any_cues_are_read_back():
+    rng = random.Random(0)
+    words = ["7", "NOTE", "a", "<", "3 > 2", "-", "*b*", "12:30", "->", "&", "WEBVTT", "猫"]
+    for _ in range(200):
+        is_vtt, cues, blocks = rng.random() < 0.5, [], []
+        for number, start in enumerate(sorted(rng.sample(range(80_000), 4)), 1):
+            lines = [" ".join(["x", *rng.sample(words, 3)]) for _ in range(rng.randint(1, 3))]
+            lines.insert(rng.randint(0, len(lines)), rng.choice(["7", "NOTE", "WEBVTT"]))
+            cues.append((start, start + 1.25, " ".join(lines)))
+            times = f"{clock(start)} --> {clock(start + 1.25)}".replace(".", ".,"[not is_vtt])
+            blocks.append("\n".join([str(number)] * rng.randint(0, 1) + [times, *lines]))
+        text = ("\n" * rng.randint(2, 3)).join(["WEBVTT"] * is_vtt + blocks)
+        assert cues_in("a.srt", text.encode()) == cues

@@ -1,0 +1,115 @@
+"""Keys, ids and the log line on vLLM's own application. No engine is started."""
+
+import asyncio
+import logging
+import re
+from functools import partial
+
+import pytest
+from fastapi.testclient import TestClient
+
+from tests.engine.front.test_app import build, own_environment  # noqa: F401
+from vllm_voxtalker.caller import Tenant, current_caller
+from vllm_voxtalker.engine.front.app import ALLOWED
+from vllm_voxtalker.engine.front.middleware import (
+    GUARDED_PREFIX,
+    OPERATOR_PATHS,
+    api_keys,
+    install_middleware,
+)
+from vllm_voxtalker.entrypoints.server import request_log
+from vllm_voxtalker.entrypoints.server.tenants.keys import Keys
+from vllm_voxtalker.entrypoints.server.tenants.middleware import Authentication, TenantLimit
+from vllm_voxtalker.entrypoints.server.tenants.open_requests import OpenRequests
+from vllm_voxtalker.errors import LimitError
+
+
+@pytest.fixture
+def client_of(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(request_log, "logger", logging.getLogger("test"))
+    caplog.set_level(logging.INFO, "test")
+
+    def client_of(*flags, tenants="acme: {keys: [key-1]}"):
+        app, file = build(*flags), tmp_path / "tenants.yaml"
+        file.write_text(tenants or "")
+        app.get("/v1/who")(lambda: current_caller().tenant_name)
+        app.get("/v1/crash/{text}")(lambda: 1 / 0)
+        keys = Keys(api_keys(app), tenants and file, tmp_path)
+        limit = partial(TenantLimit, open_requests=OpenRequests(0, 1, None))
+        install_middleware(app, request_log.RequestLog, partial(Authentication, keys=keys), limit)
+        return TestClient(app, raise_server_exceptions=False)
+
+    return client_of
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
+def test_the_api_key_is_the_default_tenants(client_of):
+    client = client_of("--api-key", "boss", "--root-path", "/tts", "--allowed-origins", '["*"]')
+    for headers, name in [
+        (bearer("boss"), "default"),
+        (bearer("key-1"), "acme"),
+        ({"x-api-key": "key-1"}, "acme"),
+    ]:
+        assert client.get("/tts/v1/who", headers=headers).json() == name
+    for headers in ({}, bearer(""), bearer("key-2"), {"authorization": "Basic key-1"}):
+        for path in ("/v1/who", "/tts/v1/who", "/v1/models", "/v1/none", "/inference/v1/generate"):
+            assert client.get(path, headers=headers).json()["error"]["code"] == 401
+    assert client.post("/v1/load_lora_adapter", headers=bearer("key-1")).status_code == 403
+    assert client.post("/v1/load_lora_adapter", headers=bearer("boss")).status_code == 400
+    asking = {"origin": "http://page.test", "access-control-request-method": "POST"}
+    assert client.options("/v1/who", headers=asking).status_code == 200
+    assert client.get("/version").status_code == 200
+
+
+def test_each_of_vllms_routes_that_needs_a_key_is_the_operators_but_the_models():
+    guarded = {path for path in ALLOWED if path.startswith(GUARDED_PREFIX)}
+    assert {path for path in guarded if not path.startswith(OPERATOR_PATHS)} == {"/v1/models"}
+
+
+def test_with_no_file_keys_work_as_in_vllm(client_of):
+    client = client_of("--api-key", "a", "b", tenants=None)
+    assert client.get("/v1/who").json() == {"error": "Unauthorized"}
+    assert client.get("/v1/who", headers=bearer("b")).json() is None
+    assert client_of(tenants=None).get("/v1/who").status_code == 200
+
+
+def test_every_reply_has_one_id_and_only_a_harmless_one_is_taken(client_of, caplog):
+    client = client_of("--enable-request-id-headers")
+    for path in ("/version", "/none", "/v1/who", "/v1/crash/x"):
+        for key in ("key-1", "wrong"):
+            headers = bearer(key) | {"x-request-id": "Root=1-a/b:c"}
+            assert client.get(path, headers=headers).headers["x-request-id"] == "Root=1-a/b:c"
+    unusable = [b"", b"a b", b"a\x1b[2J", b'a"', b"\xe9", b"a\n", b"a" * 201]
+    made = {
+        client.get("/v1/who", headers={"x-request-id": given}).headers["x-request-id"]
+        for given in unusable
+    }
+    assert len(made) == len(unusable)
+    assert all(re.fullmatch("[0-9a-f]{32}", name) and f"id={name} " in caplog.text for name in made)
+
+
+def test_a_crash_logs_its_route_but_not_its_path(client_of, caplog):
+    client = client_of()
+    client.get("/version")
+    assert client.get("/v1/crash/my%1Btext?a=b", headers=bearer("key-1")).status_code == 500
+    (line,) = (record.message for record in caplog.records if record.name == "test")
+    assert "tenant=acme method=GET route=/v1/crash/{text} status=500 outcome=error " in line
+
+
+def test_workers_share_a_limit(tmp_path):
+    async def run():
+        first, second = (OpenRequests(worker, 2, tmp_path) for worker in range(2))
+        await first.enter(Tenant("acme"))  # before it had a limit
+        await second.enter(acme := Tenant("acme", 2))
+        for worker in (first, second):
+            with pytest.raises(LimitError, match="limit of 2"):
+                await worker.enter(acme)
+            await worker.enter(Tenant("other", 2))
+            await worker.enter(Tenant("acme", 2, id="a later one"))
+        asyncio.get_running_loop().call_soon(first.leave, acme)
+        await second.enter(acme)  # a request that is just ending makes room
+
+    asyncio.run(run())

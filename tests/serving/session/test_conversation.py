@@ -1,0 +1,93 @@
+"""What a conversation keeps of its utterances."""
+
+import asyncio
+import gc
+import weakref
+from types import SimpleNamespace
+
+import pytest
+
+from tests.audio.clips import tone
+from vllm_voxtalker import Audio
+from vllm_voxtalker.engine.front.service import Chunk
+from vllm_voxtalker.engine.shared.params import SpeechArgs
+from vllm_voxtalker.serving.options import SayOptions, Sending
+from vllm_voxtalker.serving.session.conversation import Conversation
+from vllm_voxtalker.serving.session.utterance import Buffering
+from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.text.reading import ReadingOptions
+
+
+class StallingEngine:
+    """Makes the start of a take, and no more."""
+
+    config = SimpleNamespace(patch_seconds=0.16, clip_samples_per_patch=2560)
+    settings = Settings()
+    clip_rate = 16_000
+    positions = 8192
+
+    def __init__(self):
+        self.has_stalled = asyncio.Event()
+
+    def tied_to(self, adapter):
+        return self
+
+    async def speak(self, *take):
+        yield Chunk(Audio(tone(0.48), 48_000), 3, None, text_tokens=10)
+        self.has_stalled.set()
+        await asyncio.Future()
+
+
+class FinishingEngine(StallingEngine):
+    async def speak(self, *take):
+        yield Chunk(Audio(tone(0.48), 48_000), 3, "stop", text_tokens=10, elapsed=0.1)
+
+
+async def narrate(conversation):
+    utterance = conversation.utterance(Buffering())
+    utterance.feed("Red blue.")
+    utterance.end()
+    return await conversation.narrate(utterance, lambda cue: asyncio.sleep(0))
+
+
+async def listen(chunks):
+    async for _ in chunks:
+        pass
+
+
+def conversation_with(engine, sending):
+    options = SayOptions(seed=0, args=SpeechArgs())
+    return Conversation(engine, options, ReadingOptions(), Casting(), sending, None)
+
+
+def test_an_ended_utterance_is_freed_with_no_collection():
+    async def converse():
+        conversation = conversation_with(FinishingEngine(), Sending.STREAM)
+        narration, chunks = await narrate(conversation)
+        await listen(chunks)
+        first = weakref.ref(narration)
+        narration, chunks = await narrate(conversation)
+        return first()
+
+    gc.disable()
+    try:
+        assert asyncio.run(converse()) is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(("sending", "clips"), [(Sending.STREAM, 1), (Sending.PIECES, 0)])
+def test_a_cancelled_opening_sets_the_voice_only_if_it_was_heard(sending, clips):
+    async def converse():
+        engine = StallingEngine()
+        conversation = conversation_with(engine, sending)
+        _, chunks = await narrate(conversation)
+        listener = asyncio.create_task(listen(chunks))
+        await engine.has_stalled.wait()
+        listener.cancel()
+        await asyncio.wait([listener])
+        narration, _ = await narrate(conversation)
+        return narration.plan.roles[None].casting
+
+    assert len(asyncio.run(converse()).clips) == clips

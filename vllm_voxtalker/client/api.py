@@ -1,0 +1,136 @@
+"""The speech API as the commands use it, whether a socket lies in between or not."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import IO, Any
+from urllib.parse import quote
+
+import httpx
+import pybase64
+
+from vllm_voxtalker.client.clients import Clients
+from vllm_voxtalker.client.heard import Heard
+from vllm_voxtalker.client.outcome import CommandError
+from vllm_voxtalker.voices.file import VoiceInfo
+
+_SPEECH, _VOICES = "/v1/audio/speech", "/v1/audio/voices"
+_BATCH, _FINGERPRINT = f"{_SPEECH}/batch", "/v1/audio/fingerprint"
+_VOICE_FIELDS = "name", "consent", "ref_text", "speaker_description"
+
+
+class Api:
+    """A full server is asked again each second, until it has taken nothing for `patience` s."""
+
+    def __init__(self, clients: Clients, url: str, model: str | None, patience: float) -> None:
+        self._clients = clients
+        self._url = url
+        self._model = model
+        self._patience = patience
+        self._last_answer = 0.0
+
+    async def say(self, text: str, fields: Mapping[str, Any], file: IO[bytes]) -> Heard:
+        """Write the speech to `file` as flac.
+
+        Only in a whole file is every runaway said again, so other formats are made from this.
+        """
+        body = {"input": text, "model": self._model, "response_format": "flac", **fields}
+        if body.get("word_timestamps"):
+            return await self._say_with_times(body, file)
+        async with self._ask("POST", _SPEECH, json=body) as response:
+            if "x-finish-reason" not in response.headers:
+                raise self._no_speech_api()
+            async for block in response.aiter_bytes():
+                file.write(block)
+            return Heard(
+                finish_reason=response.headers["x-finish-reason"],
+                fingerprint=response.headers.get("x-fingerprint"),
+            )
+
+    async def _say_with_times(self, body: dict[str, Any], file: IO[bytes]) -> Heard:
+        """A batch is the one reply with both a whole file and its words."""
+        async with self._ask("POST", _BATCH, json={"items": [body]}) as response:
+            await response.aread()
+        try:
+            (result,) = response.json()["results"]
+            if "error" in result:
+                raise CommandError(str(result["error"]))
+            file.write(pybase64.b64decode(result["audio_data"]))
+            return Heard.model_validate(result)
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
+
+    async def fingerprint(self, voice: str | None) -> str:
+        query = {"model": self._model or "", "voice": voice or ""}
+        async with self._ask("GET", _FINGERPRINT, params=query) as response:
+            await response.aread()
+        try:
+            return str(response.json()["fingerprint"])
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
+
+    async def stored_voices(self) -> list[dict[str, Any]]:
+        async with self._ask("GET", _VOICES) as response:
+            await response.aread()
+        try:
+            return response.json()["uploaded_voices"]
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
+
+    async def store_voice(
+        self, info: VoiceInfo, *, clip: tuple[str, bytes] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """`clip` is a file's name and bytes. With none, the voice is designed."""
+        fields = {name: vars(info)[name] for name in _VOICE_FIELDS} | options
+        data = {name: value for name, value in fields.items() if value is not None}
+        files = {"audio_sample": clip} if clip else None
+        async with self._ask("POST", _VOICES, data=data, files=files) as response:
+            await response.aread()
+        try:
+            return dict(response.json()["voice"])
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
+
+    async def delete_voice(self, name: str) -> None:
+        # A name of dots would be read as a step up the path.
+        async with self._ask("DELETE", f"{_VOICES}/{quote(name, safe='').replace('.', '%2E')}"):
+            pass
+
+    @asynccontextmanager
+    async def _ask(self, method: str, path: str, **content: Any) -> AsyncIterator[httpx.Response]:
+        began = time.monotonic()
+        # For speech, 429 is a tenant's limit on open requests. For voices, waiting won't help.
+        full = (503,) if path.startswith(_VOICES) else (503, 429)
+        try:
+            while True:
+                async with self._clients.stream(method, path, **content) as response:
+                    if response.status_code == httpx.codes.OK:
+                        self._last_answer = time.monotonic()
+                        yield response
+                        return
+                    is_late = time.monotonic() > max(began, self._last_answer) + self._patience
+                    if response.status_code not in full or is_late:
+                        await response.aread()
+                        raise self._refusal(response)
+                await asyncio.sleep(1)
+        except httpx.RequestError as error:
+            reason = str(error).rstrip(".") or type(error).__name__
+            raise CommandError(f"The request to {self._url} failed: {reason}.") from error
+
+    def _refusal(self, response: httpx.Response) -> CommandError:
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            return CommandError(
+                "The server refused the API key, or wants one: give --api-key, or VLLM_API_KEY."
+            )
+        with suppress(ValueError, LookupError, TypeError):
+            return CommandError(response.json()["error"]["message"])
+        if response.status_code == httpx.codes.NOT_FOUND:
+            return self._no_speech_api()
+        return CommandError(f"{self._url} answered with HTTP {response.status_code}.")
+
+    def _no_speech_api(self) -> CommandError:
+        return CommandError(
+            f"{self._url} has no speech API. "
+            "Is it a server of VoxCPM2, started with `voxtalker serve`?"
+        )

@@ -1,0 +1,49 @@
+"""What the server says of speech, beside its audio."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from vllm_voxtalker.client.subtitles import Subtitle
+from vllm_voxtalker.serving.hearing.checking import Passage, Verification
+from vllm_voxtalker.serving.hearing.wording import TimedWord
+
+ESTIMATED = "are estimated. With a listener, they are heard: see --listener."
+
+
+class Heard(BaseModel):
+    finish_reason: str
+    fingerprint: str | None = None
+    words: list[TimedWord] | None = None
+    estimated: bool = True
+    verification: Verification | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.finish_reason == "stop"
+
+    @property
+    def in_doubt(self) -> list[Passage]:
+        passages = self.verification.passages if self.verification else []
+        return [passage for passage in passages if passage.doubts]
+
+    def subtitles(self, start: float = 0, speed: float = 1) -> Iterator[Subtitle]:
+        """One for each word."""
+        for word in self.words or ():
+            yield Subtitle(start + word.start / speed, start + word.end / speed, word.word)
+
+
+def listening_fields(verify: bool, word_timestamps: bool) -> dict[str, Any]:
+    """A checked take has been heard already, so its times cost nothing more."""
+    fields = {"verify": verify, "word_timestamps": verify or word_timestamps}
+    return {name: True for name, is_wanted in fields.items() if is_wanted}
+
+
+def describe_doubts(passages: list[Passage]) -> str:
+    phrases = {"missing": "may be missing", "repeated": "may be repeated"}
+    return "; ".join(
+        f"{doubt.word!r} {phrases.get(doubt.fault, 'may have invented speech beside it')}"
+        for passage in passages
+        for doubt in passage.doubts
+    )

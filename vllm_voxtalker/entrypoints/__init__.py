@@ -1,0 +1,1 @@
+"""The ways in. Each only translates its protocol, and holds no policy."""

@@ -1,0 +1,1 @@
+"""Cartesia's protocol, mapped onto `serving/`."""

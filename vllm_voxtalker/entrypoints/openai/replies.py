@@ -1,0 +1,85 @@
+"""What OpenAI's routes say beside the audio: events, usage and verification."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import asdict
+from typing import Any
+
+import orjson
+import pybase64
+
+from vllm_voxtalker.audio.formats import Format
+from vllm_voxtalker.entrypoints.server.failures import Failure
+from vllm_voxtalker.entrypoints.server.streaming import with_times
+from vllm_voxtalker.serving.hearing.checking import Verification
+from vllm_voxtalker.serving.hearing.timing import Timestamps
+from vllm_voxtalker.serving.narration import Narration, Usage
+
+_MOST_HEADER_BYTES = 2048  # nginx takes 4 KiB of headers in all
+
+
+async def as_events(
+    parts: AsyncGenerator[bytes, None], format: Format, narration: Narration
+) -> AsyncGenerator[bytes, None]:
+    events = _deltas(parts, format)
+    if narration.word_times is not None:
+        events = with_times(events, narration.word_times, _times_event)
+    async with aclosing(events):
+        async for event in events:
+            yield event
+    yield _event("done", **summary_of(narration))
+
+
+async def _deltas(
+    parts: AsyncGenerator[bytes, None], format: Format
+) -> AsyncGenerator[bytes, None]:
+    # Base64 needs no escaping, so it goes between the quotes with no pass through a JSON writer.
+    head, tail = _event("delta", audio="?", response_format=format).split(b"?")
+    async with aclosing(parts):
+        async for part in parts:
+            if part:
+                yield b"".join((head, pybase64.b64encode(part), tail))
+
+
+def _times_event(timestamps: Timestamps) -> bytes:
+    return _event("timestamps", words=timestamps.words, estimated=timestamps.estimated)
+
+
+def error_event(failure: Failure) -> bytes:
+    return _event("error", error=failure.model_dump())
+
+
+def summary_of(narration: Narration) -> dict[str, Any]:
+    """Once its stream has ended."""
+    summary = {"usage": usage_of(narration.usage), "finish_reason": narration.finish_reason}
+    if narration.verification is None:
+        return summary
+    return summary | {"verification": narration.verification}
+
+
+def verification_header(verification: Verification) -> str:
+    """JSON in ASCII, with as many of the passages as fit."""
+    passages, room = [], _MOST_HEADER_BYTES
+    for passage in map(asdict, verification.passages):
+        if (room := room - len(json.dumps(passage))) < 0:
+            break
+        passages.append(passage)
+    return json.dumps(vars(verification) | {"passages": passages}, separators=(",", ":"))
+
+
+def usage_of(usage: Usage) -> dict[str, Any]:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "output_tokens": usage.patches,
+        "total_tokens": usage.prompt_tokens + usage.patches,
+        "input_token_details": {
+            "text_tokens": usage.prompt_tokens - usage.clip_tokens,
+            "audio_tokens": usage.clip_tokens,
+        },
+    }
+
+
+def _event(kind: str, **fields: Any) -> bytes:
+    name = f"speech.audio.{kind}"
+    return b"event: %s\ndata: %s\n\n" % (name.encode(), orjson.dumps({"type": name, **fields}))

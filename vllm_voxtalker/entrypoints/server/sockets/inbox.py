@@ -1,0 +1,76 @@
+"""The receiving half of a socket: messages in, at a pace that spares other clients."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from fastapi import WebSocket, WebSocketDisconnect
+from pydantic import ValidationError
+from starlette.types import Message
+
+from vllm_voxtalker.entrypoints.server.context import Context
+from vllm_voxtalker.entrypoints.server.failures import schema_error
+from vllm_voxtalker.entrypoints.server.fields import check_json_size
+from vllm_voxtalker.entrypoints.server.loop_share import LoopShare
+from vllm_voxtalker.errors import InvalidRequestError
+
+_MOST_BYTES_AHEAD = 8 << 20
+_BYTES_OF_A_MESSAGE = 256  # beside its text
+# Obeying a message for longer than this was waiting, not work.
+_LONGEST_WORK_SECONDS = 0.002
+
+T = TypeVar("T")
+
+
+class Inbox:
+    def __init__(self, socket: WebSocket, context: Context) -> None:
+        self._socket = socket
+        self._collector = context.collector
+        self._share = LoopShare(context.resting)
+        self._ahead: deque[Message] = deque()
+        self._bytes_ahead = 0
+        self._parsing_seconds = 0.0
+        self.heard_at = time.monotonic()
+
+    async def receive(self, validate: Callable[[str], T], depth: int = 1) -> T:
+        """What has been done since the last call counts as that message's work."""
+        obeying = min(time.monotonic() - self.heard_at, _LONGEST_WORK_SECONDS)
+        await self._share.spend(self._parsing_seconds + obeying)
+        if self._ahead:
+            self._bytes_ahead -= _size(message := self._ahead.popleft())
+        else:
+            message = await self._take()
+        began = time.monotonic()
+        try:
+            return self._parse(message.get("text"), validate, depth)
+        finally:
+            self.heard_at = time.monotonic()
+            self._parsing_seconds = self.heard_at - began
+
+    async def read_ahead(self) -> None:
+        """To run while nobody calls `receive`, as only reading shows that the client has left."""
+        while self._bytes_ahead < _MOST_BYTES_AHEAD:
+            self._ahead.append(await self._take())
+            self._bytes_ahead += _size(self._ahead[-1])
+            await self._share.spend(0)
+
+    async def _take(self) -> Message:
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        return message
+
+    def _parse(self, text: str | None, validate: Callable[[str], T], depth: int) -> T:
+        if text is None:
+            raise InvalidRequestError("Send JSON in text frames, not binary ones.")
+        check_json_size(text)
+        try:
+            return validate(text)
+        except ValidationError as error:
+            self._collector.refused(len(text))
+            raise schema_error(error.errors(include_input=False), depth) from None
+
+
+def _size(message: Message) -> int:
+    return _BYTES_OF_A_MESSAGE + len(message.get("text") or message.get("bytes") or "")

@@ -1,1 +1,0 @@
-"""Cartesia's protocol, mapped onto `speech/`."""

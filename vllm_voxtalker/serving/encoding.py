@@ -1,0 +1,148 @@
+"""A narration's chunks as the bytes of a stream or a file, without holding up the event loop.
+
+A newcomer first waits for room in the pool, and only then is its first chunk asked for. A caller
+that brings its own `seat` from `EncoderPool.admit`, or whose audio nobody waits for, is none.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.audio.write.file import Spool
+from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
+from vllm_voxtalker.errors import StorageError
+from vllm_voxtalker.serving.chunks import consuming
+from vllm_voxtalker.threads import Threads
+from vllm_voxtalker.workers.encoders.pool import EncoderPool, Seat
+from vllm_voxtalker.workers.encoders.process import RemoteEncoder
+
+if TYPE_CHECKING:
+    from vllm_voxtalker.engine.front.service import Chunk
+
+# Eight patches. A longer chunk is cut, so that it holds up neither the loop nor a process's socket.
+_MOST_SAMPLES = 61_440
+# Audio that was made ahead, and silence, come with no wait that would let others run.
+_SLICES_IN_A_PASS = 16
+_DISK = Threads("with its temporary folder", 4)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class AudioFile:
+    """A finished file, which may be on disk."""
+
+    spool: Spool
+    size: int
+
+    async def read(self) -> AsyncGenerator[bytes, None]:
+        blocks, left = self.spool.chunks(), self.size
+        try:
+            while left:
+                block = await _use_spool(self.size, next, blocks, b"")
+                left -= len(block)
+                yield block
+        finally:
+            _discard(self.spool)
+
+
+async def encode_stream(
+    chunks: AsyncGenerator["Chunk", None],
+    output: Output,
+    pool: EncoderPool,
+    *,
+    is_newcomer: bool = True,
+    seat: Seat | None = None,
+) -> AsyncGenerator[bytes, None]:
+    """Bytes as soon as there are any, and then the stream's end, which may be empty."""
+    count = 0
+    async with consuming(chunks), _open(output, pool, is_newcomer, seat, is_whole=False) as encoder:
+        async for chunk in chunks:
+            for samples in _slices(chunk):
+                if data := await encoder.write(samples, not chunk.patches):
+                    yield data
+                if (count := count + 1) % _SLICES_IN_A_PASS == 0:
+                    await asyncio.sleep(0)
+        end = await encoder.close()
+    yield end
+
+
+async def encode_whole(
+    chunks: AsyncGenerator["Chunk", None],
+    output: Output,
+    pool: EncoderPool,
+    *,
+    is_newcomer: bool = True,
+    seat: Seat | None = None,
+) -> AudioFile:
+    async with consuming(chunks), _open(output, pool, is_newcomer, seat, is_whole=True) as encoder:
+        with ExitStack() as on_failure:
+            spool, size = Spool(output.format, output.rate), 0
+            on_failure.callback(_discard, spool)
+            async for chunk in chunks:
+                for samples in _slices(chunk):
+                    data = await encoder.write(samples, not chunk.patches)
+                    size += len(data)
+                    await _use_spool(size, spool.write, data)
+                await asyncio.sleep(0)  # pieces that were made ahead come with no pause
+            end = await encoder.close()
+            size = await _use_spool(size + len(end), spool.finish, end, encoder.length)
+            on_failure.pop_all()
+    return AudioFile(spool, size)
+
+
+def _slices(chunk: "Chunk") -> list[Samples]:
+    samples = chunk.audio.samples
+    return [samples[at : at + _MOST_SAMPLES] for at in range(0, len(samples), _MOST_SAMPLES)]
+
+
+class _LocalEncoder:
+    """For work that the event loop can afford, and which so needs no process."""
+
+    def __init__(self, output: Output) -> None:
+        self._encoder = StreamEncoder(*output)
+
+    @property
+    def length(self) -> int:
+        return self._encoder.length
+
+    async def write(self, samples: Samples, is_pause: bool) -> bytes:
+        return self._encoder.write(samples, is_pause)
+
+    async def close(self) -> bytes:
+        return self._encoder.close()
+
+
+@asynccontextmanager
+async def _open(
+    output: Output, pool: EncoderPool, is_newcomer: bool, seat: Seat | None, *, is_whole: bool
+) -> AsyncIterator[_LocalEncoder | RemoteEncoder]:
+    async with pool.admit(output) if is_newcomer else nullcontext(seat) as seat:
+        with pool.assign(output) as is_remote:
+            if not is_remote:
+                yield _LocalEncoder(output)
+                return
+            encoder = pool.open(output, is_whole=is_whole, seat=seat)
+            try:
+                yield encoder
+            finally:
+                encoder.drop()
+
+
+async def _use_spool(size: int, method: Callable[..., T], *args: Any) -> T:
+    """A thread is worth its cost only once the spool is of a size to be on disk."""
+    try:
+        return await _DISK.run(method, *args) if size > Spool.MEMORY_BYTES else method(*args)
+    except OSError as error:
+        raise StorageError(
+            f"The server can't keep this audio in its temporary folder: {error.strerror}. "
+            "A stream needs no disk."
+        ) from error
+
+
+def _discard(spool: Spool) -> None:
+    with suppress(OSError), spool:  # closing writes what a full disk has already refused
+        pass

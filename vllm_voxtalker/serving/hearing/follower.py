@@ -1,0 +1,67 @@
+"""Follows a narration's chunks on their way out, for a request that asks what they say."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from vllm_voxtalker.engine.front.service import Chunk
+from vllm_voxtalker.serving.chunks import join
+from vllm_voxtalker.serving.hearing.checking import PieceCheck, Verification
+from vllm_voxtalker.serving.hearing.timeline import Said
+from vllm_voxtalker.serving.hearing.timing import WordTimes
+from vllm_voxtalker.serving.hearing.wording import Wording
+from vllm_voxtalker.serving.options import SayOptions, Sending
+from vllm_voxtalker.workers.listener.listener import Listener
+
+
+class Follower:
+    """Tell it of each piece with `expect`, before that piece's speech."""
+
+    _wording: Wording
+
+    def __init__(self, listener: Listener | None, options: SayOptions, sending: Sending) -> None:
+        self.word_times = WordTimes(listener) if options.word_timestamps else None
+        self.verification = Verification() if options.verify else None
+        self._speed = options.speed
+        self._can_wait = sending in (Sending.WHOLE, Sending.BACKGROUND)
+        self._check: PieceCheck | None = None
+        self._runs = self._text_end = 0
+
+    def expect(self, wording: Wording, check: PieceCheck | None) -> None:
+        self._wording, self._check = wording, check
+
+    async def watch(self, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+        speech: list[Chunk] = []
+        start = 0.0
+        is_complete = False
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+                    if chunk.patches:
+                        speech.append(chunk)
+                    else:
+                        start += chunk.audio.seconds
+                    if chunk.finish_reason:
+                        if speech:
+                            start = await self._note(speech, start)
+                        speech = []
+                        self._runs += 1
+            is_complete = True
+        finally:
+            if self.word_times is not None:
+                self.word_times.end(is_complete)
+
+    async def _note(self, speech: list[Chunk], start: float) -> float:
+        """Returns when the piece ends."""
+        wording, check = self._wording, self._check
+        whole = join(speech)
+        place = start, self._speed, self._text_end, self._runs
+        said = Said(wording, whole.audio, whole.finish_reason == "length", *place)
+        self._text_end = wording.span[1]
+        if self.verification is not None and check is not None:
+            self.verification.add(check, start, said.end)
+        if self.word_times is not None:
+            if self._can_wait:
+                await self.word_times.room()
+            self.word_times.add(said, check.best.hearing if check else None)
+        return said.end

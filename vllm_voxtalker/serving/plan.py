@@ -1,0 +1,153 @@
+"""The decisions about a text: its pieces and pauses, their voices and seeds, and the retakes.
+
+Nothing here waits or imports vLLM. `Narration` carries a plan out in a server, and `narrate` does
+so offline.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN, patch_cap
+from vllm_voxtalker.serving.budget import Room
+from vllm_voxtalker.serving.speaker_prompt import Casting, LoadedVoice, cast
+from vllm_voxtalker.serving.speakers import Role
+from vllm_voxtalker.text.reading import Reader
+from vllm_voxtalker.text.script import Pause, Piece
+from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
+
+if TYPE_CHECKING:
+    from vllm_voxtalker.engine.front.service import Engine
+
+TAKES = 3  # as in the reference
+
+# A folded name from a <voice> tag, or None for the request's own voice.
+VoiceName = str | None
+# The request's own voice, given the description that its text opens with.
+OwnCasting = Callable[[str | None], Casting]
+
+
+class Cue(NamedTuple):
+    """Seconds of silence, and then a piece. Only a text's last cue can have none."""
+
+    pause: float
+    piece: Piece | None = None
+    speaker: VoiceName = None
+
+
+class Take(NamedTuple):
+    """One attempt at a piece. The opening piece's first take has the request's own noise."""
+
+    prompt: dict[str, Any]
+    seed: int
+    piece: int
+    number: int = 0
+    adapter: str | None = None
+
+
+class Plan:
+    """Step the reader to its end, `describe`, `cast` each voice that is `uncast`, and take cues."""
+
+    def __init__(
+        self, engine: "Engine", own: OwnCasting, seed: int | None, cap: int | None = None
+    ) -> None:
+        self._engine, self._own, self._cap = engine, own, cap
+        self._pieces = count()
+        self._cues: deque[Cue] = deque()
+        self._pause = 0.0
+        self._opened: set[VoiceName] = set()
+        self._description: str | None = None
+        self.roles: dict[VoiceName, Role] = {}
+        # 53 bits survive JavaScript's JSON numbers.
+        self.seed = engine.seeds.getrandbits(53) if seed is None else seed
+
+    def describe(self, reader: Reader) -> None:
+        """Cast the request's own voice, with the text's description as it stands."""
+        if None not in self.roles or reader.description != self._description:
+            self._description = reader.description
+            self.roles[None] = Role.of(self._own(self._description), self._engine, self._cap)
+
+    def uncast(self, reader: Reader) -> str | None:
+        """The next name in the text that has no role yet."""
+        return next((name for name in reader.voices if speaker_of(name) not in self.roles), None)
+
+    def cast(self, name: str, voice: LoadedVoice) -> None:
+        """A named voice takes nothing from the request's: no description, transcript or mode."""
+        casting = cast(voice, None, None, None)
+        self.roles[speaker_of(name)] = Role.of(casting, self._engine, self._cap)
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether `cut` may yet refuse a piece, so that a whole text should be cut beforehand."""
+        return any(role.opening_room.is_tight for role in self.roles.values())
+
+    def cut(self, reader: Reader) -> bool:
+        """Take one more part of the text, if the reader has one ready."""
+        part = reader.take(lambda name: self._room(speaker_of(name)).words)
+        if isinstance(part, Pause):
+            self._pause += part.seconds
+        elif part is not None:
+            speaker = speaker_of(part.voice)
+            pieces = self._room(speaker).fit(part)
+            if len(pieces) > 1 and speaker not in self._opened:  # the later ones will have a clip
+                pieces = self.roles[speaker].room.fit(part)
+            self._opened.add(speaker)
+            for piece in pieces:
+                self._cues.append(Cue(self._pause, piece, speaker))
+                self._pause = 0
+        return part is not None
+
+    def next_cue(self, reader: Reader) -> Cue | None:
+        """None if the text has ended, or if more of it must come first."""
+        while not self._cues and self.cut(reader):
+            pass
+        if self._cues:
+            return self._cues.popleft()
+        if self._pause and reader.is_finished:
+            cue, self._pause = Cue(self._pause), 0
+            return cue
+        return None
+
+    def has_ended(self, reader: Reader) -> bool:
+        return reader.is_finished and not self._cues and not self._pause
+
+    def begin(self, cue: Cue) -> Take:
+        """The first take of the next piece."""
+        assert cue.piece is not None
+        casting, piece = self.roles[cue.speaker].casting, next(self._pieces)
+        seed = seed_of(self.seed, piece, 0)
+        return Take(casting.prompt(cue.piece.text), seed, piece, adapter=casting.adapter)
+
+    def retake(self, take: Take, patches: int, text_tokens: int) -> Take | None:
+        """The next take, if this one ran away and was not the last."""
+        return next_take(self.seed, take) if has_run_away(patches, text_tokens) else None
+
+    def _room(self, speaker: VoiceName) -> Room:
+        role = self.roles[speaker]
+        return role.room if speaker in self._opened else role.opening_room
+
+
+def has_run_away(patches: int, text_tokens: int) -> bool:
+    """The reference's test."""
+    return patches >= PATCHES_PER_TOKEN * text_tokens
+
+
+def next_take(seed: int, take: Take) -> Take | None:
+    """None after the last."""
+    if (number := take.number + 1) == TAKES:
+        return None
+    return take._replace(seed=seed_of(seed, take.piece, number), number=number)
+
+
+def plausible_patches(text_tokens: int) -> int:
+    """The length past which a take may be running away: the cap of a text half as long."""
+    return patch_cap((text_tokens + 1) // 2)
+
+
+def speaker_of(name: str | None) -> VoiceName:
+    return None if name is None else fold_name(name) or DEFAULT_VOICE
+
+
+def seed_of(seed: int, piece: int, take: int) -> int:
+    return (seed + (piece << 32) + take) % 2**63

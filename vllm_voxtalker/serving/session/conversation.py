@@ -1,0 +1,112 @@
+"""Text that is still being written, one utterance after another, in the same voices."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+
+from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
+from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.serving.chunks import consuming
+from vllm_voxtalker.serving.metrics import Meter
+from vllm_voxtalker.serving.narration import FindVoice, Narration
+from vllm_voxtalker.serving.options import SayOptions, Sending
+from vllm_voxtalker.serving.plan import Cue, VoiceName, speaker_of
+from vllm_voxtalker.serving.session.utterance import Buffering, Utterance
+from vllm_voxtalker.serving.speaker_prompt import Casting, LoadedVoice
+from vllm_voxtalker.text.reading import ReadingOptions
+
+# Is told of each cue before it is begun, and of each flush, as None.
+Notice = Callable[[Cue | None], Awaitable[None]]
+
+
+class Conversation:
+    """A voice with no clip is set by its first speech, until an utterance describes another."""
+
+    def __init__(
+        self,
+        engine: SpeechEngine,
+        options: SayOptions,
+        reading: ReadingOptions,
+        casting: Casting,
+        sending: Sending,
+        find: FindVoice,
+    ) -> None:
+        self._engine = engine
+        self._options, self._reading = options, reading
+        self._sending = sending
+        self._find = find
+        self._ended: deque[tuple[Narration, str | None]] = deque()  # each with its description
+        self._anchoring = asyncio.Lock()
+        self._description: str | None = None
+        self._anchors: dict[VoiceName, tuple[Audio, ...]] = {}
+        self.casting = casting
+
+    def utterance(self, buffering: Buffering) -> Utterance:
+        return Utterance(self._reading, buffering)
+
+    async def narrate(
+        self, utterance: Utterance, notice: Notice, speed: float | None = None
+    ) -> tuple[Narration, AsyncGenerator[Chunk, None]] | None:
+        """Waits until there is something to say. None if the utterance is blank."""
+        await self._keep_anchors()
+        options = self._options
+        if speed and speed != options.speed:
+            options = replace(options, speed=speed)
+        narration = Narration(self._engine, self._described, options, self._sending)
+        cues = _noticed(utterance.cues(narration, self._named), notice)
+        if (first := await anext(cues, None)) is None:
+            return None
+        if first.piece is None and not self._reading.markup:
+            raise InvalidRequestError("The text has nothing to say: no letters or digits.")
+        if (description := utterance.reader.description) not in (None, self._description):
+            self._description = description
+            self._anchors.pop(None, None)
+        narration.meter = Meter(is_streamed=self._sending is Sending.STREAM)
+        chunks = narration.read(_starting_with(first, cues))
+        return narration, self._remembered(narration, chunks, self._description)
+
+    async def _remembered(
+        self, narration: Narration, chunks: AsyncGenerator[Chunk, None], description: str | None
+    ) -> AsyncGenerator[Chunk, None]:
+        try:
+            async with consuming(chunks):
+                async for chunk in chunks:
+                    yield chunk
+        finally:
+            self._ended.append((narration, description))
+
+    async def _keep_anchors(self) -> None:
+        """Utterances may be said at once. The first to end sets the voice for later ones."""
+        async with self._anchoring:
+            while self._ended:
+                narration, description = self._ended[0]
+                anchors = await narration.anchors()
+                if description != self._description:
+                    anchors.pop(None, None)
+                self._anchors = anchors | self._anchors
+                self._ended.popleft()
+
+    def _described(self, description: str | None) -> Casting:
+        casting = self.casting.described(description)
+        if casting.clips or description not in (None, self._description):
+            return casting
+        return replace(casting, clips=self._anchors.get(None, ()))
+
+    async def _named(self, name: str) -> LoadedVoice:
+        clips = self._anchors.get(speaker_of(name))
+        return LoadedVoice(clips) if clips else await self._find(name)
+
+
+async def _noticed(cues: AsyncIterator[Cue | None], notice: Notice) -> AsyncIterator[Cue]:
+    async for cue in cues:
+        await notice(cue)
+        if cue:
+            yield cue
+
+
+async def _starting_with(first: Cue, rest: AsyncIterator[Cue]) -> AsyncIterator[Cue]:
+    yield first
+    async for cue in rest:
+        yield cue

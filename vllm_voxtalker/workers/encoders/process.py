@@ -1,0 +1,136 @@
+"""An encoder process, and each stream in it, as the server's event loop sees them."""
+
+import asyncio
+import itertools
+import json
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.audio.write.stream import Output
+from vllm_voxtalker.errors import SynthesisError
+from vllm_voxtalker.workers.encoders.costs import Kind, kind_of
+from vllm_voxtalker.workers.supervisor import ChildProcess
+from vllm_voxtalker.workers.wire import LENGTH, Message, Reader, Type
+
+_DIED = "The process that was encoding this audio died. Send the request again."
+
+
+class EncoderProcess(ChildProcess):
+    """Takes streams as soon as it is connected, and starts on them when it is ready.
+
+    Attributes:
+        ready: The seconds that it took to encode one of audio, or None if it ended before that.
+        ended: Set when it has died or been closed.
+    """
+
+    def __init__(self) -> None:
+        self.streams: dict[int, RemoteEncoder] = {}
+        self.kinds: Counter[Kind] = Counter()  # of those streams
+        self.ready: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
+        self.ended = asyncio.Event()
+        self.silent_rounds = 0  # since the last message
+        self._reader = Reader()
+
+    async def start(self) -> None:
+        await self.spawn("vllm_voxtalker.workers.encoders.worker")
+
+    @property
+    def is_ready(self) -> bool:
+        return self.ready.done() and not self.ended.is_set()
+
+    @property
+    def is_answering(self) -> bool:
+        """One silent round may have begun a moment ago."""
+        return self.is_ready and self.silent_rounds <= 1
+
+    def begin_round(self) -> None:
+        """Its streams can't be relied on to make it speak: if it hangs, their clients leave."""
+        if self.is_ready:
+            self.silent_rounds += 1
+            self.send(Type.PING, 0)
+
+    def data_received(self, data: bytes) -> None:
+        self.silent_rounds = 0
+        for message in self._reader.feed(data):
+            if message.type == Type.READY:
+                self.ready.set_result(message.number)
+            elif stream := self.streams.get(message.stream):
+                stream.receive(message)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.ended.set()
+        if not self.ready.done():
+            self.ready.set_result(None)
+        for stream in self.streams.values():
+            stream.fail(_DIED)
+
+
+class RemoteEncoder:
+    """A `StreamEncoder` in an encoder process. Call `drop` last, whatever has happened."""
+
+    _ids = itertools.count(1)  # 0 is for messages of no stream
+
+    def __init__(
+        self,
+        process: EncoderProcess,
+        output: Output,
+        is_whole: bool,
+        report_work: Callable[[Output, float, float], None],
+    ) -> None:
+        """`report_work` is told the seconds of work that some seconds of playing took."""
+        self.output = output
+        self.length = 0  # known once it is closed
+        self._process = process
+        self._report_work = report_work
+        self._id = next(self._ids)
+        self._answer: asyncio.Future[Message] | None = None
+        self._failure = _DIED if process.ended.is_set() else None
+        self._is_closed = False
+        process.streams[self._id] = self
+        process.kinds[kind_of(output)] += 1
+        process.send(Type.OPEN, self._id, json.dumps(output).encode(), is_whole)
+
+    async def write(self, samples: Samples, is_pause: bool = False) -> bytes:
+        if not len(samples):
+            return b""
+        payload = np.ascontiguousarray(samples, np.float32).data.cast("B")
+        if is_pause:  # it says nothing of what speech costs
+            return (await self._ask(Type.PAUSE, payload)).payload
+        answer = await self._ask(Type.WRITE, payload)
+        seconds = len(samples) / self.output.source_rate / self.output.speed
+        self._report_work(self.output, answer.number, seconds)
+        return answer.payload
+
+    async def close(self) -> bytes:
+        answer = await self._ask(Type.CLOSE, b"")
+        self._is_closed = True
+        self._report_work(self.output, answer.number, 0)
+        (self.length,) = LENGTH.unpack(answer.payload[-LENGTH.size :])
+        return answer.payload[: -LENGTH.size]
+
+    def drop(self) -> None:
+        del self._process.streams[self._id]
+        self._process.kinds[kind_of(self.output)] -= 1
+        if not self._is_closed:
+            self._process.send(Type.DROP, self._id)
+
+    def receive(self, message: Message) -> None:
+        if message.type == Type.FAILED:
+            self.fail(f"The audio could not be encoded. {message.payload.decode()}")
+        elif self._answer is not None and not self._answer.done():
+            self._answer.set_result(message)
+
+    def fail(self, reason: str) -> None:
+        self._failure = reason
+        if self._answer is not None and not self._answer.done():
+            self._answer.set_exception(SynthesisError(reason))
+
+    def _ask(self, type: Type, payload: bytes | memoryview) -> asyncio.Future[Message]:
+        if self._failure is not None:
+            raise SynthesisError(self._failure)
+        self._process.send(type, self._id, payload)
+        self._answer = asyncio.get_running_loop().create_future()
+        return self._answer
