@@ -12,7 +12,7 @@ from vllm_voxtalker import Audio, InvalidRequestError, audio_of, make_params, ma
 from vllm_voxtalker.engine.front.service import OfflineEngine
 from vllm_voxtalker.engine.shared.prompts import ModelClip
 from vllm_voxtalker.serving.plan import Plan, seed_of
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
 from vllm_voxtalker.voices.file import Voice, VoiceInfo
@@ -129,7 +129,7 @@ def test_pieces_fit_beside_a_long_clip_or_are_refused(llm):
 
 def cues_of(engine, text, clip_seconds=None, **cloning):
     clips = (ModelClip(tone(clip_seconds, 16_000), 16_000),) if clip_seconds else ()
-    plan = Plan(engine, Casting(clips, **cloning).described, 0)
+    plan = Plan(engine, SpeakerPrompt(clips, **cloning).described, 0)
     reader = Reader.of(text, ReadingOptions())
     while reader.step():
         pass

@@ -9,7 +9,7 @@ from tests.support.device import relative_error
 from tests.support.engines import start_engine
 from vllm_voxtalker import audio_of, make_params
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 
 pytestmark = pytest.mark.gpu
@@ -19,7 +19,7 @@ PATCHES = 24  # random weights don't know when to stop
 
 def test_a_design_is_the_same_beside_a_crowd_and_its_adapters(checkpoint, tmp_path):
     description, seed = RECIPES["alloy"]
-    prompt = Casting().described(description).prompt(SAMPLE_TEXT)
+    prompt = SpeakerPrompt().described(description).for_text(SAMPLE_TEXT)
     adapter = LoRARequest("ann", 1, str(write_adapter(tmp_path / "ann", checkpoint, 1)))
     options = {"max_num_seqs": 64, "kv_cache_memory_bytes": 2**30, "enable_lora": True}
     with start_engine(checkpoint, **options) as llm:

@@ -22,7 +22,7 @@ from vllm_voxtalker.serving import narration as module
 from vllm_voxtalker.serving.narration import Narration
 from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.serving.plan import seed_of
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
 
 CAP, PLAUSIBLE = 22, 16  # patches, for a piece of two tokens
@@ -79,7 +79,7 @@ def say(loop, engine, monkeypatch):
         monkeypatch.setattr(module, "MARGIN_SECONDS", margin or (-1e6 if can_wait else math.inf))
         engine.asked, engine.made = {}, {}
         options = SayOptions(seed=0, args=SpeechArgs(inference_timesteps=2))
-        narration = Narration(engine, Casting(clips).described, options, sending)
+        narration = Narration(engine, SpeakerPrompt(clips).described, options, sending)
 
         async def listen():
             reader = Reader.of(text, ReadingOptions())

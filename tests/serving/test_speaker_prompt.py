@@ -5,7 +5,12 @@ from tests.audio.clips import tone
 from vllm_voxtalker import Audio, InvalidRequestError, make_prompt
 from vllm_voxtalker.engine.shared.prompts import as_model_clip, read_cloning
 from vllm_voxtalker.serving.plan import seed_of
-from vllm_voxtalker.serving.speaker_prompt import Casting, LoadedVoice, cast, lead_in
+from vllm_voxtalker.serving.speaker_prompt import (
+    LoadedVoice,
+    SpeakerPrompt,
+    lead_in,
+    speaker_prompt_for,
+)
 from vllm_voxtalker.serving.speakers import anchor_from
 from vllm_voxtalker.voices.file import ClipWarning, Voice, VoiceInfo
 
@@ -48,8 +53,10 @@ def test_make_prompt_ignores_a_transcript_with_no_words(ref_text):
 def test_a_transcript_in_doubt_selects_no_clone_mode(doubt):
     def continued(ref_text=None, clone_mode=None, **notes):
         voice = Voice(VoiceInfo(name="a", ref_text="Red.", **notes), Audio(tone(1), 48_000))
-        casting = cast(LoadedVoice.of(voice, 16_000), ref_text, clone_mode, None)
-        return read_cloning(casting.prompt("Blue.")).transcript
+        speaker_prompt = speaker_prompt_for(
+            LoadedVoice.of(voice, 16_000), ref_text, clone_mode, None
+        )
+        return read_cloning(speaker_prompt.for_text("Blue.")).transcript
 
     assert (continued(), continued(**doubt)) == ("Red.", "")
     assert (continued("Bed.", **doubt), continued(None, "both", **doubt)) == ("Bed.", "Red.")
@@ -74,9 +81,9 @@ def test_a_transcript_never_fuses_with_the_text(transcript, text, expected):
 
 
 def test_an_aside_that_opens_a_piece_is_not_a_description():
-    assert Casting().prompt("(He left.) She stayed.") == {"prompt": "He left. She stayed."}
-    described = Casting().described("calm").described("low (very) voice")
-    assert described.prompt("(He left.)") == {"prompt": "(calm, low very voice)He left."}
+    assert SpeakerPrompt().for_text("(He left.) She stayed.") == {"prompt": "He left. She stayed."}
+    described = SpeakerPrompt().described("calm").described("low (very) voice")
+    assert described.for_text("(He left.)") == {"prompt": "(calm, low very voice)He left."}
 
 
 def test_an_anchor_is_short_and_never_silent():

@@ -19,7 +19,7 @@ from vllm_voxtalker.client.voice_options import data_url, speech_fields
 from vllm_voxtalker.client.voices import stored_voices
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.config import VaeConfig
-from vllm_voxtalker.serving.plan import VoiceName, speaker_of
+from vllm_voxtalker.serving.plan import VoiceName, voice_name_of
 from vllm_voxtalker.serving.speakers import anchor_from, anchor_text
 from vllm_voxtalker.text.pronunciation.lexicon_files import read_lexicon
 from vllm_voxtalker.voices.builtin import RECIPES
@@ -41,7 +41,7 @@ class BookVoice:
         self._lines: dict[VoiceName, Lines] = {}
         for text in texts:
             for passage in text.passages:
-                self._lines.setdefault(speaker_of(passage.voice), []).append((text, passage))
+                self._lines.setdefault(voice_name_of(passage.voice), []).append((text, passage))
         own = speech_fields(args)
         shared = {name: value for name, value in own.items() if name not in _OWN_FIELDS}
         named = {name: shared | {"voice": name} for name in self._lines}
@@ -84,17 +84,17 @@ class BookVoice:
 
     def fingerprint(self, passage: Passage) -> str:
         """The one that its speech must come with, once `cast` has run."""
-        return self._fingerprints.latest(self._options(speaker_of(passage.voice)))
+        return self._fingerprints.latest(self._options(voice_name_of(passage.voice)))
 
     def key(self, text: Text, passage: Passage) -> str:
         """A digest of all that decides how a passage sounds."""
-        speaker = speaker_of(passage.voice)
+        speaker = voice_name_of(passage.voice)
         description = None if speaker else text.description
         manner, reading = self.manner(speaker), self._reading(passage.text)
         return passage.released_key or digest(manner, description, passage.text, reading)
 
     def fields(self, text: Text, passage: Passage) -> dict[str, Any]:
-        speaker = speaker_of(passage.voice)
+        speaker = voice_name_of(passage.voice)
         fields = self._fields[speaker] | self._reading(passage.text)
         descriptions = fields.get("instructions"), None if speaker else text.description
         instructions = ", ".join(filter(None, descriptions)) or None

@@ -14,7 +14,7 @@ from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.wording import TimedWord
 from vllm_voxtalker.serving.lexicons import LexiconSource, load_lexicon
 from vllm_voxtalker.serving.plan import Plan
-from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, cast
+from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, speaker_prompt_for
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text, split_description
 from vllm_voxtalker.text.pronunciation.normalising import load_normaliser
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
@@ -64,11 +64,13 @@ def make_prompt(
     text = clean_text(text)
     check_has_speech(text)
     description, text = split_description(text)
-    casting = cast(LoadedVoice(_load_clips(ref_audio)), ref_text, clone_mode, description)
+    speaker_prompt = speaker_prompt_for(
+        LoadedVoice(_load_clips(ref_audio)), ref_text, clone_mode, description
+    )
     while description is not None:
         description, text = split_description(text)
-        casting = casting.described(description)
-    return casting.prompt(text)
+        speaker_prompt = speaker_prompt.described(description)
+    return speaker_prompt.for_text(text)
 
 
 def make_params(
@@ -157,7 +159,9 @@ def narrate(
     spellings = own.over(shared) if own else shared
     reader = Reader.of(text, ReadingOptions(markup, spellings, normalize, keep_source=is_heard))
     clips = tuple(as_model_clip(clip, engine.clip_rate) for clip in _load_clips(ref_audio))
-    plan = Plan(engine, cast(LoadedVoice(clips), ref_text, clone_mode, None).described, seed)
+    plan = Plan(
+        engine, speaker_prompt_for(LoadedVoice(clips), ref_text, clone_mode, None).described, seed
+    )
     made = say_whole(engine, plan, reader, args, OfflineEngine(llm), recogniser if verify else None)
     is_cut = any(chunk.finish_reason != "stop" for _, chunk, _ in made if chunk)
     return Speech(

@@ -8,7 +8,7 @@ from vllm_voxtalker.engine.shared.prompts import read_cloning
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN
 from vllm_voxtalker.model.prompt import lay_out
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.text.script import Piece
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _MARKS = _JOINS = 2
 
 
 @dataclass(frozen=True)
-class Room:
+class TextBudget:
     """A piece fits if the positions hold it and any speech short of a runaway's.
 
     Attributes:
@@ -42,9 +42,11 @@ class Room:
     cap: float
 
     @classmethod
-    def beside(cls, casting: Casting, engine: "Engine", cap: int | None) -> "Room":
+    def beside(
+        cls, speaker_prompt: SpeakerPrompt, engine: "Engine", cap: int | None
+    ) -> "TextBudget":
         """Raises `InvalidRequestError` if hardly any text would fit."""
-        prompt = casting.prompt("")
+        prompt = speaker_prompt.for_text("")
         cloning = read_cloning(prompt)
         clips = cloning.reference, cloning.continued
         reference, continued = (None if clip is None else len(clip.samples) for clip in clips)
@@ -56,14 +58,14 @@ class Room:
                 tokens = engine.count_tokens(unsaid)
             positions -= tokens + _JOINS
         words = engine.settings.piece_words
-        if casting.clips:
+        if speaker_prompt.clips:
             words = _words_beside(sum(clip.seconds for clip in clips if clip), words)
-        room = cls(engine, words, positions, cap or math.inf)
-        if not room._holds(_FEWEST_TOKENS):
-            raise room._refusal("The clip, its transcript and the description leave too little")
-        return room
+        budget = cls(engine, words, positions, cap or math.inf)
+        if not budget._holds(_FEWEST_TOKENS):
+            raise budget._refusal("The clip, its transcript and the description leave too little")
+        return budget
 
-    def beside_anchor(self, seconds: float) -> "Room":
+    def beside_anchor(self, seconds: float) -> "TextBudget":
         patches = math.ceil(seconds / self.engine.config.patch_seconds)
         words = _words_beside(seconds, self.words)
         return replace(self, words=words, positions=self.positions - patches - _MARKS)

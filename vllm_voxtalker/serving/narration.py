@@ -19,7 +19,7 @@ from vllm_voxtalker.serving.metrics import Meter
 from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.serving.pacing import run_paced
 from vllm_voxtalker.serving.piece_maker import PieceMaker
-from vllm_voxtalker.serving.plan import Cue, OwnCasting, Plan, Take, VoiceName, plausible_patches
+from vllm_voxtalker.serving.plan import Cue, OwnPrompt, Plan, Take, VoiceName, plausible_patches
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice
 from vllm_voxtalker.text.reading import Reader
 from vllm_voxtalker.text.script import Piece
@@ -62,7 +62,7 @@ class Narration:
     def __init__(
         self,
         engine: SpeechEngine,
-        own: OwnCasting,
+        own: OwnPrompt,
         options: SayOptions,
         sending: Sending,
         meter: Meter | None = None,
@@ -91,8 +91,8 @@ class Narration:
         self._reader = reader
         await run_paced(lambda: self._step(reader))
         self.plan.describe(reader)
-        while (name := self.plan.uncast(reader)) is not None:
-            self.plan.cast(name, await find(name))
+        while (name := self.plan.missing_speaker(reader)) is not None:
+            self.plan.add_speaker(name, await find(name))
         if is_whole and self.plan.is_tight:
             await run_paced(lambda: self.plan.cut(reader))
 
@@ -113,8 +113,12 @@ class Narration:
     async def anchors(self) -> dict[VoiceName, tuple[Audio, ...]]:
         """Once the stream is closed: the clips of the voices that came with none."""
         await self._maker.anchor_all()
-        roles = self.plan.roles.items()
-        return {speaker: role.casting.clips for speaker, role in roles if role.anchor_seconds}
+        speakers = self.plan.speakers.items()
+        return {
+            voice_name: speaker.speaker_prompt.clips
+            for voice_name, speaker in speakers
+            if speaker.anchor_seconds
+        }
 
     @cached_property
     def _maker(self) -> PieceMaker:

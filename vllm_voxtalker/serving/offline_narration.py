@@ -48,7 +48,7 @@ def say_whole(
     while reader.step():
         pass
     plan.describe(reader)
-    while (name := plan.uncast(reader)) is not None:
+    while (name := plan.missing_speaker(reader)) is not None:
         voice = _find(designer, name)
         if voice.adapter not in (None, engine.adapter_name):
             raise InvalidRequestError(
@@ -56,7 +56,7 @@ def say_whole(
                 "lora_request.",
                 "lora_request",
             )
-        plan.cast(name, voice)
+        plan.add_speaker(name, voice)
     cues = list(iter(lambda: plan.next_cue(reader), None))
     made: list[Made] = []
     for batch in _batches([cue for cue in cues if cue.piece], plan, engine.slots):
@@ -68,7 +68,7 @@ def say_whole(
             chunks = _say_checked(engine, list(map(plan.begin, batch)), checks, args, checker)
             made += map(Made, batch, chunks, checks)
         for cue, chunk in zip(batch, chunks, strict=True):
-            plan.roles[cue.speaker] = plan.roles[cue.speaker].anchored([chunk.audio])
+            plan.speakers[cue.voice_name] = plan.speakers[cue.voice_name].anchored([chunk.audio])
     said = iter(made)
     return [next(said) if cue.piece else Made(cue) for cue in cues]
 
@@ -113,8 +113,10 @@ def _batches(cues: list[Cue], plan: Plan, most: int) -> Iterator[list[Cue]]:
     """A voice that still needs its anchor has one piece in a batch."""
     batch: list[Cue] = []
     for cue in cues:
-        is_settled = plan.roles[cue.speaker].is_settled
-        if len(batch) == most or (not is_settled and cue.speaker in (c.speaker for c in batch)):
+        is_settled = plan.speakers[cue.voice_name].is_settled
+        if len(batch) == most or (
+            not is_settled and cue.voice_name in (c.voice_name for c in batch)
+        ):
             yield batch
             batch = []
         batch.append(cue)

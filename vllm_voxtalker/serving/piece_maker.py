@@ -98,17 +98,17 @@ class PieceMaker:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def anchor_all(self) -> None:
-        for speaker in list(self._unanchored):
-            await self._anchor(speaker)
+        for voice_name in list(self._unanchored):
+            await self._anchor(voice_name)
 
-    async def _anchor(self, speaker: VoiceName) -> None:
+    async def _anchor(self, voice_name: VoiceName) -> None:
         """Offer a voice's latest speech as its anchor."""
-        recording = self._unanchored.get(speaker)
+        recording = self._unanchored.get(voice_name)
         # A scrap that nobody heard would make a poor clip, and there is no voice to keep.
         if recording and (recording.is_heard or not recording.task.cancelled()):
-            roles, speech = self._plan.roles, [chunk.audio for chunk in recording.chunks]
-            roles[speaker] = await _ANCHORING.run(roles[speaker].anchored, speech)
-        self._unanchored.pop(speaker, None)
+            speakers, speech = self._plan.speakers, [chunk.audio for chunk in recording.chunks]
+            speakers[voice_name] = await _ANCHORING.run(speakers[voice_name].anchored, speech)
+        self._unanchored.pop(voice_name, None)
 
     async def _start_all(
         self, cues: AsyncIterator[Cue], started: "asyncio.Queue[Started | None]"
@@ -119,14 +119,14 @@ class PieceMaker:
             if cue.piece is None:
                 started.put_nowait((cue, None))
                 continue
-            while not self._may_start(cue.speaker):
+            while not self._may_start(cue.voice_name):
                 self._changed.clear()
                 await self._changed.wait()
-            await self._anchor(cue.speaker)
+            await self._anchor(cue.voice_name)
             started.put_nowait((cue, self._start(cue)))
             await asyncio.sleep(0)  # lets the engine count this piece before the next is weighed
 
-    def _may_start(self, speaker: VoiceName) -> bool:
+    def _may_start(self, voice_name: VoiceName) -> bool:
         # Later pieces are never refused, so none may start while the opening still could be.
         if self._open and not self._is_admitted:
             return False
@@ -134,7 +134,7 @@ class PieceMaker:
             return False
         if all(recording.task.done() for recording in self._open):
             return True
-        return speaker not in self._unanchored and self._engine.is_half_idle
+        return voice_name not in self._unanchored and self._engine.is_half_idle
 
     def _start(self, cue: Cue) -> Recording:
         assert cue.piece is not None
@@ -143,8 +143,8 @@ class PieceMaker:
         recording.task.add_done_callback(lambda _: recording.changed.set())
         recording.task.add_done_callback(lambda _: self._changed.set())
         self._open.append(recording)
-        if not self._plan.roles[cue.speaker].is_settled:
-            self._unanchored[cue.speaker] = recording
+        if not self._plan.speakers[cue.voice_name].is_settled:
+            self._unanchored[cue.voice_name] = recording
         return recording
 
     async def _make(self, recording: Recording) -> None:

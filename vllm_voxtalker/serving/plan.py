@@ -10,9 +10,9 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN, patch_cap
-from vllm_voxtalker.serving.budget import Room
-from vllm_voxtalker.serving.speaker_prompt import Casting, LoadedVoice, cast
-from vllm_voxtalker.serving.speakers import Role
+from vllm_voxtalker.serving.budget import TextBudget
+from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt, speaker_prompt_for
+from vllm_voxtalker.serving.speakers import Speaker
 from vllm_voxtalker.text.reading import Reader
 from vllm_voxtalker.text.script import Pause, Piece
 from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
@@ -25,7 +25,7 @@ TAKES = 3  # as in the reference
 # A folded name from a <voice> tag, or None for the request's own voice.
 VoiceName = str | None
 # The request's own voice, given the description that its text opens with.
-OwnCasting = Callable[[str | None], Casting]
+OwnPrompt = Callable[[str | None], SpeakerPrompt]
 
 
 class Cue(NamedTuple):
@@ -33,7 +33,7 @@ class Cue(NamedTuple):
 
     pause: float
     piece: Piece | None = None
-    speaker: VoiceName = None
+    voice_name: VoiceName = None
 
 
 class Take(NamedTuple):
@@ -47,10 +47,10 @@ class Take(NamedTuple):
 
 
 class Plan:
-    """Step the reader to its end, `describe`, `cast` each voice that is `uncast`, and take cues."""
+    """Step the reader to its end, `describe`, `add_speaker` for each `missing_speaker`, and take cues."""
 
     def __init__(
-        self, engine: "Engine", own: OwnCasting, seed: int | None, cap: int | None = None
+        self, engine: "Engine", own: OwnPrompt, seed: int | None, cap: int | None = None
     ) -> None:
         self._engine, self._own, self._cap = engine, own, cap
         self._pieces = count()
@@ -58,43 +58,47 @@ class Plan:
         self._pause = 0.0
         self._opened: set[VoiceName] = set()
         self._description: str | None = None
-        self.roles: dict[VoiceName, Role] = {}
+        self.speakers: dict[VoiceName, Speaker] = {}
         # 53 bits survive JavaScript's JSON numbers.
         self.seed = engine.seeds.getrandbits(53) if seed is None else seed
 
     def describe(self, reader: Reader) -> None:
         """Cast the request's own voice, with the text's description as it stands."""
-        if None not in self.roles or reader.description != self._description:
+        if None not in self.speakers or reader.description != self._description:
             self._description = reader.description
-            self.roles[None] = Role.of(self._own(self._description), self._engine, self._cap)
+            self.speakers[None] = Speaker.of(self._own(self._description), self._engine, self._cap)
 
-    def uncast(self, reader: Reader) -> str | None:
+    def missing_speaker(self, reader: Reader) -> str | None:
         """The next name in the text that has no role yet."""
-        return next((name for name in reader.voices if speaker_of(name) not in self.roles), None)
+        return next(
+            (name for name in reader.voices if voice_name_of(name) not in self.speakers), None
+        )
 
-    def cast(self, name: str, voice: LoadedVoice) -> None:
+    def add_speaker(self, name: str, voice: LoadedVoice) -> None:
         """A named voice takes nothing from the request's: no description, transcript or mode."""
-        casting = cast(voice, None, None, None)
-        self.roles[speaker_of(name)] = Role.of(casting, self._engine, self._cap)
+        speaker_prompt = speaker_prompt_for(voice, None, None, None)
+        self.speakers[voice_name_of(name)] = Speaker.of(speaker_prompt, self._engine, self._cap)
 
     @property
     def is_tight(self) -> bool:
         """Whether `cut` may yet refuse a piece, so that a whole text should be cut beforehand."""
-        return any(role.opening_room.is_tight for role in self.roles.values())
+        return any(speaker.opening_budget.is_tight for speaker in self.speakers.values())
 
     def cut(self, reader: Reader) -> bool:
         """Take one more part of the text, if the reader has one ready."""
-        part = reader.take(lambda name: self._room(speaker_of(name)).words)
+        part = reader.take(lambda name: self._budget(voice_name_of(name)).words)
         if isinstance(part, Pause):
             self._pause += part.seconds
         elif part is not None:
-            speaker = speaker_of(part.voice)
-            pieces = self._room(speaker).fit(part)
-            if len(pieces) > 1 and speaker not in self._opened:  # the later ones will have a clip
-                pieces = self.roles[speaker].room.fit(part)
-            self._opened.add(speaker)
+            voice_name = voice_name_of(part.voice)
+            pieces = self._budget(voice_name).fit(part)
+            if (
+                len(pieces) > 1 and voice_name not in self._opened
+            ):  # the later ones will have a clip
+                pieces = self.speakers[voice_name].budget.fit(part)
+            self._opened.add(voice_name)
             for piece in pieces:
-                self._cues.append(Cue(self._pause, piece, speaker))
+                self._cues.append(Cue(self._pause, piece, voice_name))
                 self._pause = 0
         return part is not None
 
@@ -115,17 +119,19 @@ class Plan:
     def begin(self, cue: Cue) -> Take:
         """The first take of the next piece."""
         assert cue.piece is not None
-        casting, piece = self.roles[cue.speaker].casting, next(self._pieces)
+        speaker_prompt, piece = self.speakers[cue.voice_name].speaker_prompt, next(self._pieces)
         seed = seed_of(self.seed, piece, 0)
-        return Take(casting.prompt(cue.piece.text), seed, piece, adapter=casting.adapter)
+        return Take(
+            speaker_prompt.for_text(cue.piece.text), seed, piece, adapter=speaker_prompt.adapter
+        )
 
     def retake(self, take: Take, patches: int, text_tokens: int) -> Take | None:
         """The next take, if this one ran away and was not the last."""
         return next_take(self.seed, take) if has_run_away(patches, text_tokens) else None
 
-    def _room(self, speaker: VoiceName) -> Room:
-        role = self.roles[speaker]
-        return role.room if speaker in self._opened else role.opening_room
+    def _budget(self, voice_name: VoiceName) -> TextBudget:
+        speaker = self.speakers[voice_name]
+        return speaker.budget if voice_name in self._opened else speaker.opening_budget
 
 
 def has_run_away(patches: int, text_tokens: int) -> bool:
@@ -145,7 +151,7 @@ def plausible_patches(text_tokens: int) -> int:
     return patch_cap((text_tokens + 1) // 2)
 
 
-def speaker_of(name: str | None) -> VoiceName:
+def voice_name_of(name: str | None) -> VoiceName:
     return None if name is None else fold_name(name) or DEFAULT_VOICE
 
 

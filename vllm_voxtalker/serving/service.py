@@ -12,7 +12,7 @@ from vllm_voxtalker.serving.metrics import Meter
 from vllm_voxtalker.serving.narration import Narration
 from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.serving.session.conversation import Conversation
-from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, cast
+from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, speaker_prompt_for
 from vllm_voxtalker.text.pronunciation.lexicon import Lexicon
 from vllm_voxtalker.text.pronunciation.normalising import load_normaliser
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
@@ -53,8 +53,10 @@ class SpeechService:
         self.check_length(len(text), "input")
         reader = Reader.of(text, await self._reading(options))
         voice = await self._own_voice(options)
-        casting = cast(voice, options.ref_text, options.clone_mode, options.instructions)
-        narration = Narration(engine, casting.described, options, sending, meter)
+        speaker_prompt = speaker_prompt_for(
+            voice, options.ref_text, options.clone_mode, options.instructions
+        )
+        narration = Narration(engine, speaker_prompt.described, options, sending, meter)
         narration.fingerprint = self._fingerprints.of(options.model, voice)
         await narration.prepare(reader, self._find)
         current_caller().characters += len(text)
@@ -63,8 +65,10 @@ class SpeechService:
     async def converse(self, options: SayOptions, sending: Sending) -> Conversation:
         engine, sending = self.engine.speaking_as(options.model), sending.given(options)
         reading, voice = await self._reading(options), await self._own_voice(options)
-        casting = cast(voice, options.ref_text, options.clone_mode, options.instructions)
-        return Conversation(engine, options, reading, casting, sending, self._find)
+        speaker_prompt = speaker_prompt_for(
+            voice, options.ref_text, options.clone_mode, options.instructions
+        )
+        return Conversation(engine, options, reading, speaker_prompt, sending, self._find)
 
     async def fingerprint(self, model: str | None, voice: str) -> str:
         """The one that speech with this model and voice would have now."""

@@ -35,14 +35,14 @@ class LoadedVoice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Casting:
+class SpeakerPrompt:
     clips: tuple[Audio, ...] = ()
     transcript: str | None = None
     mode: CloneMode | None = None
     description: str | None = None
     adapter: str | None = None  # the voice's own LoRA, which goes before the request's
 
-    def described(self, description: str | None) -> "Casting":
+    def described(self, description: str | None) -> "SpeakerPrompt":
         """With one more description. The model would read it aloud if it continued a clip."""
         if description is None or not has_speech(description):
             return self
@@ -57,17 +57,17 @@ class Casting:
         mode = self.mode or ("reference" if self.clips else None)
         return replace(self, clips=self.clips[:1], mode=mode, description=joined)
 
-    def prompt(self, piece: str) -> dict[str, Any]:
+    def for_text(self, piece: str) -> dict[str, Any]:
         text = unbracket(piece)
         if self.description:
             text = f"({self.description}){text}"
         return write_prompt(text, self.clips, lead_in(self.transcript, text), self.mode)
 
 
-def cast(
+def speaker_prompt_for(
     voice: LoadedVoice, ref_text: str | None, clone_mode: CloneMode | None, description: str | None
-) -> Casting:
-    """A request's casting. A mistake in it is reported here, before any text is said."""
+) -> SpeakerPrompt:
+    """The request's own. A mistake in it is reported here, before any text is said."""
     transcript, is_sure = _if_worded(ref_text), True
     if transcript is None:
         transcript, is_sure = _if_worded(voice.transcript), voice.is_transcript_sure
@@ -75,10 +75,10 @@ def cast(
     # speaks every language, so it doesn't continue its English clip.
     if clone_mode is None and (voice.is_builtin or not is_sure):
         clone_mode = "reference"
-    casting = Casting(voice.clips, transcript, clone_mode, adapter=voice.adapter)
-    casting = casting.described(description)
-    read_cloning(casting.prompt(""))
-    return casting
+    speaker_prompt = SpeakerPrompt(voice.clips, transcript, clone_mode, adapter=voice.adapter)
+    speaker_prompt = speaker_prompt.described(description)
+    read_cloning(speaker_prompt.for_text(""))
+    return speaker_prompt
 
 
 def lead_in(transcript: str | None, text: str) -> str | None:

@@ -10,8 +10,8 @@ import numpy as np
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.serving.budget import Room
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.budget import TextBudget
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.text.splitting import split_text
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _ENOUGH_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
-class Role:
+class Speaker:
     """Until it is settled, its pieces go one at a time, and each is offered to `anchored`.
 
     Attributes:
@@ -32,34 +32,37 @@ class Role:
         room: For the others. It allows for the longest anchor, so no cut depends on any speech.
     """
 
-    casting: Casting
-    opening_room: Room
-    room: Room
+    speaker_prompt: SpeakerPrompt
+    opening_budget: TextBudget
+    budget: TextBudget
     is_settled: bool = True
     anchor_seconds: float = 0
     heard: tuple[Audio, ...] = ()
 
     @classmethod
-    def of(cls, casting: Casting, engine: "Engine", cap: int | None) -> "Role":
-        room = Room.beside(casting, engine, cap)
-        if casting.clips:
-            return cls(casting, room, room)
-        seconds = min(ANCHOR_SECONDS, room.positions // 3 * engine.config.patch_seconds)
-        return cls(casting, room, room.beside_anchor(seconds), False, seconds)
+    def of(cls, speaker_prompt: SpeakerPrompt, engine: "Engine", cap: int | None) -> "Speaker":
+        budget = TextBudget.beside(speaker_prompt, engine, cap)
+        if speaker_prompt.clips:
+            return cls(speaker_prompt, budget, budget)
+        seconds = min(ANCHOR_SECONDS, budget.positions // 3 * engine.config.patch_seconds)
+        return cls(speaker_prompt, budget, budget.beside_anchor(seconds), False, seconds)
 
-    def anchored(self, speech: Sequence[Audio]) -> "Role":
+    def anchored(self, speech: Sequence[Audio]) -> "Speaker":
         """The role that clones this speech, unless it is settled or the speech holds no voice."""
         if self.is_settled or not speech:
             return self
         heard = (*self.heard, *speech)
         try:
             anchor = anchor_from(heard, self.anchor_seconds)
-            clip = as_model_clip(anchor, self.room.engine.clip_rate)
+            clip = as_model_clip(anchor, self.budget.engine.clip_rate)
         except InvalidRequestError:
             return self
         is_enough = sum(part.seconds for part in heard) >= _ENOUGH_SECONDS
-        casting, kept = replace(self.casting, clips=(clip,)), () if is_enough else heard
-        return replace(self, casting=casting, is_settled=is_enough, heard=kept)
+        speaker_prompt, kept = (
+            replace(self.speaker_prompt, clips=(clip,)),
+            () if is_enough else heard,
+        )
+        return replace(self, speaker_prompt=speaker_prompt, is_settled=is_enough, heard=kept)
 
 
 def anchor_from(speech: Sequence[Audio], seconds: float = ANCHOR_SECONDS) -> Audio:

@@ -14,7 +14,7 @@ from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.serving.session.conversation import Conversation
 from vllm_voxtalker.serving.session.utterance import Buffering
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.text.reading import ReadingOptions
 
@@ -58,7 +58,7 @@ async def listen(chunks):
 
 def conversation_with(engine, sending):
     options = SayOptions(seed=0, args=SpeechArgs())
-    return Conversation(engine, options, ReadingOptions(), Casting(), sending, None)
+    return Conversation(engine, options, ReadingOptions(), SpeakerPrompt(), sending, None)
 
 
 def test_an_ended_utterance_is_freed_with_no_collection():
@@ -88,6 +88,6 @@ def test_a_cancelled_opening_sets_the_voice_only_if_it_was_heard(sending, clips)
         listener.cancel()
         await asyncio.wait([listener])
         narration, _ = await narrate(conversation)
-        return narration.plan.roles[None].casting
+        return narration.plan.speakers[None].speaker_prompt
 
     assert len(asyncio.run(converse()).clips) == clips

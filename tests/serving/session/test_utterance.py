@@ -14,7 +14,7 @@ from vllm_voxtalker.serving.narration import Narration
 from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.serving.session import utterance as waits
 from vllm_voxtalker.serving.session.utterance import Buffering, Utterance
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
 from vllm_voxtalker.text.script import Piece
 
@@ -40,7 +40,7 @@ def play(monkeypatch):
     async def run(steps, buffering, playing):
         utterance, cut, at_each = Utterance(ReadingOptions(), buffering), [], []
         options = SayOptions(seed=0, args=SpeechArgs())
-        narration = Narration(StallingEngine(), Casting().described, options, Sending.STREAM)
+        narration = Narration(StallingEngine(), SpeakerPrompt().described, options, Sending.STREAM)
 
         async def read():
             async for cue in utterance.cues(narration, None):

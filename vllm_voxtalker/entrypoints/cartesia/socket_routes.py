@@ -111,7 +111,7 @@ class CartesiaSession(Session):
         """Repeating a manner keeps the voice that the model chose; a clip may have changed."""
         if self._latest and self._latest[0] == manner:
             setup = self._latest[1]
-            if not setup.conversation.casting.clips:
+            if not setup.conversation.speaker_prompt.clips:
                 return setup
         output, options = manner.output(self.service.engine), manner.say_options(self.context)
         conversation = await self.set_up(self.service.converse(options, Sending.STREAM))

@@ -94,7 +94,7 @@ class SpeechSession(Session):
         if self.contexts.writing(None):
             raise InvalidRequestError("Send input.done or input.cancel before a new config.")
         # Repeating a config keeps the voice that the model chose; a clip may have changed.
-        if config != self._config or self._setup.conversation.casting.clips:
+        if config != self._config or self._setup.conversation.speaker_prompt.clips:
             await self._take_config(config)
 
     async def _take_config(self, config: SessionConfig) -> None:

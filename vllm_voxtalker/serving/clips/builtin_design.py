@@ -5,7 +5,7 @@ from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import SynthesisError
 from vllm_voxtalker.model.limits import DEFAULT_FLOW_STEPS
 from vllm_voxtalker.serving.plan import TAKES, has_run_away, seed_of
-from vllm_voxtalker.serving.speaker_prompt import Casting
+from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 from vllm_voxtalker.voices.file import Voice, VoiceInfo
 
@@ -21,7 +21,7 @@ class BuiltinDesign:
     def __init__(self, name: str, engine: Engine) -> None:
         self._description, seed = RECIPES[name]
         self._name, self._engine = name, engine
-        self.prompt = Casting().described(self._description).prompt(SAMPLE_TEXT)
+        self.prompt = SpeakerPrompt().described(self._description).for_text(SAMPLE_TEXT)
         self.seeds = [seed_of(seed, 0, take) for take in range(TAKES)]
 
     def voice_of(self, take: Chunk) -> Voice | None:

@@ -26,7 +26,7 @@ from vllm_voxtalker.serving.clips.voice_folder import VoiceFolder, folder_errors
 from vllm_voxtalker.serving.metrics import charge
 from vllm_voxtalker.serving.narration import Narration
 from vllm_voxtalker.serving.options import SayOptions, Sending
-from vllm_voxtalker.serving.speaker_prompt import Casting, LoadedVoice
+from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
 from vllm_voxtalker.text.printable import printable
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
@@ -184,9 +184,9 @@ class VoiceLibrary:
         check_has_speech(text, "ref_text")
         check_has_speech(info.speaker_description or "", "speaker_description")
         longest = int(MAX_CLIP_SECONDS * engine.rate) // engine.config.samples_per_patch
-        casting = Casting().described(info.speaker_description)
+        speaker_prompt = SpeakerPrompt().described(info.speaker_description)
         options = SayOptions(seed=seed, args=SpeechArgs(max_new_tokens=longest))
-        narration = Narration(engine, casting.described, options, Sending.WHOLE)
+        narration = Narration(engine, speaker_prompt.described, options, Sending.WHOLE)
         reader = Reader.of(text, ReadingOptions(markup=False))
         await narration.prepare(reader, self.find)
         samples = np.concatenate([chunk.audio.samples async for chunk in narration.say(reader)])

@@ -12,9 +12,9 @@ from vllm_voxtalker.serving.chunks import consuming
 from vllm_voxtalker.serving.metrics import Meter
 from vllm_voxtalker.serving.narration import FindVoice, Narration
 from vllm_voxtalker.serving.options import SayOptions, Sending
-from vllm_voxtalker.serving.plan import Cue, VoiceName, speaker_of
+from vllm_voxtalker.serving.plan import Cue, VoiceName, voice_name_of
 from vllm_voxtalker.serving.session.utterance import Buffering, Utterance
-from vllm_voxtalker.serving.speaker_prompt import Casting, LoadedVoice
+from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt
 from vllm_voxtalker.text.reading import ReadingOptions
 
 # Is told of each cue before it is begun, and of each flush, as None.
@@ -29,7 +29,7 @@ class Conversation:
         engine: SpeechEngine,
         options: SayOptions,
         reading: ReadingOptions,
-        casting: Casting,
+        speaker_prompt: SpeakerPrompt,
         sending: Sending,
         find: FindVoice,
     ) -> None:
@@ -41,7 +41,7 @@ class Conversation:
         self._anchoring = asyncio.Lock()
         self._description: str | None = None
         self._anchors: dict[VoiceName, tuple[Audio, ...]] = {}
-        self.casting = casting
+        self.speaker_prompt = speaker_prompt
 
     def utterance(self, buffering: Buffering) -> Utterance:
         return Utterance(self._reading, buffering)
@@ -88,14 +88,14 @@ class Conversation:
                 self._anchors = anchors | self._anchors
                 self._ended.popleft()
 
-    def _described(self, description: str | None) -> Casting:
-        casting = self.casting.described(description)
-        if casting.clips or description not in (None, self._description):
-            return casting
-        return replace(casting, clips=self._anchors.get(None, ()))
+    def _described(self, description: str | None) -> SpeakerPrompt:
+        speaker_prompt = self.speaker_prompt.described(description)
+        if speaker_prompt.clips or description not in (None, self._description):
+            return speaker_prompt
+        return replace(speaker_prompt, clips=self._anchors.get(None, ()))
 
     async def _named(self, name: str) -> LoadedVoice:
-        clips = self._anchors.get(speaker_of(name))
+        clips = self._anchors.get(voice_name_of(name))
         return LoadedVoice(clips) if clips else await self._find(name)
 
 
