@@ -19,6 +19,8 @@ MEDIA_TYPES: dict[Format, str] = {
 }
 
 MP4_FORMATS = "m4b", "m4a"  # of books alone
+# IPTC's term for media that a generative model made. Formats that have tags carry it.
+DIGITAL_SOURCE_TYPE = "http://cv.iptc.org/newscodes/digitalsourcetype/trainedAlgorithmicMedia"
 MIN_SPEED = 0.25
 MAX_SPEED = 4.0
 MAX_VOLUME = 4.0
