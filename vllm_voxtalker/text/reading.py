@@ -15,6 +15,7 @@ from vllm_voxtalker.text.cleaning import Cleaner, check_has_speech, clean_text
 from vllm_voxtalker.text.cuts.boundaries import Break
 from vllm_voxtalker.text.markup.directions import MAX_TOTAL_PAUSE_SECONDS
 from vllm_voxtalker.text.markup.scanning import Markup, NoMarkup
+from vllm_voxtalker.text.omissions import Omission
 from vllm_voxtalker.text.pronunciation import normalising
 from vllm_voxtalker.text.pronunciation.lexicon import Lexicon
 from vllm_voxtalker.text.pronunciation.rewriting import Rewriter
@@ -38,6 +39,7 @@ class ReadingOptions:
     normalize: bool = False
     max_total_pause_seconds: float = MAX_TOTAL_PAUSE_SECONDS
     keep_source: bool = False  # for `Reader.source`
+    prose: bool = False  # as in a .txt: directions and emphasis work, but nothing is code
 
 
 class Haste(Enum):
@@ -108,6 +110,11 @@ class Reader:
     def voices(self) -> list[str]:
         """The voices named so far, in order, each once."""
         return self._markup.voices
+
+    @property
+    def omissions(self) -> list[Omission]:
+        """What the steps so far have left out, in order."""
+        return self._markup.omissions
 
     @property
     def pending(self) -> int:

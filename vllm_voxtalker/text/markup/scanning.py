@@ -29,6 +29,7 @@ from vllm_voxtalker.text.markup.directions import (
     read_tag,
 )
 from vllm_voxtalker.text.markup.inlines import EMOJI, UNFINISHED_BRACKETS, Inlines
+from vllm_voxtalker.text.omissions import Omission
 from vllm_voxtalker.text.prose import HEADING, LINE, PARAGRAPH, RULE, Hold, Joint, Prose
 from vllm_voxtalker.text.script import Pause
 from vllm_voxtalker.text.tracing import Traced
@@ -61,6 +62,7 @@ class Markup:
     def __init__(self, prose: Prose, max_paused: float) -> None:
         self.descriptions: list[str] = []
         self.voices: list[str] = []
+        self.omissions: list[Omission] = []
         self._prose, self._cursor = prose, Cursor()
         self._blocks = Blocks(self._cursor, prose)
         self._inlines = Inlines(self._cursor, prose)
@@ -231,6 +233,7 @@ class NoMarkup:
     def __init__(self, prose: Prose) -> None:
         self.descriptions: list[str] = []
         self.voices: list[str] = []
+        self.omissions: list[Omission] = []
         self._prose = prose
         self._is_line_blank = False
 

@@ -1,0 +1,107 @@
+"""Saying mathematics. latex2mathml parses TeX, and its MathML is read from left to right."""
+
+import html
+import re
+import unicodedata
+from xml.etree.ElementTree import Element
+
+_WORDS = {
+    **{"+": "plus", "-": "minus", "−": "minus", "±": "plus or minus", "∓": "minus or plus"},
+    **dict.fromkeys("×·⋅*∗", "times"),
+    **{"/": "over", "÷": "divided by", "=": "equals", "≠": "is not equal to"},
+    **{"≈": "is approximately", "≡": "is equivalent to", "∝": "is proportional to"},
+    **{"<": "is less than", "≤": "is less than or equal to", "⩽": "is less than or equal to"},
+    **{">": "is greater than", "≥": "is greater than or equal to", "∞": "infinity"},
+    **{"⩾": "is greater than or equal to", "∑": "the sum", "∏": "the product", "∫": "the integral"},
+    **{"∂": "partial", "∇": "del", "→": "to", "⇒": "implies", "⟹": "implies", "∈": "in"},
+    **{"⇔": "if and only if", "⟺": "if and only if", "∉": "not in", "∪": "union"},
+    **{"∩": "intersection", "⊂": "is a subset of", "⊆": "is a subset of", "∅": "the empty set"},
+    **{"∀": "for all", "∃": "there exists", "!": "factorial", "%": "percent", "°": "degrees"},
+    **{"′": "prime", "″": "double prime", "…": "and so on", "⋯": "and so on", "$": "dollars"},
+    **{"sin": "sine", "cos": "cosine", "tan": "tangent", "ln": "natural log", "lim": "the limit"},
+}
+_POWERS = {"2": "squared", "3": "cubed", "∘": "degrees", "*": "star"}
+_POWERS |= {mark: _WORDS[mark] for mark in "′″°"}
+_ACCENTS = {"^": "hat", "¯": "bar", "―": "bar", "~": "tilde", "˙": "dot", "→": ""}
+_RANGES = ("∑", "∏", "∫", "lim")
+# How each layout is said in English, and written for any other language.
+_LAYOUTS = {
+    "mfrac": ("{0} over {1}", "{0}/{1}"),
+    "mroot": ("root {1} of {0}", "{0}^(1/{1})"),
+    "msup": ("{0} to the power of {1}", "{0}^{1}"),
+    "msub": ("{0} sub {1}", "{0} {1}"),
+}
+_UNSAID = ("annotation", "annotation-xml", "mphantom")
+_TEX_MARKS = re.compile(r"[\\{}$&\u2061-\u2064]")
+_GREEK = re.compile(r"GREEK (?:SMALL|CAPITAL) LETTER (?:FINAL )?(\w+)")
+_FIGURE = re.compile(r"(?<=\d) ([,.]) (?=\d{3}\b)|(?<=\() | (?=[),.;:])")
+
+
+def say_tex(tex: str, is_english: bool = True) -> str:
+    """TeX, without its dollar signs, in English words. Other languages get plain symbols."""
+    from latex2mathml.converter import convert_to_element
+
+    try:
+        # TeX would take the rest of the line for a comment.
+        return say_mathml(convert_to_element(re.sub(r"(?<!\\)%", r"\\%", tex)), is_english)
+    except Exception:  # the library's errors share no base
+        return " ".join(_TEX_MARKS.sub(" ", tex).split())
+
+
+def say_mathml(math: Element, is_english: bool = True) -> str:
+    """The same for presentation MathML, from ElementTree or lxml."""
+    return _FIGURE.sub(r"\1", " ".join(_say(math, is_english).split())).strip(" ,")
+
+
+def _say(node: Element, is_english: bool) -> str:
+    name = _name_of(node)
+    if not name or name in _UNSAID:
+        return ""
+    if not len(node):
+        return _say_token(_text_of(node), is_english and name != "mtext")
+    parts = [_say(child, is_english) for child in node if _name_of(child)]
+    children = [child for child in node if _name_of(child)]
+    if name == "msqrt":
+        inner = _grouped(" ".join(parts))
+        return f"the square root of {inner}" if is_english else f"√{inner}"
+    if name in ("mtable", "mtr"):
+        return (", " if name == "mtable" else " ").join(filter(None, parts))
+    if len(parts) not in (2, 3) or not name.startswith(("mfrac", "mroot", "msu", "mun", "mov")):
+        return " ".join(parts)
+    base, script = parts[0], _text_of(children[-1])
+    if is_english and _text_of(children[0]) in _RANGES and name not in ("mfrac", "mroot"):
+        bounds = f"from {parts[1]} to {parts[2]}" if parts[2:] else f"for {parts[1]}"
+        return f"{base} {bounds} of"
+    if parts[2:]:
+        base, name = _LAYOUTS["msub"][not is_english].format(base, _grouped(parts[1])), "msup"
+    if is_english and name == "msup" and script in _POWERS:
+        return f"{base} {_POWERS[script]}"
+    if name == "mover" and script in _ACCENTS:
+        return f"{base} {_ACCENTS[script] * is_english}"
+    if name == "mfrac" and node.get("linethickness") == "0":
+        return f"{base} {'choose' if is_english else ','} {parts[1]}"
+    if name in ("mfrac", "mroot"):
+        base = _grouped(base)
+    layout = _LAYOUTS.get(name, ("{0} {1}", "{0} {1}"))[not is_english]
+    return layout.format(base, _grouped(parts[-1]))
+
+
+def _say_token(text: str, is_english: bool) -> str:
+    if is_english and text in _WORDS:
+        return _WORDS[text]
+    # Bold and italic letters are characters of their own.
+    text = unicodedata.normalize("NFKC", _TEX_MARKS.sub(" ", text))
+    greek = is_english and len(text) == 1 and _GREEK.fullmatch(unicodedata.name(text, ""))
+    return greek[1].lower().replace("lamda", "lambda") if greek else text
+
+
+def _grouped(words: str) -> str:
+    return f"({words})" if " " in words.strip().removeprefix("minus ") else words
+
+
+def _name_of(node: Element) -> str:
+    return node.tag.rpartition("}")[2] if isinstance(node.tag, str) else ""
+
+
+def _text_of(node: Element) -> str:
+    return html.unescape("".join(node.itertext())).strip()
