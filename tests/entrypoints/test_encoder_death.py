@@ -11,7 +11,7 @@ LONG = "Red blue green yellow. " * 30
 
 def kill_encoders(api):
     children = psutil.Process(api.server.process.pid).children()
-    encoders = [child for child in children if child.cmdline()[-1].endswith("pool.worker")]
+    encoders = [child for child in children if child.cmdline()[-1].endswith("encoders.worker")]
     assert encoders
     for encoder in encoders:
         encoder.kill()

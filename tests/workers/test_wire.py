@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from vllm_voxtalker.workers.wire import Message, Reader, Type, header
+from vllm_voxtalker.workers.wire import Message, MessageReader, Type, header
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -16,7 +16,7 @@ def test_each_message_comes_out_with_its_last_byte_however_they_are_cut(seed):
         sent.append(Message(*fields, payload))
         ends.append(len(data))
 
-    reader, received, fed = Reader(), [], 0
+    reader, received, fed = MessageReader(), [], 0
     while fed < len(data):
         buffer = bytearray(data[fed : fed + rng.choice([0, 1, 20, 21, 22, rng.randrange(9000)])])
         fed += len(buffer)

@@ -1,1 +1,1 @@
-"""Processes of our own beside an API worker: the audio encoders and the Whisper listener."""
+"""Processes of our own beside the API workers: the audio encoders and the Whisper listener."""

@@ -1,8 +1,13 @@
-"""The messages between a server and one of its encoder processes."""
+"""The messages between an API worker and a worker process, and how such a process begins."""
 
+import os
+import signal
+import socket
 import struct
 from enum import IntEnum
 from typing import NamedTuple
+
+from vllm_voxtalker.allocator import tune_allocator
 
 # A message's type, its stream, a number, and the size of its payload.
 _HEADER = struct.Struct("<BQdI")
@@ -17,7 +22,7 @@ class Type(IntEnum):
     PAUSE = 8  # a WRITE whose samples keep their length at any speed
     PING = 9  # of no stream; it is sent straight back
     # From it. The number is seconds of work.
-    READY = 4  # for one second of the costliest format
+    READY = 4  # for one second of the costliest format; the stream is the process's id
     DATA = 5  # the encoder's bytes, which may be none
     END = 6  # its last bytes, and then the stream's `LENGTH`
     FAILED = 7  # the reason
@@ -37,7 +42,7 @@ def header(type: Type, stream: int, number: float = 0, size: int = 0) -> bytes:
     return _HEADER.pack(type, stream, number, size)
 
 
-class Reader:
+class MessageReader:
     """Finds the messages in bytes that may be cut anywhere."""
 
     def __init__(self) -> None:
@@ -55,3 +60,21 @@ class Reader:
                 messages.append(Message(type, stream, number, bytes(held[body:start])))
         del self._held[:start]
         return messages
+
+
+def become_a_worker() -> socket.socket:
+    """Returns the connection to the process that started this one."""
+    # A service manager signals every process, and this one is needed until the server has drained.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+    tune_allocator()
+    return socket.socket(fileno=0)
+
+
+def is_own_user(peer: socket.socket) -> bool:
+    """An abstract socket has no permissions, and the listener's messages are pickles."""
+    credentials = struct.Struct("iII")
+    _, user, _ = credentials.unpack(
+        peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+    )
+    return user == os.geteuid()

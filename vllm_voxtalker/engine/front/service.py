@@ -30,7 +30,7 @@ from vllm_voxtalker.engine.front.relay import Relay
 from vllm_voxtalker.engine.front.weights import Weights
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
-from vllm_voxtalker.engine.shared.listener import listener_device
+from vllm_voxtalker.engine.shared.listener import listener_device, server_listener
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params, seed_source
 from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget, to_priority
 from vllm_voxtalker.errors import (
@@ -41,7 +41,6 @@ from vllm_voxtalker.errors import (
 )
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.workers.listener.access import load_recogniser
-from vllm_voxtalker.workers.listener.listener import Listener
 
 if TYPE_CHECKING:
     from vllm_voxtalker.workers.listener.recogniser import Recogniser
@@ -104,10 +103,7 @@ class SpeechEngine(Engine):
         self.replicas: int = client.vllm_config.parallel_config.data_parallel_size
         # Each API worker sees only its own requests, so it reckons with its share of the slots.
         self.slots = max(1, self.slots // self.api_workers)
-        self.listener: Listener | None = None
-        if name := self.settings.listener:
-            device = listener_device(client.vllm_config)
-            self.listener = Listener(name, device, self.settings.max_listen_seconds)
+        self.listener = server_listener(client.vllm_config)
 
     @classmethod
     def around(cls, client: EngineClient | None) -> "SpeechEngine | None":

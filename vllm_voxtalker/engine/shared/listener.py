@@ -1,18 +1,36 @@
 """Where the listener fits in vLLM's configuration."""
 
+import hashlib
+import multiprocessing
+
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.workers.listener.files import gpu_bytes, read_config
+from vllm_voxtalker.workers.listener.listener import Listener
+
+
+def server_listener(config: VllmConfig) -> Listener | None:
+    """For an API worker, if the setting names a model. It is not yet started."""
+    settings = Settings.from_additional_config(config.additional_config)
+    if not settings.listener:
+        return None
+    shared_as = None
+    if config.parallel_config._api_process_count > 1:
+        # The workers of one server inherit this random key from their parent.
+        digest = hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()
+        shared_as = f"voxtalker-listener-{digest[:32]}"
+    device = listener_device(config)
+    return Listener(settings.listener, device, settings.max_listen_seconds, shared_as)
 
 
 def listener_bytes(config: VllmConfig) -> int:
-    """What all API workers' listeners take on a GPU. A bad name raises `ValueError`."""
+    """What the server's one listener takes on a GPU. A bad name raises `ValueError`."""
     name = Settings.from_additional_config(config.additional_config).listener
     if name is None:
         return 0
-    return gpu_bytes(read_config(name)) * config.parallel_config._api_process_count
+    return gpu_bytes(read_config(name))
 
 
 def listener_device(config: VllmConfig) -> str:

@@ -12,6 +12,7 @@ from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.waiting import RoomQueue, as_newcomer
 from vllm_voxtalker.workers.encoders.costs import Costs, Kind, kind_of
 from vllm_voxtalker.workers.encoders.process import EncoderProcess, RemoteEncoder
+from vllm_voxtalker.workers.supervisor import Supervisor
 
 logger = logging.getLogger("vllm.voxtalker")
 
@@ -20,7 +21,6 @@ logger = logging.getLogger("vllm.voxtalker")
 _MOST_LOAD = 0.6
 # Until a kind of stream has been measured, it counts as this many of the warm-up's costliest.
 _CAUTION = 2
-_RETRY_SECONDS = 1
 # A seat that had no work between two rounds stops counting, until it has some.
 ROUND_SECONDS = 5.0
 # A process that says nothing for so many rounds is killed.
@@ -43,34 +43,32 @@ class EncoderPool:
 
     def __init__(self, size: int, max_wait_seconds: float) -> None:
         self._size = size
-        self.processes: list[EncoderProcess] = []
-        self._keepers: list[asyncio.Task[None]] = []
+        self._supervisors: list[Supervisor[EncoderProcess]] = []
         self._admitted: Counter[Kind] = Counter()
         self._seats: set[Seat] = set()  # those that are counted
         self._queue = RoomQueue(max_wait_seconds, _FULL)
         self._resamplers = 0  # of cheap outputs, wherever they run
 
+    @property
+    def processes(self) -> list[EncoderProcess]:
+        return [supervisor.process for supervisor in self._supervisors]
+
     async def start(self) -> None:
         """Returns when every process is warm. They end with the event loop, or with `close`."""
-        self.processes = [EncoderProcess() for _ in range(self._size)]
-        for process in self.processes:
-            await process.start()
-        costs = []
-        for process in self.processes:
-            if (cost := await process.ready) is None:
-                raise RuntimeError("An encoder process did not start; the log above says why.")
-            costs.append(cost)
-        self._costs = Costs(_CAUTION * min(costs))
-        self._keepers = [asyncio.create_task(self._keep(index)) for index in range(self._size)]
-        self._keepers.append(asyncio.create_task(self._make_rounds()))
+        self._supervisors = [
+            Supervisor("An encoder process", EncoderProcess, self._queue.look_again)
+            for _ in range(self._size)
+        ]
+        if any(await asyncio.gather(*(supervisor.start() for supervisor in self._supervisors))):
+            raise RuntimeError("An encoder process did not start; the log above says why.")
+        self._costs = Costs(_CAUTION * min(one.greeting.result().number for one in self.processes))
+        self._rounds = asyncio.create_task(self._make_rounds())
         logger.info("Encoder processes: %d.", self._size)
 
     async def close(self) -> None:
-        for keeper in self._keepers:
-            keeper.cancel()
-        for process in self.processes:
-            process.close()
-            await process.exit_status()
+        self._rounds.cancel()
+        for supervisor in self._supervisors:
+            await supervisor.close()
 
     @asynccontextmanager
     async def admit(self, output: Output) -> AsyncIterator[Seat | None]:
@@ -119,7 +117,7 @@ class EncoderPool:
         for process in self.processes:
             process.begin_round()
             if process.silent_rounds > SILENT_ROUNDS:
-                process.child.kill()
+                process.kill()
 
     def _has_room(self, kind: Kind) -> bool:
         ready = sum(process.is_answering for process in self.processes)
@@ -147,28 +145,3 @@ class EncoderPool:
         while True:
             await asyncio.sleep(ROUND_SECONDS)
             self.make_round()
-
-    async def _keep(self, index: int) -> None:
-        try:
-            while True:
-                process = self.processes[index]
-                await process.ended.wait()
-                status = await process.exit_status()
-                logger.error("An encoder process ended with status %d, and is replaced.", status)
-                if process.ready.result() is None:
-                    await asyncio.sleep(_RETRY_SECONDS)
-                self.processes[index] = await _start_another()
-                await asyncio.wait([self.processes[index].ready])
-                self._queue.look_again()
-        finally:
-            self.processes[index].close()
-
-
-async def _start_another() -> EncoderProcess:
-    while True:
-        try:
-            await (process := EncoderProcess()).start()
-            return process
-        except OSError as error:
-            logger.error("An encoder process could not be started: %s", error)
-            await asyncio.sleep(_RETRY_SECONDS)

@@ -12,34 +12,18 @@ from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.errors import SynthesisError
 from vllm_voxtalker.workers.encoders.costs import Kind, kind_of
-from vllm_voxtalker.workers.supervisor import ChildProcess
-from vllm_voxtalker.workers.wire import LENGTH, Message, Reader, Type
+from vllm_voxtalker.workers.supervisor import WorkerProcess
+from vllm_voxtalker.workers.wire import LENGTH, Message, Type
 
 _DIED = "The process that was encoding this audio died. Send the request again."
 
 
-class EncoderProcess(ChildProcess):
-    """Takes streams as soon as it is connected, and starts on them when it is ready.
-
-    Attributes:
-        ready: The seconds that it took to encode one of audio, or None if it ended before that.
-        ended: Set when it has died or been closed.
-    """
-
+class EncoderProcess(WorkerProcess):
     def __init__(self) -> None:
+        super().__init__("vllm_voxtalker.workers.encoders.worker")
         self.streams: dict[int, RemoteEncoder] = {}
         self.kinds: Counter[Kind] = Counter()  # of those streams
-        self.ready: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
-        self.ended = asyncio.Event()
         self.silent_rounds = 0  # since the last message
-        self._reader = Reader()
-
-    async def start(self) -> None:
-        await self.spawn("vllm_voxtalker.workers.encoders.worker")
-
-    @property
-    def is_ready(self) -> bool:
-        return self.ready.done() and not self.ended.is_set()
 
     @property
     def is_answering(self) -> bool:
@@ -52,18 +36,12 @@ class EncoderProcess(ChildProcess):
             self.silent_rounds += 1
             self.send(Type.PING, 0)
 
-    def data_received(self, data: bytes) -> None:
+    def receive(self, message: Message) -> None:
         self.silent_rounds = 0
-        for message in self._reader.feed(data):
-            if message.type == Type.READY:
-                self.ready.set_result(message.number)
-            elif stream := self.streams.get(message.stream):
-                stream.receive(message)
+        if stream := self.streams.get(message.stream):
+            stream.receive(message)
 
-    def connection_lost(self, error: Exception | None) -> None:
-        self.ended.set()
-        if not self.ready.done():
-            self.ready.set_result(None)
+    def fail_open_work(self) -> None:
         for stream in self.streams.values():
             stream.fail(_DIED)
 

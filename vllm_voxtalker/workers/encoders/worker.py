@@ -1,12 +1,12 @@
 """An encoder process. Its standard input is a socket, and it ends when the other end closes.
 
-It works a short slice at a time, always for the listener who has the least audio left to play.
+It works a short slice at a time, always for the client who has the least audio left to play.
 """
 
 import gc
 import json
+import os
 import select
-import signal
 import socket
 import time
 from collections import deque
@@ -14,14 +14,20 @@ from contextlib import suppress
 
 import numpy as np
 
-from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
-from vllm_voxtalker.workers.wire import LENGTH, Message, Reader, Type, header
+from vllm_voxtalker.workers.wire import (
+    LENGTH,
+    Message,
+    MessageReader,
+    Type,
+    become_a_worker,
+    header,
+)
 
 _SLICE_SAMPLES = 15_360  # one or two milliseconds of work
-# Those who are not playing yet rank with a listener who has this many seconds left.
+# Those who are not playing yet rank with a client who has this many seconds left.
 _OPENING_SPARE = 0.05
 _WHOLE_FILE_SPARE = 1.0
 # PyAV's objects form cycles, and the collector can't see the half megabyte that a codec holds.
@@ -73,10 +79,10 @@ class Stream:
         return Type.DATA, data
 
 
-class Worker:
+class EncoderLoop:
     def __init__(self, server: socket.socket) -> None:
         self._server = server
-        self._reader = Reader()
+        self._reader = MessageReader()
         self._buffer = memoryview(bytearray(1 << 20))
         self._streams: dict[int, Stream] = {}
         self._unbilled: dict[int, float] = {}  # each stream's work since its last answer
@@ -154,13 +160,10 @@ def warm_up() -> float:
 
 
 if __name__ == "__main__":
-    # A service manager signals every process, and this one is needed until the server has drained.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
-    tune_allocator()
+    server = become_a_worker()
     cost = warm_up()
     gc.collect()
     gc.freeze()  # so that a collection walks only the streams
-    with socket.socket(fileno=0) as server, suppress(ConnectionError):
-        server.sendall(header(Type.READY, 0, cost))
-        Worker(server).run()
+    with server, suppress(ConnectionError):
+        server.sendall(header(Type.READY, os.getpid(), cost))
+        EncoderLoop(server).run()

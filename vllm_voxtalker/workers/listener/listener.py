@@ -1,4 +1,4 @@
-"""The listener as an event loop sees it: a process of its own, kept running. It loads no torch."""
+"""The listener as an event loop sees it: one process for the whole server. It loads no torch."""
 
 import asyncio
 import itertools
@@ -7,18 +7,18 @@ import math
 import pickle
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import OverloadedError, SynthesisError
 from vllm_voxtalker.workers.listener.files import bad_listener
 from vllm_voxtalker.workers.listener.heard import Hearing, Transcript
-from vllm_voxtalker.workers.supervisor import ChildProcess
-from vllm_voxtalker.workers.wire import Reader, Type
+from vllm_voxtalker.workers.supervisor import Supervisor, WorkerProcess
+from vllm_voxtalker.workers.wire import Message, Type
 
 logger = logging.getLogger("vllm.voxtalker")
 
-RETRY_SECONDS = 2
 _MOST_WAITING_BYTES = 1 << 30
 _DIED = "The listener's process died. Send the request again."
 
@@ -30,24 +30,28 @@ class Listener:
     if the process dies or can't hear that audio.
     """
 
-    def __init__(self, name: str, device: str, max_seconds: float) -> None:
+    def __init__(
+        self, name: str, device: str, max_seconds: float, shared_as: str | None = None
+    ) -> None:
+        """Listeners with the same `shared_as`, in any API worker, use one process."""
         self._name, self._device, self._max_seconds = name, device, max_seconds
+        make = partial(ListenerProcess, name, device, shared_as)
+        self._supervisor = Supervisor("The listener's process", make)
         self._ids = itertools.count(1)
         self._waiting_bytes = 0
 
+    @property
+    def process(self) -> "ListenerProcess":
+        return self._supervisor.process
+
     async def start(self) -> None:
-        """Returns when the model is warm. The process ends with this one, or with `close`."""
-        self.process = _Process()
-        await self.process.start(self._name, self._device)
-        if (problem := await self.process.problem) is not None:
-            await self.process.end()
+        """Returns when the model is warm. The process ends with its last user, or with `close`."""
+        if (problem := await self._supervisor.start()) is not None:
             raise bad_listener(self._name, f"could not be loaded: {problem.rstrip('.')}")
-        self._keeper = asyncio.create_task(self._keep())
         logger.info("Listening with %s on %s.", self._name, self._device)
 
     async def close(self) -> None:
-        self._keeper.cancel()
-        await self.process.end()
+        await self._supervisor.close()
 
     async def hear(self, audio: Audio, words: Sequence[str]) -> Hearing:
         """`words` keep their case and punctuation. The language is found from the audio."""
@@ -72,7 +76,7 @@ class Listener:
         except TimeoutError:
             # One that is only busy has answered others meanwhile. Long work proves nothing.
             if process.last_message < began and words is not None and audio.seconds <= 30:
-                process.child.kill()
+                process.kill()
             raise OverloadedError(
                 f"The listener gave no answer in {seconds:g} s. Try again soon."
             ) from None
@@ -81,63 +85,31 @@ class Listener:
             if process.answers.pop(id, None) is not None:
                 process.send(Type.DROP, id)
 
-    async def _keep(self) -> None:
-        while True:
-            await self.process.ended.wait()
-            status = await self.process.end()
-            logger.error("The listener's process ended with status %d. Starting another.", status)
-            if (problem := self.process.problem.result()) is not None:
-                logger.error("It could not load %s: %s", self._name, problem)
-                await asyncio.sleep(RETRY_SECONDS)
-            process = _Process()
-            try:
-                await process.start(self._name, self._device)
-            except OSError as error:
-                logger.error("No process could be started for the listener: %s", error)
-                await asyncio.sleep(RETRY_SECONDS)
-            else:
-                self.process = process
 
-
-class _Process(ChildProcess):
-    """Takes work as soon as it has started, and does it once the model has loaded."""
-
-    def __init__(self) -> None:
+class ListenerProcess(WorkerProcess):
+    def __init__(self, name: str, device: str, shared_as: str | None) -> None:
+        module = "vllm_voxtalker.workers.listener.worker"
+        super().__init__(module, name, device, shared_as=shared_as)
         self.answers: dict[int, asyncio.Future[Any]] = {}
-        # None once it is ready, or else why it never will be.
-        self.problem: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        self.ended = asyncio.Event()
         self.last_message = math.inf  # loading may take any time
-        self._reader = Reader()
-
-    async def start(self, name: str, device: str) -> None:
-        await self.spawn("vllm_voxtalker.workers.listener.worker", name, device)
-
-    async def end(self) -> int:
-        self.close()
-        self.child.kill()
-        return await self.exit_status()
 
     @property
     def unsent_bytes(self) -> int:
         return self._transport.get_write_buffer_size()
 
     def data_received(self, data: bytes) -> None:
-        for type, id, _, payload in self._reader.feed(data):
-            self.last_message = time.monotonic()
-            if not self.problem.done():
-                self.problem.set_result(None if type == Type.READY else payload.decode())
-            elif (answer := self.answers.pop(id, None)) is None or answer.done():
-                continue
-            elif type == Type.DATA:
-                answer.set_result(pickle.loads(payload))
-            else:
-                answer.set_exception(SynthesisError(f"The listener failed. {payload.decode()}"))
+        self.last_message = time.monotonic()
+        super().data_received(data)
 
-    def connection_lost(self, error: Exception | None) -> None:
-        self.ended.set()
-        if not self.problem.done():
-            self.problem.set_result("its process died")
+    def receive(self, message: Message) -> None:
+        if (answer := self.answers.pop(message.stream, None)) is None or answer.done():
+            return
+        if message.type == Type.DATA:
+            answer.set_result(pickle.loads(message.payload))
+        else:
+            answer.set_exception(SynthesisError(f"The listener failed. {message.payload.decode()}"))
+
+    def fail_open_work(self) -> None:
         for answer in self.answers.values():
             if not answer.done():
                 answer.set_exception(SynthesisError(_DIED))

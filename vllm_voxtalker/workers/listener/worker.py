@@ -1,17 +1,17 @@
-"""The listener's process. Its standard input is a socket, and it ends when the other end closes.
+"""The listener's process. It serves every API worker, and ends when the last of them has gone.
 
-One thread reads, one hears pieces in batches, and one does the slow work: transcripts and whatever
-is longer than a window. So a long recording never holds up a piece.
+A thread for each worker reads, one hears pieces in batches, and one does the slow work: transcripts
+and whatever is longer than a window. So a long recording never holds up a piece.
 """
 
 import gc
 import os
 import pickle
-import signal
 import socket
 import sys
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -19,9 +19,8 @@ from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.workers.wire import Reader, Type, header
+from vllm_voxtalker.workers.wire import MessageReader, Type, become_a_worker, header, is_own_user
 
 if TYPE_CHECKING:
     from vllm_voxtalker.workers.listener.recogniser import Recogniser
@@ -29,23 +28,43 @@ if TYPE_CHECKING:
 # A GPU turns from the engine to each batch, so batches start at least this far apart.
 _ROUND_SECONDS = 0.08
 _GPU_BATCH = 32
+_PING_SECONDS = 0.5
 
 
-class Job(NamedTuple):
+class ApiWorker:
+    """A connection, and the ids of the jobs whose answers it still wants."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection, self._sending = connection, Lock()
+        self.wanted: set[int] = set()
+        self.next_ping = 0.0
+
+    def send(self, type: Type, id: int, payload: bytes = b"") -> None:
+        with self._sending, suppress(OSError):
+            self.connection.sendall(header(type, id, size=len(payload)) + payload)
+
+
+class ListeningJob(NamedTuple):
+    sender: ApiWorker
     id: int
     audio: Audio
     words: list[str] | None  # None for a transcript
 
+    @property
+    def is_wanted(self) -> bool:
+        return self.id in self.sender.wanted
 
-class Worker:
-    def __init__(self, server: socket.socket) -> None:
-        self._server, self._sending = server, Lock()
-        self._wanted: set[int] = set()
-        self._jobs: SimpleQueue[Job] = SimpleQueue()
-        self._slow_jobs: SimpleQueue[Job] = SimpleQueue()
 
-    def run(self, name: str, device: str) -> None:
-        _start(self._read)
+class ListenerLoop:
+    def __init__(self, parent: socket.socket) -> None:
+        self._workers = [ApiWorker(parent)]
+        self._jobs: SimpleQueue[ListeningJob] = SimpleQueue()
+        self._slow_jobs: SimpleQueue[ListeningJob] = SimpleQueue()
+
+    def run(self, name: str, device: str, shared_socket: str | None = None) -> None:
+        """The other API workers wait in the backlog of `shared_socket` while the model loads."""
+        (parent,) = self._workers
+        _start(partial(self._read, parent))
         try:
             import torch
 
@@ -55,76 +74,96 @@ class Worker:
             torch.set_num_threads(max(1, torch.get_num_threads() // 4) if device == "cpu" else 1)
             recogniser = Recogniser(name, device)
         except Exception as error:
-            self._fail(0, error)
+            parent.send(Type.FAILED, 0, _explain(error))
             _exit(1)
         gc.freeze()
-        self._send(Type.READY, 0, b"")
+        parent.send(Type.READY, os.getpid())
+        if shared_socket is not None:
+            _start(partial(self._accept, socket.socket(fileno=int(shared_socket))))
         _start(partial(self._do_slow_jobs, recogniser))
         while True:
             self._hear_a_batch(recogniser, 1 if device == "cpu" else _GPU_BATCH)
 
-    def _read(self) -> None:
-        reader, buffer = Reader(), memoryview(bytearray(4 << 20))
+    def _accept(self, shared: socket.socket) -> None:
+        while True:
+            connection, _ = shared.accept()
+            if not is_own_user(connection):
+                connection.close()
+                continue
+            self._workers.append(worker := ApiWorker(connection))
+            worker.send(Type.READY, os.getpid())
+            _start(partial(self._read, worker))
+
+    def _read(self, worker: ApiWorker) -> None:
+        reader, buffer = MessageReader(), memoryview(bytearray(4 << 20))
         with suppress(ConnectionError):
-            while size := self._server.recv_into(buffer):
-                for message in reader.feed(buffer[:size]):
-                    if message.type == Type.DROP:
-                        self._wanted.discard(message.stream)
+            while size := worker.connection.recv_into(buffer):
+                for type, id, _, payload in reader.feed(buffer[:size]):
+                    if type == Type.DROP:
+                        worker.wanted.discard(id)
                     else:
-                        self._wanted.add(message.stream)
-                        self._jobs.put(Job(message.stream, *pickle.loads(message.payload)))
-        _exit(0)
+                        worker.wanted.add(id)
+                        self._jobs.put(ListeningJob(worker, id, *pickle.loads(payload)))
+        worker.wanted.clear()
+        self._workers.remove(worker)
+        if not self._workers:
+            _exit(0)
 
     def _hear_a_batch(self, recogniser: "Recogniser", most: int) -> None:
         jobs = [self._jobs.get()]
         began = time.monotonic()
         while len(jobs) < most and not self._jobs.empty():
             jobs.append(self._jobs.get())
-        pieces = {}
+        batch, pieces = [], []
         for job in jobs:
-            if job.id not in self._wanted:
+            if not job.is_wanted:
                 continue
             try:
                 piece = None if job.words is None else recogniser.prepare(job.audio, job.words)
             except Exception as error:
-                self._fail(job.id, error)
+                self._answer(job, Type.FAILED, _explain(error))
                 continue
             if piece is None:
                 self._slow_jobs.put(job)
             else:
-                pieces[job.id] = piece
+                batch.append(job)
+                pieces.append(piece)
         # An error here is the device's, and ends the process.
-        for id, hearing in zip(pieces, recogniser.hear_batch(list(pieces.values())), strict=True):
-            self._send(Type.DATA, id, pickle.dumps(hearing))
+        for job, hearing in zip(batch, recogniser.hear_batch(pieces), strict=True):
+            self._answer(job, Type.DATA, pickle.dumps(hearing))
         time.sleep(max(0, began + _ROUND_SECONDS - time.monotonic()))
 
     def _do_slow_jobs(self, recogniser: "Recogniser") -> None:
         """Recordings take turns, a window at a time."""
-        steps: dict[int, Iterator[object]] = {}
+        turns: deque[tuple[ListeningJob, Iterator[object]]] = deque()
         while True:
-            while not steps or not self._slow_jobs.empty():
+            while not turns or not self._slow_jobs.empty():
                 job = self._slow_jobs.get()
-                steps[job.id] = recogniser.in_steps(job.audio, job.words)
-            id = next(iter(steps))
-            work = steps.pop(id)
-            if id not in self._wanted:
+                turns.append((job, recogniser.in_steps(job.audio, job.words)))
+            job, steps = turns.popleft()
+            if not job.is_wanted:
                 continue
             try:
-                if (result := next(work)) is None:
-                    steps[id] = work
+                if (result := next(steps)) is None:
+                    turns.append((job, steps))
                 else:
-                    self._send(Type.DATA, id, pickle.dumps(result))
+                    self._answer(job, Type.DATA, pickle.dumps(result))
             except Exception as error:
-                self._fail(id, error)
+                self._answer(job, Type.FAILED, _explain(error))
 
-    def _fail(self, id: int, error: Exception) -> None:
-        traceback.print_exc()
-        self._send(Type.FAILED, id, f"{type(error).__name__}: {error}".encode(errors="replace"))
+    def _answer(self, job: ListeningJob, type: Type, payload: bytes) -> None:
+        job.sender.wanted.discard(job.id)
+        job.sender.send(type, job.id, payload)
+        # A worker that waits behind others' jobs would take this process for hung, and kill it.
+        for worker in tuple(self._workers):
+            if worker.wanted and worker is not job.sender and time.monotonic() > worker.next_ping:
+                worker.next_ping = time.monotonic() + _PING_SECONDS
+                worker.send(Type.PING, 0)
 
-    def _send(self, type: Type, id: int, payload: bytes) -> None:
-        self._wanted.discard(id)
-        with self._sending, suppress(ConnectionError):
-            self._server.sendall(header(type, id, size=len(payload)) + payload)
+
+def _explain(error: Exception) -> bytes:
+    traceback.print_exc()
+    return f"{type(error).__name__}: {error}".encode(errors="replace")
 
 
 def _start(work: Callable[[], None]) -> None:
@@ -136,7 +175,7 @@ def _run_or_exit(work: Callable[[], None]) -> None:
         work()
     except BaseException:
         traceback.print_exc()
-    _exit(1)
+        _exit(1)
 
 
 def _exit(status: int) -> NoReturn:
@@ -145,8 +184,4 @@ def _exit(status: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    # A service manager signals every process, and this one is needed until the server has drained.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
-    tune_allocator()
-    _run_or_exit(partial(Worker(socket.socket(fileno=0)).run, *sys.argv[1:]))
+    _run_or_exit(partial(ListenerLoop(become_a_worker()).run, *sys.argv[1:]))
