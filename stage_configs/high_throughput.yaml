@@ -1,3 +1,2 @@
-# A second front-end process, for hundreds of streams.
-api-server-count: 2
+# For hundreds of requests a second, where a log line for each costs an API worker time.
 disable-uvicorn-access-log: true

@@ -11,7 +11,6 @@ from tests.deploy.nginx import find_nginx, nginx
 from tests.entrypoints.api import FLAGS, SPEECH, Api, frames_of, from_pcm, settings_flag, wait_for
 from tests.support import endings
 from tests.support.endings import words_in
-from tests.support.server import KEEP_ALIVE
 from tests.support.tiny import TINY, hear
 from vllm_voxtalker.bench.local_server import free_port, launch
 
@@ -29,9 +28,7 @@ class Replicas(ExitStack):
 
     def start(self, index, seconds):
         flags = [*self._flags, "--shutdown-timeout", str(seconds)]
-        self.servers[index] = self.enter_context(
-            launch(TINY, flags, env=KEEP_ALIVE, port=self.ports[index])
-        )
+        self.servers[index] = self.enter_context(launch(TINY, flags, port=self.ports[index]))
 
     def ready(self, index):
         if index not in self.servers:

@@ -38,9 +38,9 @@ def test_vllm_still_has_what_a_gpu_relies_on(name):
 def test_vllm_still_reads_the_variables_that_we_set(monkeypatch):
     from vllm import envs
 
-    from vllm_voxtalker.engine.defaults import RELAY_VARIABLES
+    from vllm_voxtalker.engine.defaults import VARIABLES
 
-    for name, value in RELAY_VARIABLES.items():
+    for name, value in VARIABLES.items():
         monkeypatch.setenv(name, str(value))
         assert envs.environment_variables[name]() == value
 

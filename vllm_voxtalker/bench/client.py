@@ -97,7 +97,7 @@ async def connect(url: str, api_key: str | None = None) -> AsyncIterator[Client]
     headers = {"content-type": "application/json"}
     if api_key:
         headers["authorization"] = f"Bearer {api_key}"
-    # The server closes a connection that idles for 5 s, which could race with its reuse.
+    # A proxy may close an idle connection soon, which could race with its reuse.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
     timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
     async with aiohttp.ClientSession(

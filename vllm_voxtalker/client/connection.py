@@ -14,7 +14,7 @@ from vllm_voxtalker.client.own_engine import own_engine
 
 # A whole file's first byte comes only when its last word has been said.
 _TIMEOUT = httpx.Timeout(None, connect=30)
-# The server closes a connection that idles for 5 s, which could race with its reuse.
+# A proxy may close an idle connection soon, which could race with its reuse.
 _LIMITS = httpx.Limits(keepalive_expiry=2)
 _PATIENCE_SECONDS = 60
 _OWN_URL = "http://engine"

@@ -1,5 +1,6 @@
 """Lets vLLM read a config.json that names no model type, and a tokenizer with no remote code."""
 
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,13 +32,8 @@ class VoxConfigParser(vllm_configs.HFConfigParser):
         code_revision: str | None = None,
         **kwargs: Any,
     ) -> tuple[dict[str, Any], PreTrainedConfig]:
-        raw, _ = PreTrainedConfig.get_config_dict(
-            model,
-            revision=revision,
-            token=kwargs.get("token"),
-            local_files_only=huggingface_hub.constants.HF_HUB_OFFLINE,
-        )
-        if raw.get("architecture") != "voxcpm2":
+        raw = _read(model, revision, kwargs.get("token"))
+        if not _is_voxcpm2(raw):
             return super().parse(model, trust_remote_code, revision, code_revision, **kwargs)
         config = VoxConfig.model_validate(raw)
         shape = config.scaffold
@@ -62,6 +58,25 @@ def register() -> None:
     # vLLM then reads tokenizer.json alone. With --trust-remote-code, AutoTokenizer would run the
     # code that the release names, and which a fine-tune's folder lacks.
     vllm_tokenizers._MODEL_TYPES_WITH_INCORRECT_TOKENIZER_CLASS.add(VoxtalkerConfig.model_type)
+
+
+def names_speech_model(model: str, args: Namespace) -> bool:
+    """Before vLLM has read its configuration. If that can't be read, the start will say why."""
+    try:
+        return _is_voxcpm2(_read(model, args.revision, args.hf_token))
+    except (OSError, ValueError):
+        return False
+
+
+def _read(model: str | Path, revision: str | None, token: Any) -> dict[str, Any]:
+    offline = huggingface_hub.constants.HF_HUB_OFFLINE
+    return PreTrainedConfig.get_config_dict(
+        model, revision=revision, token=token, local_files_only=offline
+    )[0]
+
+
+def _is_voxcpm2(raw: dict[str, Any]) -> bool:
+    return raw.get("architecture") == "voxcpm2"
 
 
 def is_speech_model(model_config: "ModelConfig") -> bool:

@@ -7,17 +7,24 @@ import functools
 import sys
 from importlib.metadata import entry_points
 
+import psutil
 from pydantic import ValidationError
 from vllm import EngineArgs, ModelRegistry, envs
 from vllm.config import VllmConfig
+from vllm.logger import init_logger
+from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 
 from vllm_voxtalker.engine.compat import broken_install
 from vllm_voxtalker.engine.hf_config import ARCHITECTURE, is_speech_model
 from vllm_voxtalker.engine.plugin_names import ENDPOINT_GROUP, NAME
 from vllm_voxtalker.errors import StartError
+from vllm_voxtalker.workers.sizing import api_worker_count, usable_cores, usable_memory
+
+logger = init_logger("vllm.voxtalker")
 
 GRPC_SERVER = "vllm.entrypoints.launchers.grpc_server"  # imported only for --grpc
+OUR_COMMAND = "vllm_voxtalker.engine.front.command"
 _VLLMS_CREATE = EngineArgs.create_engine_config
 
 
@@ -34,6 +41,7 @@ def _create_engine_config(
         config = _VLLMS_CREATE(self, usage_context, headless)
         if is_server and not headless and is_speech_model(config.model_config):
             _require_routes()
+            _suggest_workers(config)
         return config
     except StartError as error:
         cause = error
@@ -44,6 +52,18 @@ def _create_engine_config(
         if not isinstance(cause, StartError):
             raise
     raise SystemExit(f"Error: {cause}") if is_server else cause
+
+
+def _suggest_workers(config: VllmConfig) -> None:
+    is_lone = config.parallel_config._api_process_count == 1
+    if is_lone and OUR_COMMAND not in sys.modules and not current_platform.is_cpu():
+        memory = usable_memory(psutil.virtual_memory().available)
+        if (count := api_worker_count(usable_cores(), memory, engines=1)) > 1:
+            logger.info(
+                "`vllm serve` runs one API worker, and this host could carry more streams with "
+                "%d. Pass --api-server-count, or run `voxtalker serve`, which chooses the number.",
+                count,
+            )
 
 
 def _require_routes() -> None:
