@@ -15,6 +15,7 @@ SCENARIOS = {
     "clients": "N clients, each asking for one utterance after another",
     "poisson": "N arrivals a second",
     "overload": "the same for a minute, counting the requests that are refused or fail",
+    "burst": "N short requests a second, and 1,200 longer ones within half a second",
     "clip": "N clients, each request with the same 10 s clip inline",
     "voice": "the same, with the clip stored as a voice",
     "new-clips": "N clients, and a new 10 s clip arriving among them four times a second",
@@ -107,7 +108,7 @@ def add_speed_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--seconds",
         type=at_least(0.1, float),
-        help="each scenario's window (5; 15 above 128 clients; 20 for calls; 60 for overload)",
+        help="each scenario's window (5; 15 above 128 clients; burst 18, calls 20, overload 60)",
     )
     add(
         "--random-weights",

@@ -12,14 +12,18 @@ from vllm_voxtalker.bench.speed.workload import Workload
 RATE = 8000
 
 
-def play(first_after=0.0, stall=0.0, seconds=0.5):
+def play(first_after=0.0, stall=0.0, seconds=0.5, errors=()):
     """Each turn gets 0.1 s of audio, and after `stall` the rest."""
+    errors = iter(errors)
 
     async def answer(request):
         await (socket := web.WebSocketResponse()).prepare(request)
         async for frame in socket:
             if frame.json()["type"] == "input.cancel":
                 await socket.send_json({"type": "audio.cancelled"})
+            elif frame.json()["type"] == "input.done" and (error := next(errors, None)):
+                await socket.send_json({"type": "error", "message": error})
+                await socket.send_json({"type": "session.done"})
             elif frame.json()["type"] == "input.done":
                 await socket.send_json({"type": "audio.start", "sample_rate": RATE})
                 for wait, length in ((first_after, 0.1), (stall, seconds - 0.1)):
@@ -34,7 +38,7 @@ def play(first_after=0.0, stall=0.0, seconds=0.5):
             bench = calls.Calls(4, Workload(sentences=("Red blue.",), seconds=2))
             return await bench.run(lambda: session.ws_connect(server.make_url("/")), {})
 
-    return asyncio.run(run())
+    return calls.call_figures([asyncio.run(run())])
 
 
 def test_late_first_audio_and_a_stall_are_counted(monkeypatch):
@@ -43,6 +47,12 @@ def test_late_first_audio_and_a_stall_are_counted(monkeypatch):
     assert figures["first_audio_ms_p50"] >= 200
     assert figures["dry_streams"] >= figures["turns"] > 0 == figures["cancels"]
     assert figures["turn_seconds"] == pytest.approx(0.5) and 0 < figures["hearing"] <= 4.1
+
+
+def test_refusals_are_told_from_failures_and_counted_only_in_the_window():
+    full = "The server is full. Try again soon."
+    figures = play(errors=["It died.", full, *[None, full] * 100])
+    assert figures["failed"] == 1 <= figures["refused"] <= figures["turns"] + 1
 
 
 def test_barge_ins_are_cancelled_and_answered(monkeypatch):

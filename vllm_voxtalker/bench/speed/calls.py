@@ -21,10 +21,11 @@ import regex
 
 from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
 from vllm_voxtalker.bench.findings import CheckError
+from vllm_voxtalker.bench.speed.shares import WHOLE, Share
 from vllm_voxtalker.bench.speed.workload import Figures, Workload, ms
 
 FRAGMENT_SECONDS = 0.02  # an LLM that writes 50 tokens a second
-SOCKETS_PER_LISTENER = 1.5  # so a pause lasts half as long as a turn
+SOCKETS_PER_CALLER = 1.5  # so a pause lasts half as long as a turn
 BARGE_IN_SHARE = 0.1  # of turns
 WORD_SECONDS = 0.4  # about
 LONGEST_TURN_SECONDS = 120
@@ -35,7 +36,7 @@ Connect = Callable[[], Awaitable[aiohttp.ClientWebSocketResponse]]
 
 
 @dataclass
-class Turn:
+class CallTurn:
     """What an agent says between two pauses. Times are those of `time.perf_counter`."""
 
     sentences: list[list[str]]  # in fragments
@@ -58,6 +59,11 @@ class Turn:
         """When its caller stops listening, as far as is known."""
         return self.first_audio + min(self.seconds, self.barges_in_after)
 
+    @property
+    def is_refused(self) -> bool:
+        """A socket's `error` has no status. Only that of a full server says to try again."""
+        return not self.seconds and "try again" in (self.error or "").lower()
+
     def hear(self, seconds: float) -> None:
         now = self.last_audio = time.perf_counter()
         self.first_audio = min(self.first_audio, now)
@@ -69,10 +75,10 @@ class Turn:
         self.ran_dry |= now > self.first_audio + PLAYER_BUFFER_SECONDS + self.seconds
 
 
-class Caller:
+class CallSocket:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
-        self.turn: Turn | None = None
+        self.turn: CallTurn | None = None
 
     async def send(self, type: str, **fields: Any) -> None:
         await self._socket.send_str(json.dumps({"type": type, **fields}))
@@ -105,36 +111,53 @@ class Caller:
         raise CheckError(cause or f"The server closed a socket, with {self._socket.close_code}.")
 
 
+@dataclass
+class CallLog:
+    """What one process's callers saw. Failures and dry streams are counted in the ramp too."""
+
+    window_seconds: float
+    hearing: float  # callers, on average
+    waits: list[float]
+    turn_seconds: list[float]
+    dry_streams: int
+    refusals: list[str]
+    failures: list[str]
+    cancels: list[tuple[float, float]]  # the waits for the last frame, and for the answer
+    lags: list[float]
+
+
 class Calls:
-    def __init__(self, listeners: int, workload: Workload) -> None:
-        self._listeners = listeners
+    def __init__(self, callers: int, workload: Workload) -> None:
+        self._callers = callers
         self._workload = workload
         self._ramp, self._length = workload.spans(ramp=15, length=20)
-        self._pausing: asyncio.Queue[Caller] = asyncio.Queue()
-        self._turns: list[Turn] = []
+        self._pausing: asyncio.Queue[CallSocket] = asyncio.Queue()
+        self._turns: list[CallTurn] = []
         self._lags: list[float] = []
         self._tasks = asyncio.TaskGroup()
 
-    async def run(self, connect: Connect, config: dict[str, Any]) -> Figures:
+    async def run(self, connect: Connect, config: dict[str, Any], share: Share = WHOLE) -> CallLog:
+        callers = share.part(self._callers)
         async with AsyncExitStack() as sockets, asyncio.TaskGroup() as readers:
             listening = []
-            for _ in range(math.ceil(SOCKETS_PER_LISTENER * self._listeners)):
-                caller = Caller(await sockets.enter_async_context(await connect()))
+            for _ in range(math.ceil(SOCKETS_PER_CALLER * len(callers))):
+                caller = CallSocket(await sockets.enter_async_context(await connect()))
                 await caller.send("session.config", **config)
                 listening.append(readers.create_task(caller.listen()))
                 self._pausing.put_nowait(caller)
+            await share.wait_for_the_others()
             self._opens = time.perf_counter() + self._ramp
             self._closes = self._opens + self._length
             async with self._tasks:
-                for index in range(self._listeners):
+                for index in callers:
                     self._tasks.create_task(self._keep_one_listening(index))
             for task in listening:
                 task.cancel()
-        return self._figures()
+        return self._log()
 
     async def _keep_one_listening(self, index: int) -> None:
-        rng = random.Random(f"calls/{self._listeners}/{index}")
-        await asyncio.sleep(index / self._listeners * self._ramp * 0.6)  # about one turn
+        rng = random.Random(f"calls/{self._callers}/{index}")
+        await asyncio.sleep(index / self._callers * self._ramp * 0.6)  # about one turn
         while time.perf_counter() < self._closes:
             caller = await self._pausing.get()
             turn = caller.turn = self._draw(rng)
@@ -149,7 +172,7 @@ class Calls:
             await _wait(turn.is_sent, turn.first_audio + turn.barges_in_after - lead)
             await self._sleep_until(turn.ends - lead)
 
-    def _draw(self, rng: random.Random) -> Turn:
+    def _draw(self, rng: random.Random) -> CallTurn:
         count = rng.randint(1, 3)
         if self._workload.sentences:
             texts = rng.choices(self._workload.sentences, k=count)
@@ -159,9 +182,9 @@ class Calls:
         sentences = [_FRAGMENT.findall(text) for text in texts]
         seconds = WORD_SECONDS * (sum(map(len, sentences)) - count) / self._workload.speed
         barges_in = rng.random() < BARGE_IN_SHARE
-        return Turn(sentences, seconds * rng.uniform(0.1, 0.9) if barges_in else math.inf)
+        return CallTurn(sentences, seconds * rng.uniform(0.1, 0.9) if barges_in else math.inf)
 
-    async def _take_turn(self, caller: Caller, turn: Turn) -> None:
+    async def _take_turn(self, caller: CallSocket, turn: CallTurn) -> None:
         due = turn.began
         for sentence in turn.sentences:
             for fragment in sentence:
@@ -183,7 +206,7 @@ class Calls:
             await self._sleep_until(turn.ends)
         self._pausing.put_nowait(caller)
 
-    async def _barge_in(self, caller: Caller, turn: Turn) -> None:
+    async def _barge_in(self, caller: CallSocket, turn: CallTurn) -> None:
         """Like a framework, it cancels whether or not the server has more to send."""
         await self._sleep_until(turn.ends)
         turn.cancelled = time.perf_counter()
@@ -195,38 +218,58 @@ class Calls:
     async def _sleep_until(self, moment: float) -> None:
         await asyncio.sleep(min(moment, self._closes) - time.perf_counter())
 
-    def _figures(self) -> Figures:
+    def _log(self) -> CallLog:
         heard = [turn for turn in self._turns if turn.seconds]
         counted = [turn for turn in heard if turn.began >= self._opens]
-        errors = [turn.error for turn in self._turns if turn.error]
-        if not counted:
-            too_short = f"No turn began in the {self._length:g} s window. Give more --seconds."
-            raise CheckError(errors[0] if errors else too_short)
-        if errors:
-            print(f"The first of {len(errors)} failures: {errors[0]}", file=sys.stderr)
         hearing = sum(
             max(0, min(turn.ends, self._closes) - max(turn.first_audio, self._opens))
             for turn in heard
         )
-        waits = [max(0, turn.first_audio - turn.written) for turn in counted]
-        cancels = [turn for turn in heard if self._opens <= turn.cancelled < self._closes]
-        figures: Figures = {
-            "turns": len(counted),
-            "hearing": round(hearing / self._length, 1),
-            "turn_seconds": round(sum(turn.seconds for turn in counted) / len(counted), 1),
-            "first_audio_ms_p50": ms(waits, 0.5),
-            "first_audio_ms_p95": ms(waits, 0.95),
-            "first_audio_ms_max": ms(waits, 1),
-            "dry_streams": sum(turn.ran_dry for turn in heard),
-            "failed": len(errors),
-            "cancels": len(cancels),
-        }
-        if cancels:
-            tails = [max(0, turn.last_audio - turn.cancelled) for turn in cancels]
-            answers = [turn.answered - turn.cancelled for turn in cancels]
-            figures["cancel_to_last_frame_ms_max"] = ms(tails, 1)
-            figures["cancel_to_answer_ms_p95"] = ms(answers, 0.95)
-        return figures | {"client_lag_ms_p95": max(0, ms(self._lags, 0.95))}
+        errors = [(turn, turn.error) for turn in self._turns if turn.error]
+        return CallLog(
+            window_seconds=self._length,
+            hearing=hearing / self._length,
+            waits=[max(0, turn.first_audio - turn.written) for turn in counted],
+            turn_seconds=[turn.seconds for turn in counted],
+            dry_streams=sum(turn.ran_dry for turn in heard),
+            refusals=[why for turn, why in errors if turn.is_refused and turn.began >= self._opens],
+            failures=[why for turn, why in errors if not turn.is_refused],
+            cancels=[
+                (max(0, turn.last_audio - turn.cancelled), turn.answered - turn.cancelled)
+                for turn in heard
+                if self._opens <= turn.cancelled < self._closes
+            ],
+            lags=self._lags,
+        )
+
+
+def call_figures(logs: list[CallLog]) -> Figures:
+    def joined(name: str) -> list[Any]:
+        return [item for log in logs for item in getattr(log, name)]
+
+    waits, failures, refusals, cancels = map(joined, ("waits", "failures", "refusals", "cancels"))
+    if not waits:
+        window = logs[0].window_seconds
+        too_short = f"No turn began in the {window:g} s window. Give more --seconds."
+        raise CheckError([*failures, *refusals, too_short][0])
+    if failures:
+        print(f"The first of {len(failures)} failures: {failures[0]}", file=sys.stderr)
+    figures: Figures = {
+        "turns": len(waits),
+        "hearing": round(sum(log.hearing for log in logs), 1),
+        "turn_seconds": round(sum(joined("turn_seconds")) / len(waits), 1),
+        "first_audio_ms_p50": ms(waits, 0.5),
+        "first_audio_ms_p95": ms(waits, 0.95),
+        "first_audio_ms_max": ms(waits, 1),
+        "dry_streams": sum(log.dry_streams for log in logs),
+        "refused": len(refusals),
+        "failed": len(failures),
+        "cancels": len(cancels),
+    }
+    if cancels:
+        figures["cancel_to_last_frame_ms_max"] = ms([tail for tail, _ in cancels], 1)
+        figures["cancel_to_answer_ms_p95"] = ms([answer for _, answer in cancels], 0.95)
+    return figures | {"client_lag_ms_p95": max(0, ms(joined("lags"), 0.95))}
 
 
 def _random_sentence(words: int) -> str:

@@ -6,13 +6,14 @@ import base64
 import io
 import itertools
 import json
+import math
 import resource
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import aiohttp
@@ -25,9 +26,17 @@ from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.bench import sentences
 from vllm_voxtalker.bench.client import samples_of
 from vllm_voxtalker.bench.findings import CheckError
-from vllm_voxtalker.bench.speed.calls import Calls
+from vllm_voxtalker.bench.speed.burst import BURST_REQUESTS, Burst, BurstLog
+from vllm_voxtalker.bench.speed.calls import CallLog, Calls, call_figures
 from vllm_voxtalker.bench.speed.kinds import CALL_RATE, DEFAULT_CALL_KIND, KINDS
 from vllm_voxtalker.bench.speed.playtime import audio_in_events, playtimes
+from vllm_voxtalker.bench.speed.shares import (
+    MOST_PROCESSES,
+    Share,
+    as_check_error,
+    first_of,
+    in_shares,
+)
 from vllm_voxtalker.bench.speed.workload import (
     STANDARD,
     Figures,
@@ -42,13 +51,16 @@ from vllm_voxtalker.bench.speed.workload import (
 CLIP_RATE = 16_000
 CLIP_SAMPLES = 10 * CLIP_RATE
 NEW_CLIPS = 64
+CALLERS_IN_A_PROCESS = 250
 
 _SPEECH, _VOICES = "v1/audio/speech", "v1/audio/voices"
+Log = TypeVar("Log")
 
 
 @dataclass(frozen=True)
 class Bench:
     session: aiohttp.ClientSession
+    connect: Callable[[], aiohttp.ClientSession]  # another session, in another process
     workload: Workload
     model: str | None
 
@@ -71,11 +83,27 @@ class Bench:
                 cloner = self._speaker(*map(_inline, await self._clips(NEW_CLIPS)))
                 others, clips = await asyncio.gather(clients(self._speaker()), arrivals(cloner, 4))
                 return others | {f"clips_{name}": value for name, value in clips.items()}
+            case "burst":
+                burst = Burst(count, self.workload, BURST_REQUESTS)
+                return burst.figures(await self._spread(MOST_PROCESSES, Bench._burst, burst))
             case "calls":
-                connect = partial(self.session.ws_connect, f"{_SPEECH}/stream", max_msg_size=0)
+                processes = math.ceil(count / CALLERS_IN_A_PROCESS)
                 async with self._stored(*await self._clips(1)) as name:
-                    return await Calls(count, self.workload).run(connect, self._call_config(name))
+                    return call_figures(await self._spread(processes, Bench._calls, count, name))
         raise ValueError(f"There is no scenario {pattern!r}.")
+
+    async def _spread(
+        self, processes: int, method: Callable[..., Awaitable[Log]], *arguments: Any
+    ) -> list[Log]:
+        work = partial(_play_share, self.connect, self.workload, self.model, method, arguments)
+        return await in_shares(work, processes)
+
+    async def _burst(self, share: Share, burst: Burst) -> BurstLog:
+        return await burst.play(self._speaker(), share)
+
+    async def _calls(self, share: Share, count: int, voice: str) -> CallLog:
+        connect = partial(self.session.ws_connect, f"{_SPEECH}/stream", max_msg_size=0)
+        return await Calls(count, self.workload).run(connect, self._call_config(voice), share)
 
     def _call_config(self, voice: str) -> dict[str, Any]:
         config = self._fields(voice=voice, stream_audio=True, sample_rate=CALL_RATE)
@@ -133,6 +161,27 @@ class Bench:
             (await self.session.delete(f"{_VOICES}/{name}")).release()
 
 
+async def _play_share(
+    connect: Callable[[], aiohttp.ClientSession],
+    workload: Workload,
+    model: str | None,
+    method: Callable[..., Awaitable[Log]],
+    arguments: tuple[Any, ...],
+    share: Share,
+) -> Log:
+    async with connect() as session:
+        return await method(Bench(session, connect, workload, model), share, *arguments)
+
+
+def _connect(url: str, api_key: str | None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        f"{url.rstrip('/')}/",
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+        headers={"authorization": f"Bearer {api_key}"} if api_key else None,
+        raise_for_status=_require_success,
+    )
+
+
 async def run(
     url: str,
     scenarios: list[str],
@@ -143,22 +192,17 @@ async def run(
 ) -> dict[str, Figures]:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # the usual limit is 1,024 sockets
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    results = {}
-    async with aiohttp.ClientSession(
-        f"{url.rstrip('/')}/",
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
-        headers={"authorization": f"Bearer {api_key}"} if api_key else None,
-        raise_for_status=_require_success,
-    ) as session:
+    results, connect = {}, partial(_connect, url, api_key)
+    async with connect() as session:
         for scenario in scenarios:
             pattern, count, *kind = scenario.split(":")
-            kind.append(DEFAULT_CALL_KIND if pattern == "calls" else workload.kind)
-            bench = Bench(session, replace(workload, kind=kind[0]), model)
+            kind.append(DEFAULT_CALL_KIND if pattern in ("calls", "burst") else workload.kind)
+            bench = Bench(session, connect, replace(workload, kind=kind[0]), model)
             try:
                 with heap_set_aside():  # a pause in the client would count as a dry stream
                     results[scenario] = await bench.play(pattern, int(count))
             except* (aiohttp.ClientError, TimeoutError, CheckError) as errors:
-                reason = str(_first_of(errors)) or "it did not answer in time"
+                reason = as_check_error(first_of(errors))
                 raise CheckError(f"{scenario} failed at {url}: {reason}") from None
             print(scenario, json.dumps(results[scenario]), file=sys.stderr, flush=True)
     return results
@@ -188,10 +232,6 @@ async def _require_success(response: aiohttp.ClientResponse) -> None:
         if not response.headers.get("retry-after", "").isdecimal():
             raise CheckError(f"Retry-After gives no seconds in {reason}")
         raise RefusedError(reason)
-
-
-def _first_of(error: BaseException) -> BaseException:
-    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _wav(samples: np.ndarray) -> bytes:

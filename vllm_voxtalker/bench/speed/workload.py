@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ PATCH_SECONDS = 0.16
 
 # (text, patches) -> the seconds of audio in each chunk, as it arrives
 Speak = Callable[[str, int], AsyncIterator[float]]
-Figures = dict[str, float]
+Figures = dict[str, Any]
 
 
 class RefusedError(CheckError):
@@ -65,8 +66,8 @@ class Workload:
         scale = (self.seconds or length) / length
         return ramp * scale, length * scale
 
-    def window(self, speak: Speak, ramp: float = 2.0, length: float = 5.0) -> "Window":
-        return Window(speak, self, *self.spans(ramp, length))
+    def window(self, speak: Speak, ramp: float = 2.0, length: float = 5.0) -> "TimedWindow":
+        return TimedWindow(speak, self, *self.spans(ramp, length))
 
 
 STANDARD = Workload()
@@ -77,7 +78,7 @@ def ms(times: list[float], share: float) -> float:
 
 
 @dataclass
-class Window:
+class TimedWindow:
     speak: Speak
     workload: Workload
     ramp: float
