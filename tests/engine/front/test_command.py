@@ -26,6 +26,7 @@ def big_host(monkeypatch):
 @pytest.fixture
 def log(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("vllm"), "propagate", True)
+    caplog.set_level(logging.INFO, "vllm")
     return caplog
 
 
