@@ -25,8 +25,9 @@ def big_host(monkeypatch):
 
 @pytest.fixture
 def log(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("vllm"), "propagate", True)
-    caplog.set_level(logging.INFO, "vllm")
+    caplog.set_level(logging.INFO)
+    for module in (command, startup):
+        monkeypatch.setattr(module, "logger", logging.getLogger(__name__))
     return caplog
 
 
