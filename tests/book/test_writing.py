@@ -12,12 +12,13 @@ import psutil
 import pytest
 import soundfile
 import soxr
+from lxml import etree
 
 from tests.book.samples import index_of, passages, probe, read, seconds
 from tests.client.running import no_file_over
+from vllm_voxtalker.audio.formats import DIGITAL_SOURCE_TYPE
 from vllm_voxtalker.audio.write.loudness import CEILING_DB, loudness_of
-from vllm_voxtalker.audio.write.mp4 import Chapter, Mp4Writer, Tags
-from vllm_voxtalker.audio.write.packets import Packet, PacketCodec
+from vllm_voxtalker.audio.write.packets import Mp4Writer, Packet, PacketCodec, Tags
 from vllm_voxtalker.book import command
 from vllm_voxtalker.book.manuscript import Cue, Passage, Text
 from vllm_voxtalker.book.parts import holding
@@ -201,15 +202,25 @@ def test_a_second_run_on_one_output_is_refused(book, voxtalker):
     assert voxtalker(*arguments).status == 0
 
 
+def test_an_m4b_starts_at_once_and_is_marked_as_synthetic(book):
+    book([sweep(1)], "a.m4b")
+    data = Path("a.m4b").read_bytes()
+    assert data.index(b"moov") < data.index(b"mdat")
+    with av.open("a.m4b", options={"export_xmp": "1"}) as container:
+        assert container.metadata["comment"] == DIGITAL_SOURCE_TYPE
+        (description,) = etree.fromstring(container.metadata["xmp"]).iter("{*}Description")
+    assert description.values() == ["", DIGITAL_SOURCE_TYPE]
+
+
 def test_an_m4b_holds_more_than_a_day_and_hundreds_of_chapters(tmp_path):
-    codec, count = PacketCodec("aac", RATE), 2**22 + 1000
+    """Each packet claims to be long, as millions of them would take a minute to write."""
+    codec, count, each = PacketCodec("aac", RATE), 2**12 + 1, 2**20
     silence = codec.encode(np.zeros(4096, "f4"), 0, 0, None)[2].data
-    length = (count - 1) * codec.frame
-    chapters = [Chapter(f"{number} " + "é" * 200, number * 60 * RATE) for number in range(300)]
-    with (tmp_path / "a.m4b").open("wb") as file:
-        writer = Mp4Writer(file, codec, is_audiobook=True)
-        writer.write([Packet(0, 0, silence)] * count)
-        writer.close(length, Tags(), chapters)
+    length = count * each
+    chapters = [(f"{number} " + "é" * 200, number * 60 * RATE) for number in range(300)]
+    with (tmp_path / "a.m4b").open("wb") as file, Mp4Writer(file, codec, Tags(), True) as writer:
+        writer.write(Packet(number * each, each, silence) for number in range(count))
+        writer.finish(length, chapters)
     shown = probe(tmp_path / "a.m4b")
     assert shown["streams"][0]["duration_ts"] == length > 2**32
     assert [float(each["start_time"]) for each in shown["chapters"]] == [*range(0, 18_000, 60)]

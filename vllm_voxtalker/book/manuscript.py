@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vllm_voxtalker.audio.write.mp4 import Tags
+from vllm_voxtalker.audio.write.packets import Tags
 
 
 class Gap(NamedTuple):

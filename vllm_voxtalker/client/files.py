@@ -38,12 +38,13 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """A write that finds no space names no file. The innermost of these gives it its path."""
+    """A write that finds no space names no file, or a partial one. This gives it its path."""
     try:
         yield
     except OSError as error:
-        if error.errno in _NO_SPACE and error.filename is None:
-            error.filename = "standard output" if path == STANDARD_OUTPUT else path
+        if error.errno in _NO_SPACE and Path(error.filename or _PARTIAL).match(_PARTIAL):
+            name = "standard output" if path == STANDARD_OUTPUT else path
+            raise OSError(error.errno, error.strerror, name) from error
         raise
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vllm_voxtalker.audio.write.mp4 import Tags
+from vllm_voxtalker.audio.write.packets import Tags
 from vllm_voxtalker.book.read.archive import Archive, open_archive, resolve
 from vllm_voxtalker.book.read.cover import as_cover
 from vllm_voxtalker.book.read.pages import (

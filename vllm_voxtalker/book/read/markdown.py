@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 from markdown_it import MarkdownIt
 
-from vllm_voxtalker.audio.write.mp4 import Tags
+from vllm_voxtalker.audio.write.packets import Tags
 from vllm_voxtalker.book.manuscript import Passage
 from vllm_voxtalker.book.read.cover import as_cover
 from vllm_voxtalker.client.outcome import CommandError, tell

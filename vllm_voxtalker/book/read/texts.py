@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from vllm_voxtalker.audio.write.mp4 import Tags
+from vllm_voxtalker.audio.write.packets import Tags
 from vllm_voxtalker.book.manuscript import Gap, Passage, Text
 from vllm_voxtalker.book.read.cues import has_cues, read_cues
 from vllm_voxtalker.book.read.epub import read_epub

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from vllm_voxtalker.audio.formats import MP4_FORMATS, Format
-from vllm_voxtalker.audio.write.mp4 import Tags
-from vllm_voxtalker.audio.write.packets import LOSSY, OVERLAP_FRAMES, PacketCodec
+from vllm_voxtalker.audio.write.packets import LOSSY, OVERLAP_FRAMES, PacketCodec, Tags
 from vllm_voxtalker.book.manuscript import Text
 from vllm_voxtalker.book.read.cover import as_cover
 from vllm_voxtalker.book.write.rendering import Style

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from vllm_voxtalker.audio.write.file import FileEncoder
-from vllm_voxtalker.audio.write.mp4 import Chapter, Mp4Writer
-from vllm_voxtalker.audio.write.packets import PacketWriter
+from vllm_voxtalker.audio.write.packets import Mp4Writer, PacketWriter
 from vllm_voxtalker.book.write.outputs import Output, Outputs
 from vllm_voxtalker.book.write.rendering import Rendered, reading, render
 from vllm_voxtalker.book.write.timeline import Segment, Timeline
@@ -77,23 +76,23 @@ class Recorder:
                 with writing_to(output.path):
                     file.writelines(encoder.chunks())
         elif outputs.is_mp4:
-            mp4 = Mp4Writer(file, codec, is_audiobook=outputs.extension == "m4b")
-            yield lambda rendered: mp4.write(rendered.packets)
-            mp4.close(timeline.length, output.tags, _chapters(timeline, output, rate))
+            with Mp4Writer(file, codec, output.tags, outputs.extension == "m4b") as mp4:
+                yield lambda rendered: mp4.write(rendered.packets)
+                mp4.finish(timeline.length, _chapters(timeline, output, rate))
         else:
             writer = PacketWriter(file, codec)
             yield lambda rendered: writer.write(rendered.packets)
             writer.close()
 
 
-def _chapters(timeline: Timeline, output: Output, rate: int) -> list[Chapter]:
+def _chapters(timeline: Timeline, output: Output, rate: int) -> list[tuple[str, int]]:
     chapters = [
-        Chapter(placed.passage.chapter, round(placed.start * rate))
+        (placed.passage.chapter, round(placed.start * rate))
         for placed in timeline.placed
         if placed.passage.chapter
     ]
     opening = timeline.placed[0].passage.chapter
-    return [Chapter(opening or output.tags.title or "", 0), *chapters[bool(opening) :]]
+    return [(opening or output.tags.title or "", 0), *chapters[bool(opening) :]]
 
 
 @contextmanager
