@@ -18,8 +18,8 @@ from tests.client.running import COMMAND, hear_file
 from tests.entrypoints.api import FLAGS, settings_flag, wav_of
 from tests.support.server import serve
 from tests.support.tiny import PATCH, RATE, patches_of
-from vllm_voxtalker.book.fingerprints import Fingerprints
 from vllm_voxtalker.book.parts import Part
+from vllm_voxtalker.book.voice import KnownFingerprints
 from vllm_voxtalker.entrypoints.cli.parser import parse
 
 
@@ -99,7 +99,7 @@ def test_parts_hold_only_while_the_servers_fingerprint_does(api, served, voxtalk
 def test_an_engine_of_the_commands_own_is_asked_again_if_it_may_have_changed(voxtalker):
     def fingerprints(*options):
         args = parse(["book", "a.txt", "-o", "a.wav", "--model", "model", *options])
-        return Fingerprints(args, Path())
+        return KnownFingerprints(args, Path())
 
     Path("model").mkdir()
     Path("model/model.safetensors").write_text("old")

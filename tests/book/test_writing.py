@@ -20,7 +20,7 @@ from vllm_voxtalker.audio.formats import DIGITAL_SOURCE_TYPE
 from vllm_voxtalker.audio.write.loudness import CEILING_DB, loudness_of
 from vllm_voxtalker.audio.write.packets import Mp4Writer, Packet, PacketCodec, Tags
 from vllm_voxtalker.book import command
-from vllm_voxtalker.book.manuscript import Cue, Passage, Text
+from vllm_voxtalker.book.manuscript import CueTimes, Passage, Text
 from vllm_voxtalker.book.parts import holding
 from vllm_voxtalker.book.voice import BookVoice
 from vllm_voxtalker.book.write import timeline
@@ -99,7 +99,7 @@ def test_joins_leave_no_click_or_drift(book, extension, rate, delay, pause):
 
 def test_a_long_silence_is_made_in_short_segments():
     line = timeline.Timeline(timeline.Pace(RATE, speed=1, pause=0, frame=1024, overlap=4096))
-    late = Passage("Late.", "Late.", cue=Cue(3600, 7200, line=1))
+    late = Passage("Late.", "Late.", cue=CueTimes(3600, 7200, line=1))
     segments = [*line.place(Text("a", "a", (late,)), late, Path("a"), 1), *line.finish()]
     assert [each.start for each in segments] == [0, *(each.end for each in segments[:-1])]
     assert segments[-1].end == 7200 * RATE
@@ -223,5 +223,6 @@ def test_an_m4b_holds_more_than_a_day_and_hundreds_of_chapters(tmp_path):
         writer.finish(length, chapters)
     shown = probe(tmp_path / "a.m4b")
     assert shown["streams"][0]["duration_ts"] == length > 2**32
-    assert [float(each["start_time"]) for each in shown["chapters"]] == [*range(0, 18_000, 60)]
+    *starts, continued = (float(each["start_time"]) for each in shown["chapters"])
+    assert (starts, round(continued - starts[-1])) == ([*range(0, 18_000, 60)], 2**31 // RATE)
     assert shown["chapters"][-1]["tags"]["title"] == "299 " + "é" * 125

@@ -13,13 +13,12 @@ from vllm_voxtalker.book.manuscript import Passage, Text
 from vllm_voxtalker.book.parts import Part, Parts, holding
 from vllm_voxtalker.book.read.texts import read_texts
 from vllm_voxtalker.book.released import with_released
+from vllm_voxtalker.book.reports import subtitles_of, write_index
 from vllm_voxtalker.book.voice import BookVoice
-from vllm_voxtalker.book.write.listings import subtitles_of, write_index
-from vllm_voxtalker.book.write.outputs import Output, Outputs
+from vllm_voxtalker.book.write.outputs import OutputFile, Outputs
 from vllm_voxtalker.book.write.recorder import Recorder
 from vllm_voxtalker.book.write.rendering import renderers
-from vllm_voxtalker.client.api import Api
-from vllm_voxtalker.client.connection import connect
+from vllm_voxtalker.client.api import Api, connect
 from vllm_voxtalker.client.files import remove_abandoned
 from vllm_voxtalker.client.heard import listening_fields
 from vllm_voxtalker.client.outcome import CommandError, Status, tell
@@ -31,7 +30,7 @@ _MOST_RENDERERS = 16
 _PASSAGES_FOR_A_RENDERER = 16
 
 
-class _Job(NamedTuple):
+class _Work(NamedTuple):
     text: Text
     passage: Passage
     part: Part
@@ -74,7 +73,9 @@ def _finish(args: Namespace, voice: BookVoice, outputs: Outputs) -> Status:
     return Status.CUT_SHORT if cut else Status.DONE
 
 
-async def _make(args: Namespace, voice: BookVoice, outputs: Outputs) -> tuple[list[_Job], Recorder]:
+async def _make(
+    args: Namespace, voice: BookVoice, outputs: Outputs
+) -> tuple[list[_Work], Recorder]:
     """With nothing changed and nothing left to say, no engine is started."""
     async with AsyncExitStack() as stack:
         api, files = None, outputs.files
@@ -120,13 +121,15 @@ async def _make(args: Namespace, voice: BookVoice, outputs: Outputs) -> tuple[li
     return jobs, recorder
 
 
-def _plan(args: Namespace, voice: BookVoice, outputs: Outputs, files: list[Output]) -> list[_Job]:
+def _plan(
+    args: Namespace, voice: BookVoice, outputs: Outputs, files: list[OutputFile]
+) -> list[_Work]:
     """In reading order, which gives the passages their numbers.
 
     `files` are as they were read. Those of `outputs` become copies with the passages to use.
     """
     outputs.files = [output._replace(texts=[*output.texts]) for output in files]
-    parts, jobs = Parts(outputs.parts), list[_Job]()
+    parts, jobs = Parts(outputs.parts), list[_Work]()
     redo = [numbers for given in args.redo for numbers in given]
     for output in outputs.files:
         for index, text in enumerate(output.texts):
@@ -135,7 +138,7 @@ def _plan(args: Namespace, voice: BookVoice, outputs: Outputs, files: list[Outpu
                 output.texts[index] = text
             for passage in text.passages:
                 is_redone = any(len(jobs) + 1 in numbers for numbers in redo)
-                jobs.append(_Job(text, passage, parts.next(voice.key(text, passage), is_redone)))
+                jobs.append(_Work(text, passage, parts.next(voice.key(text, passage), is_redone)))
     if (last := max((numbers[-1] for numbers in redo), default=0)) > len(jobs):
         raise CommandError(f"There is no passage {last} to --redo: the book has {len(jobs)}.")
     return jobs

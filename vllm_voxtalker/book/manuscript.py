@@ -13,7 +13,7 @@ class Gap(NamedTuple):
     seconds: float | None = None
 
 
-class Cue(NamedTuple):
+class CueTimes(NamedTuple):
     """When a subtitle is shown, in seconds from the start of its text, and its line in the file."""
 
     start: float
@@ -28,7 +28,7 @@ class Passage:
     gap: Gap = field(default_factory=Gap)  # before it
     voice: str | None = None  # if not the book's own
     chapter: str | None = None  # the title of one that starts here
-    cue: Cue | None = None
+    cue: CueTimes | None = None
     span: tuple[int, int] = (0, 0)  # in its text's `content`
     released_key: str | None = None  # of its speech, if release 0.1.0 made that
 

@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 
 from vllm_voxtalker.client.api import Api
 from vllm_voxtalker.client.files import replacing
-from vllm_voxtalker.client.heard import Heard
+from vllm_voxtalker.client.heard import SpeechReport
 from vllm_voxtalker.client.outcome import CommandError
 
 _NAME = re.compile(r"(?P<key>[0-9a-f]{32})(?:-(?P<take>\d+))?(?:\.cut)?\.flac")
@@ -45,10 +45,10 @@ def holding(folder: Path) -> Iterator[None]:
         yield
 
 
-def heard_in(part: Path) -> Heard | None:
+def heard_in(part: Path) -> SpeechReport | None:
     notes = part.with_suffix(".json")
     try:
-        return Heard.model_validate_json(notes.read_bytes())
+        return SpeechReport.model_validate_json(notes.read_bytes())
     except FileNotFoundError:
         return None
     except ValueError as error:
@@ -90,7 +90,7 @@ class Part:
             )
         await asyncio.to_thread(self._keep, flac, heard)
 
-    def _keep(self, flac: io.BytesIO, heard: Heard) -> None:
+    def _keep(self, flac: io.BytesIO, heard: SpeechReport) -> None:
         """In this order, notes never describe another take."""
         path = self._file(heard.is_complete)
         path.with_suffix(".json").unlink(missing_ok=True)

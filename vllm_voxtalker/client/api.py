@@ -1,19 +1,46 @@
 """The speech API as the commands use it, whether a socket lies in between or not."""
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from argparse import Namespace
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
 import pybase64
 
-from vllm_voxtalker.client.clients import Clients
-from vllm_voxtalker.client.heard import Heard
+from vllm_voxtalker.client.heard import SpeechReport
 from vllm_voxtalker.client.outcome import CommandError
+from vllm_voxtalker.client.own_engine import own_engine
 from vllm_voxtalker.voices.file import VoiceInfo
+
+
+class Clients(AsyncExitStack):
+    """One client with many connections looks at each of them, several times, for every request.
+    With a book's hundreds, that takes longer than the engine does."""
+
+    def __init__(self, make: Callable[[], httpx.AsyncClient]) -> None:
+        super().__init__()
+        self._make = make
+        self._idle: list[httpx.AsyncClient] = []
+
+    @asynccontextmanager
+    async def stream(self, method: str, path: str, **content: Any) -> AsyncIterator[httpx.Response]:
+        if self._idle:
+            client = self._idle.pop()
+        else:
+            client = self._make()
+            self.push_async_callback(client.aclose)
+        try:
+            async with client.stream(method, path, **content) as response:
+                yield response
+        finally:
+            self._idle.append(client)
+
 
 _SPEECH, _VOICES = "/v1/audio/speech", "/v1/audio/voices"
 _BATCH, _FINGERPRINT = f"{_SPEECH}/batch", "/v1/audio/fingerprint"
@@ -30,7 +57,7 @@ class Api:
         self._patience = patience
         self._last_answer = 0.0
 
-    async def say(self, text: str, fields: Mapping[str, Any], file: IO[bytes]) -> Heard:
+    async def say(self, text: str, fields: Mapping[str, Any], file: IO[bytes]) -> SpeechReport:
         """Write the speech to `file` as flac.
 
         Only in a whole file is every runaway said again, so other formats are made from this.
@@ -43,12 +70,12 @@ class Api:
                 raise self._no_speech_api()
             async for block in response.aiter_bytes():
                 file.write(block)
-            return Heard(
+            return SpeechReport(
                 finish_reason=response.headers["x-finish-reason"],
                 fingerprint=response.headers.get("x-fingerprint"),
             )
 
-    async def _say_with_times(self, body: dict[str, Any], file: IO[bytes]) -> Heard:
+    async def _say_with_times(self, body: dict[str, Any], file: IO[bytes]) -> SpeechReport:
         """A batch is the one reply with both a whole file and its words."""
         async with self._ask("POST", _BATCH, json={"items": [body]}) as response:
             await response.aread()
@@ -57,7 +84,7 @@ class Api:
             if "error" in result:
                 raise CommandError(str(result["error"]))
             file.write(pybase64.b64decode(result["audio_data"]))
-            return Heard.model_validate(result)
+            return SpeechReport.model_validate(result)
         except (ValueError, LookupError, TypeError):
             raise self._no_speech_api() from None
 
@@ -134,3 +161,34 @@ class Api:
             f"{self._url} has no speech API. "
             "Is it a server of VoxCPM2, started with `voxtalker serve`?"
         )
+
+
+# A whole file's first byte comes only when its last word has been said.
+_TIMEOUT = httpx.Timeout(None, connect=30)
+# A proxy may close an idle connection soon, which could race with its reuse.
+_LIMITS = httpx.Limits(keepalive_expiry=2)
+_PATIENCE_SECONDS = 60
+_OWN_URL = "http://engine"
+
+
+@asynccontextmanager
+async def connect(args: Namespace) -> AsyncIterator[Api]:
+    if args.url:
+        headers = {"authorization": f"Bearer {args.api_key}"} if args.api_key else {}
+        make = partial(
+            httpx.AsyncClient,
+            base_url=args.url,
+            headers=headers,
+            timeout=_TIMEOUT,
+            limits=_LIMITS,
+            verify=httpx.create_ssl_context(),  # which is slow to make
+        )
+        async with Clients(make) as clients:
+            yield Api(clients, args.url, args.model, _PATIENCE_SECONDS)
+    else:
+        async with own_engine(args) as app:
+            transport = httpx.ASGITransport(app)
+            make = partial(httpx.AsyncClient, base_url=_OWN_URL, transport=transport)
+            async with Clients(make) as clients:
+                # Only our own requests fill this engine.
+                yield Api(clients, _OWN_URL, None, math.inf)

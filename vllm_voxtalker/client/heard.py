@@ -6,13 +6,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from vllm_voxtalker.client.subtitles import Subtitle
-from vllm_voxtalker.serving.hearing.checking import Passage, Verification
+from vllm_voxtalker.serving.hearing.checking import CheckedPassage, Verification
 from vllm_voxtalker.serving.hearing.wording import TimedWord
 
 ESTIMATED = "are estimated. With a listener, they are heard: see --listener."
 
 
-class Heard(BaseModel):
+class SpeechReport(BaseModel):
     finish_reason: str
     fingerprint: str | None = None
     words: list[TimedWord] | None = None
@@ -24,7 +24,7 @@ class Heard(BaseModel):
         return self.finish_reason == "stop"
 
     @property
-    def in_doubt(self) -> list[Passage]:
+    def in_doubt(self) -> list[CheckedPassage]:
         passages = self.verification.passages if self.verification else []
         return [passage for passage in passages if passage.doubts]
 
@@ -40,7 +40,7 @@ def listening_fields(verify: bool, word_timestamps: bool) -> dict[str, Any]:
     return {name: True for name, is_wanted in fields.items() if is_wanted}
 
 
-def describe_doubts(passages: list[Passage]) -> str:
+def describe_doubts(passages: list[CheckedPassage]) -> str:
     phrases = {"missing": "may be missing", "repeated": "may be repeated"}
     return "; ".join(
         f"{doubt.word!r} {phrases.get(doubt.fault, 'may have invented speech beside it')}"

@@ -7,9 +7,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import IO, Any
 
-from vllm_voxtalker.client.connection import connect
+from vllm_voxtalker.client.api import connect
 from vllm_voxtalker.client.files import STANDARD_OUTPUT, identity, writing_temporaries
-from vllm_voxtalker.client.heard import ESTIMATED, Heard, describe_doubts, listening_fields
+from vllm_voxtalker.client.heard import ESTIMATED, SpeechReport, describe_doubts, listening_fields
 from vllm_voxtalker.client.outcome import CommandError, Status, tell
 from vllm_voxtalker.client.output import Encoding
 from vllm_voxtalker.client.subtitles import (
@@ -87,6 +87,6 @@ def _squeezed(text: str) -> str:
     return "".join(text.replace("’", "'").replace("İ", "i").casefold().split())
 
 
-async def _say(args: Namespace, text: str, fields: dict[str, Any], flac: IO[bytes]) -> Heard:
+async def _say(args: Namespace, text: str, fields: dict[str, Any], flac: IO[bytes]) -> SpeechReport:
     async with connect(args) as api:
         return await api.say(text, fields, flac)

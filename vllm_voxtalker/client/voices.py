@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from vllm_voxtalker.client.api import Api
-from vllm_voxtalker.client.connection import connect
+from vllm_voxtalker.client.api import Api, connect
 from vllm_voxtalker.client.outcome import CommandError, Status, tell
 from vllm_voxtalker.client.voice_options import read_clip
 from vllm_voxtalker.model.config import VaeConfig

@@ -30,6 +30,8 @@ OVERLAP_FRAMES = 4
 _FILE_OPTIONS = {"opus": {"page_duration": "1000000"}, "mp3": {"write_xing": "0"}}
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MOST_TITLE_BYTES = 255  # in Nero's list of chapters
+# FFmpeg would drop a longer chapter, of over 12 hours. It goes on under the same title.
+_MOST_CHAPTER_SAMPLES = 2**31 - 2
 # IPTC defines its property in XMP, which an MP4 holds in a box with this name.
 _XMP_BOX = b"uuid" + bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 _XMP = (
@@ -135,18 +137,16 @@ class Mp4Writer:
 
     def finish(self, length: int, chapters: Sequence[tuple[str, int]]) -> None:
         """`length` and the chapters' starts are in samples. The first chapter starts at 0."""
+        edges = [
+            (_short(title), at, min(end, at + _MOST_CHAPTER_SAMPLES))
+            for (title, start), (_, end) in pairwise([*chapters, ("", length)])
+            for at in range(start, end, _MOST_CHAPTER_SAMPLES)
+        ]
+        unit = Fraction(1, self._stream.rate)
         self._container.set_chapters(
             [
-                {
-                    "id": number,
-                    "start": start,
-                    "end": end,
-                    "time_base": Fraction(1, self._stream.rate),
-                    "metadata": {"title": _short(title)},
-                }
-                for number, ((title, start), (_, end)) in enumerate(
-                    pairwise([*chapters, ("", length)])
-                )
+                {"id": id, "start": at, "end": end, "time_base": unit, "metadata": {"title": title}}
+                for id, (title, at, end) in enumerate(edges)
             ]
         )
         self._container.close()

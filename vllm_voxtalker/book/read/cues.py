@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from vllm_voxtalker.book.manuscript import Cue
+from vllm_voxtalker.book.manuscript import CueTimes
 from vllm_voxtalker.client.outcome import CommandError
 
 MOST_HOURS = 24
@@ -28,10 +28,10 @@ def has_cues(text: str) -> bool:
     return _OPENING.match(text) is not None
 
 
-def read_cues(text: str, source: str) -> list[tuple[Cue, str]]:
+def read_cues(text: str, source: str) -> list[tuple[CueTimes, str]]:
     """In the order of their times."""
     is_vtt = text.lstrip().startswith("WEBVTT")
-    cues: list[tuple[Cue, list[str]]] = []
+    cues: list[tuple[CueTimes, list[str]]] = []
     for block in _blocks(text):
         timings = [_MEANT_AS_TIMING.match(line) is not None for _, line in block]
         if not any(timings):
@@ -66,7 +66,7 @@ def _blocks(text: str) -> Iterator[list[tuple[int, str]]]:
             block = []
 
 
-def _cue(line: str, number: int, source: str) -> Cue:
+def _cue(line: str, number: int, source: str) -> CueTimes:
     if not (timing := _TIMING.fullmatch(line)):
         fault = f"{line[:60]!r} is not like 00:01:02,500 --> 00:01:04,000"
     elif (start := _seconds(*timing.groups()[:4])) > (end := _seconds(*timing.groups()[4:])):
@@ -74,7 +74,7 @@ def _cue(line: str, number: int, source: str) -> Cue:
     elif end > MOST_HOURS * 3600:
         fault = f"the cue is later than {MOST_HOURS} hours"
     else:
-        return Cue(start, end, number)
+        return CueTimes(start, end, number)
     raise CommandError(f"{source}, line {number}: {fault}.")
 
 

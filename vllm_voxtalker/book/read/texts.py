@@ -9,8 +9,7 @@ from vllm_voxtalker.audio.write.packets import Tags
 from vllm_voxtalker.book.manuscript import Gap, Passage, Text
 from vllm_voxtalker.book.read.cues import has_cues, read_cues
 from vllm_voxtalker.book.read.epub import read_epub
-from vllm_voxtalker.book.read.markdown import split_front_matter, with_chapters
-from vllm_voxtalker.book.read.notes import without_apparatus
+from vllm_voxtalker.book.read.markdown import split_front_matter, with_chapters, without_apparatus
 from vllm_voxtalker.book.read.passages import read_blocks, read_script, without_emoji
 from vllm_voxtalker.client.outcome import CommandError
 from vllm_voxtalker.errors import InvalidRequestError

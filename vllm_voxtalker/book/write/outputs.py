@@ -21,7 +21,7 @@ from vllm_voxtalker.client.subtitles import FORMATS, subtitles_path
 _MP4_BITS_PER_SAMPLE = 5 / 3  # 80 kbit/s at 48 kHz
 
 
-class Output(NamedTuple):
+class OutputFile(NamedTuple):
     path: Path
     texts: list[Text]
     tags: Tags
@@ -81,7 +81,7 @@ class Outputs:
         cover = args.cover and as_cover(args.cover.read_bytes(), args.cover)
         return Tags(args.title, args.author, cover=cover)
 
-    def _one_file(self, path: Path, texts: list[Text], subtitles: str | None) -> Output:
+    def _one_file(self, path: Path, texts: list[Text], subtitles: str | None) -> OutputFile:
         """Of several files, the first one's heading is a chapter's title, not the book's."""
         tags = Tags(
             self._given.title or next((t.tags.album for t in texts if t.tags.album), None),
@@ -90,14 +90,14 @@ class Outputs:
         )
         own = texts[0].tags.title if len(texts) == 1 else None
         tags = replace(tags, title=tags.title or own or path.stem)
-        return Output(path, texts, tags, subtitles_path(subtitles, path))
+        return OutputFile(path, texts, tags, subtitles_path(subtitles, path))
 
     def _file_for_each(
         self, folder: Path, texts: list[Text], subtitles: str | None
-    ) -> list[Output]:
+    ) -> list[OutputFile]:
         if subtitles not in (None, *FORMATS):
             raise CommandError("Each file in a folder gets its own subtitles: give srt or vtt.")
-        files: dict[object, Output] = {}
+        files: dict[object, OutputFile] = {}
         for text in (text for text in texts if text.passages):
             path = folder / f"{text.name}.{self.extension}"
             key = path.name.casefold() if sys.platform == "darwin" else path  # as its disks compare
@@ -111,5 +111,5 @@ class Outputs:
                 self._given.cover or text.tags.cover,
             )
             beside = path.with_suffix(f".{subtitles}") if subtitles else None
-            files[key] = Output(path, [text], tags, beside)
+            files[key] = OutputFile(path, [text], tags, beside)
         return list(files.values())

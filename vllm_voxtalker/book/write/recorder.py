@@ -13,7 +13,7 @@ from typing import IO
 
 from vllm_voxtalker.audio.write.file import FileEncoder
 from vllm_voxtalker.audio.write.packets import Mp4Writer, PacketWriter
-from vllm_voxtalker.book.write.outputs import Output, Outputs
+from vllm_voxtalker.book.write.outputs import OutputFile, Outputs
 from vllm_voxtalker.book.write.rendering import Rendered, reading, render
 from vllm_voxtalker.book.write.timeline import Segment, Timeline
 from vllm_voxtalker.client.files import replacing, writing_temporaries, writing_to
@@ -66,7 +66,7 @@ class Recorder:
             await self._queue.put((segment, job))
 
     @contextmanager
-    def _sink(self, file: IO[bytes], output: Output) -> Iterator[Callable[[Rendered], None]]:
+    def _sink(self, file: IO[bytes], output: OutputFile) -> Iterator[Callable[[Rendered], None]]:
         outputs, timeline = self._outputs, self.timelines[output.path]
         codec, rate = outputs.style.codec, outputs.style.pace.rate
         if codec is None:
@@ -85,7 +85,7 @@ class Recorder:
             writer.close()
 
 
-def _chapters(timeline: Timeline, output: Output, rate: int) -> list[tuple[str, int]]:
+def _chapters(timeline: Timeline, output: OutputFile, rate: int) -> list[tuple[str, int]]:
     chapters = [
         (placed.passage.chapter, round(placed.start * rate))
         for placed in timeline.placed

@@ -19,7 +19,7 @@ from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.audio.write.loudness import level
 from vllm_voxtalker.audio.write.packets import Packet, PacketCodec
 from vllm_voxtalker.audio.write.tempo import TempoChanger
-from vllm_voxtalker.book.write.timeline import Clip, Pace, Segment
+from vllm_voxtalker.book.write.timeline import Pace, Segment, SpeechSpan
 from vllm_voxtalker.client.outcome import CommandError
 
 
@@ -73,7 +73,7 @@ def renderers(count: int) -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _speech(clip: Clip, style: Style) -> tuple[Samples, float]:
+def _speech(clip: SpeechSpan, style: Style) -> tuple[Samples, float]:
     pace, length = style.pace, clip.end - clip.start
     with reading(clip.file) as flac:
         samples, rate = flac.read(dtype="float32"), flac.samplerate

@@ -13,7 +13,7 @@ from vllm_voxtalker.book.manuscript import Gap, Passage, Text
 SEGMENT_SECONDS = 30
 
 
-class Clip(NamedTuple):
+class SpeechSpan(NamedTuple):
     """A passage's speech, and its place in samples."""
 
     file: Path
@@ -24,7 +24,7 @@ class Clip(NamedTuple):
 class Segment(NamedTuple):
     """It runs from `start` to `end`, and its encoder hears from `first` to `last`."""
 
-    clips: list[Clip]
+    clips: list[SpeechSpan]
     first: int
     start: int
     end: int
@@ -60,7 +60,7 @@ class Timeline:
         self.placed: list[Placed] = []
         self.length = 0
         self._pace = pace
-        self._clips: deque[Clip] = deque()
+        self._clips: deque[SpeechSpan] = deque()
         self._cut = 0
         self._text_start = 0
         self._stated = 0  # silence that the texts so far have asked for after the last passage
@@ -84,7 +84,7 @@ class Timeline:
         self.length = start + round(seconds / pace.speed * pace.rate)
         self._stated = self._text_start + round(passage.cue.end * pace.rate) if passage.cue else 0
         self._stated = max(0, self._stated - self.length)
-        self._clips.append(Clip(file, start, self.length))
+        self._clips.append(SpeechSpan(file, start, self.length))
         times = start / pace.rate, self.length / pace.rate
         self.placed.append(Placed(text, passage, *times, due, file))
 

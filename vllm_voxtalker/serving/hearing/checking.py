@@ -21,7 +21,7 @@ class Doubt:
 
 
 @dataclass(frozen=True)
-class Passage:
+class CheckedPassage:
     """A piece of the caller's text, with its place in the audio and the kept take's doubts."""
 
     text: str
@@ -38,7 +38,7 @@ class Verification:
     pieces: int = 0
     retaken: int = 0
     in_doubt: int = 0
-    passages: list[Passage] = field(default_factory=list)
+    passages: list[CheckedPassage] = field(default_factory=list)
 
     def add(self, check: "PieceCheck", start: float, end: float) -> None:
         wording, found = check.wording, check.best.hearing.doubts
@@ -48,7 +48,7 @@ class Verification:
         self.in_doubt += bool(doubts)
         if doubts or check.takes > 1:
             place = round(start, 3), round(end, 3)
-            self.passages.append(Passage(wording.text, *place, check.takes, doubts))
+            self.passages.append(CheckedPassage(wording.text, *place, check.takes, doubts))
 
 
 class HeardTake(NamedTuple):
