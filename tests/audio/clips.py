@@ -39,3 +39,8 @@ def with_ffmpeg(samples, rate, muxer, codec, layout="mono", options=None):
         container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return file.getvalue()
+
+
+def tags_of(data):
+    with av.open(io.BytesIO(data)) as container:
+        return container.metadata | container.streams.audio[0].metadata

@@ -79,3 +79,12 @@ def test_events_give_their_audio_however_they_are_cut():
         events = [{"audio": base64.b64encode(part).decode()} for part in audio] + [{"usage": {}}]
         data = "".join(f"event: any\ndata: {json.dumps(event)}\n\n" for event in events).encode()
         assert collect(audio_in_events(cut_anywhere(rng, data))) == audio
+
+
+def test_an_mp3s_tags_count_as_no_audio():
+    rng = random.Random(0)
+    for _ in range(200):
+        size = rng.randrange(400)
+        opening = b"ID3\3\0\0\0\0" + bytes(divmod(size, 128)) + rng.randbytes(size)
+        data = opening + mp3_frame(rng, 1) + b"TAG" + rng.randbytes(125)
+        assert collect(playtimes(cut_anywhere(rng, data), "mp3", RATE)) == [1152 / RATE]

@@ -1,11 +1,12 @@
 """The compressed codecs, set up to give bytes as early as each allows."""
 
+import struct
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import av
 
-from vllm_voxtalker.audio.formats import MAX_RATE, Format
+from vllm_voxtalker.audio.formats import DIGITAL_SOURCE_TYPE, MAX_RATE, Format
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.pcm import to_int16
 
@@ -29,7 +30,7 @@ _RECIPES: dict[Format, _Recipe] = {
         "libmp3lame",
         "s16p",
         8 / 3,
-        {"id3v2_version": "0"},
+        {"id3v2_version": "3"},
         {"reservoir": "0", "compression_level": "7"},
     ),
     # An Ogg page is sent when it is full, which by default takes a second. At lower rates
@@ -54,6 +55,9 @@ _RECIPES: dict[Format, _Recipe] = {
 }
 # bitexact fixes Ogg's random serial number, so that the same speech gives the same bytes.
 _MUXER_OPTIONS = {"flush_packets": "1", "fflags": "+bitexact"}
+# An ID3v1 tag, with a comment and the genre Speech. Clients join mp3s end to end, and FFmpeg's
+# decoder fails on an ID3v2 tag in mid-stream unless one of these comes just before it.
+_MP3_TRAILER = struct.pack("3s94x30sB", b"TAG", DIGITAL_SOURCE_TYPE.split("/")[-1].encode(), 101)
 
 
 def open_muxer(
@@ -63,6 +67,7 @@ def open_muxer(
     recipe = _RECIPES[format]
     muxer_options = _MUXER_OPTIONS | recipe.muxer_options | muxer_options
     container = av.open(file, "w", recipe.muxer, container_options=muxer_options)
+    container.metadata["DigitalSourceType"] = DIGITAL_SOURCE_TYPE  # ADTS has no place for it
     options = recipe.codec_options | (recipe.full_rate_options if rate == MAX_RATE else {})
     stream = cast(av.AudioStream, container.add_stream(recipe.codec, rate, options))
     stream.layout = "mono"
@@ -94,10 +99,10 @@ class _Sink:
 
 
 class CompressedWriter:
-    """Writes mp3, Ogg Opus, ADTS AAC or flac. A header waits for the first audio."""
+    """Writes mp3, Ogg Opus, ADTS AAC or flac. A header and its tag wait for the first audio."""
 
     def __init__(self, format: Format, rate: int, bit_rate: int | None = None) -> None:
-        self._rate = rate
+        self._format, self._rate = format, rate
         self._position = 0
         self._sink = _Sink()
         self._container, self._stream = open_muxer(self._sink, format, rate)
@@ -119,4 +124,7 @@ class CompressedWriter:
     def close(self) -> bytes:
         self._container.mux(self._stream.encode(None))
         self._container.close()
-        return self._header + self._sink.take()
+        rest = self._header + self._sink.take()
+        if self._format != "mp3":
+            return rest
+        return rest + _MP3_TRAILER if self._position else b""

@@ -15,6 +15,7 @@ _MPEG_1_KBPS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320
 _OGG_HEADER = struct.Struct("<4s2xq12xB")
 _OPUS_RATE = 48_000
 _FILE_HEADER_BYTES = 44
+_ID3V1_BYTES, _ID3V2_HEADER_BYTES = 128, 10
 
 
 async def playtimes(parts: AsyncIterator[bytes], format: str, rate: int) -> AsyncIterator[float]:
@@ -59,9 +60,14 @@ async def audio_in_events(parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 def _mp3_frame(data: bytes, start: int, rate: int) -> tuple[int, float] | None:
     if start + 3 > len(data):
         return None
+    if data.startswith(b"TAG", start):
+        return _ID3V1_BYTES, 0
+    if data.startswith(b"ID3", start):  # its header ends with a size, at 7 bits to the byte
+        size = sum(byte << 7 * (3 - at) for at, byte in enumerate(data[start + 6 : start + 10]))
+        return _ID3V2_HEADER_BYTES + size, 0
     sync, version, fields = data[start : start + 3]
     if sync != 0xFF or version & 0xFE != 0xFA or not 0 < fields >> 4 < len(_MPEG_1_KBPS):
-        raise CheckError("The reply is not MPEG-1 mp3, with no tags.")
+        raise CheckError("The reply is not MPEG-1 mp3.")
     return 144_000 * _MPEG_1_KBPS[fields >> 4] // rate + (fields >> 1 & 1), 1152 / rate
 
 
