@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vllm_voxtalker.audio.read.clip import decode_clip
+from vllm_voxtalker.audio.read.clip import decode_clip, without_offset
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
 from vllm_voxtalker.model import limits
@@ -187,4 +187,4 @@ def _load_clip(clip: Clip) -> Audio:
         return decode_clip(
             clip, min_seconds=limits.MIN_CLIP_SECONDS, max_seconds=limits.MAX_CLIP_SECONDS
         )
-    return as_clip(clip)
+    return without_offset(as_clip(clip))

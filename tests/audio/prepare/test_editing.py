@@ -1,9 +1,10 @@
-"""What trimming keeps."""
+"""What trimming keeps, and what counts as clipping."""
 
 import numpy as np
 import pytest
 
 from vllm_voxtalker.audio.prepare.editing import trim_silence
+from vllm_voxtalker.audio.prepare.flaws import clipped_samples
 from vllm_voxtalker.audio.waveform import Audio
 
 RATE = 16_000
@@ -36,3 +37,20 @@ def test_a_rustle_after_the_last_word_goes(seed):
     rng = np.random.default_rng(seed)
     rustle = np.convolve(rng.normal(0, 0.02, RATE), np.hanning(12), "same")
     assert trimmed_seconds(rustle, rng) < 1.4
+
+
+OFFSETS = {
+    "none": lambda time: 0 * time,
+    "steady": lambda time: 0.3 + 0 * time,
+    "settling": lambda time: 0.3 * np.exp(-time),
+    "until an edit": lambda time: 0.3 * (time < 4.5),
+}
+
+
+@pytest.mark.parametrize("offset", OFFSETS)
+def test_a_dc_offset_neither_looks_like_clipping_nor_hides_it(offset):
+    time = np.arange(6 * RATE) / RATE
+    speech = np.random.default_rng(0).laplace(0, 0.05, len(time)) * np.sin(3 * time).clip(0)
+    for samples, is_clipped in ((speech, False), ((5 * speech).clip(-0.4, 0.4), True)):
+        audio = Audio((samples + OFFSETS[offset](time)).astype(np.float32), RATE)
+        assert clipped_samples(audio).any() == is_clipped

@@ -75,6 +75,29 @@ def test_channels_are_averaged(format, count):
 
 
 @pytest.mark.parametrize(
+    ("gains", "offsets"),
+    [
+        ([1, -1], 0),
+        ([0.5, -1], 0),
+        ([1, -1], 0.4),  # which alone would make them look alike
+        ([1, 1], [0.4, -0.4]),  # and this, opposite
+        ([0, 0, 1, 1, -1, -1], 0),
+        ([1], -0.4),
+        ([0.02], 0.01),
+    ],
+)
+def test_opposite_phase_and_dc_offsets_give_the_clean_clip(gains, offsets):
+    audio = decode(with_soundfile(np.outer(tone(), gains) + offsets, 48_000))
+    np.testing.assert_allclose(audio.samples, tone() * np.abs(gains).mean(), atol=2e-4)
+
+
+@pytest.mark.parametrize("format", ["MP3", "OGG"])
+def test_opposite_phase_in_a_lossy_file(format):
+    audio = decode(with_soundfile(np.outer(tone(), [1, -1]), 48_000, format))
+    assert rms(audio.samples) == pytest.approx(rms(tone()), rel=0.1)
+
+
+@pytest.mark.parametrize(
     ("riff", "size"), [(0, 0), (36, 0), (0xFFFFFFFF, 0xFFFFFFFF), (0x7FFFF024, 0x7FFFF000)]
 )
 def test_streamed_wav_with_no_length(riff, size):

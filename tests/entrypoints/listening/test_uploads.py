@@ -108,6 +108,16 @@ def test_what_would_spoil_a_clone_is_named(store, speech):
     assert hear(stored).text == "yellow monkey purple tiger"
 
 
+@pytest.mark.parametrize(("gains", "offset"), [([1, -1], 0), ([1], 0.3)])
+def test_opposite_phase_or_a_dc_offset_changes_no_voice(api, store, speech, gains, offset):
+    recording = np.outer(speech, gains) + offset
+    _, codes, stored = store(recording, ref_text=SAID)
+    assert codes == []
+    np.testing.assert_allclose(stored, speech, atol=2e-3)
+    inline = api.hear("Red lion.", ref_audio=data_url(wav_of(recording)))
+    assert inline == (["red", "lion"], ["low", "low"])
+
+
 def test_no_transcript_is_invented_for_noise(store):
     voice, codes, _ = store(noise(5, 0.05))
     assert (codes, voice.get("ref_text")) == (["noise"], None)

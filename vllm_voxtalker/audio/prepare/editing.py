@@ -5,6 +5,7 @@ import numpy as np
 from vllm_voxtalker.audio.prepare.activity import FRAMES_PER_SECOND, Run, find_speech, runs_of
 from vllm_voxtalker.audio.prepare.flaws import clipped_frames
 from vllm_voxtalker.audio.prepare.stretch import best_stretch
+from vllm_voxtalker.audio.read.clip import without_offset
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.loudness import level, loudness_of
 
@@ -12,7 +13,6 @@ from vllm_voxtalker.audio.write.loudness import level, loudness_of
 _LONGEST_EDGE, _LONGEST_PAUSE, _MARGIN = 60, 150, 25
 _GOOD_LUFS = -28, -12
 _TARGET_LUFS = -20
-_MOST_OFFSET = 0.02
 _FADE_SECONDS = 0.005
 
 
@@ -43,9 +43,8 @@ def cut_to(audio: Audio, seconds: float) -> Audio:
 
 
 def bring_to_level(audio: Audio) -> Audio:
+    audio = without_offset(audio)  # a stretch may have one of its own
     samples, rate = audio.samples, audio.sample_rate
-    if abs(offset := samples.mean()) > _MOST_OFFSET:
-        samples = samples - offset
     # The meter is deaf to what is very quiet, so it hears the clip at full scale.
     peak = np.abs(samples).max()
     loudness = loudness_of(samples / peak, rate) + 20 * np.log10(peak)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from vllm_voxtalker.audio.prepare.activity import FRAMES_PER_SECOND, Activity, Flags
+from vllm_voxtalker.audio.prepare.activity import FRAMES_PER_SECOND, Activity, Flags, Floats
 from vllm_voxtalker.audio.waveform import Audio
 
 _BINS = 16
 _PILE = 1.5  # times as many samples as at a lower level
 _LEAST_CLIPPED = 0.004
+_RESTING_SECONDS = 0.25
 
 
 def clipped_samples(audio: Audio) -> Flags:
@@ -15,7 +16,7 @@ def clipped_samples(audio: Audio) -> Flags:
 
     In clean speech, higher levels hold ever fewer samples. A lossy codec spreads the pile out.
     """
-    sizes = np.abs(audio.samples)
+    sizes = np.abs(audio.samples - _resting_level(audio))
     top = max(float(np.percentile(sizes, 99.9)), 1e-9)
     counts, edges = np.histogram(sizes, _BINS, (0, top * 1.001))
     excess = counts - _PILE * np.minimum.accumulate(counts)
@@ -23,6 +24,13 @@ def clipped_samples(audio: Audio) -> Flags:
     if excess.clip(0).sum() < _LEAST_CLIPPED * len(sizes):
         return np.zeros(len(sizes), bool)
     return sizes >= edges[np.argmax(excess > 0)]
+
+
+def _resting_level(audio: Audio) -> Floats:
+    """Under each sample. Pauses pile up there, and a DC offset that drifts takes it from zero."""
+    size = round(_RESTING_SECONDS * audio.sample_rate)
+    sums = np.pad(audio.samples, (size // 2, size - size // 2), "reflect").cumsum(dtype=np.float64)
+    return (sums[size:] - sums[:-size]) / size
 
 
 def clipped_frames(audio: Audio, frames: int) -> Flags:

@@ -10,7 +10,7 @@ import numpy as np
 from av.container import InputContainer
 
 from vllm_voxtalker.audio.read.mp4 import check_mp4_index, is_mp4
-from vllm_voxtalker.audio.waveform import Audio
+from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.threads import stop_if_abandoned
 
@@ -44,8 +44,8 @@ _MAX_BAD_PACKETS = 3
 _NOT_AUDIO = "The clip is not audio that can be read: send wav, flac, mp3, ogg, m4a or webm."
 
 
-def read_blocks(data: bytes) -> Generator[Audio, None, None]:
-    """Yield the first audio track of a file as short mono blocks."""
+def read_blocks(data: bytes) -> Generator[tuple[Samples, int], None, None]:
+    """Yield a file's first audio track as short blocks of [samples, channels], with their rate."""
     if data.startswith(b"RIFX"):  # FFmpeg would swap its bytes, and give noise
         raise InvalidRequestError("The clip is a big-endian wav (RIFX): save it as a plain wav.")
     options = _LOCKDOWN
@@ -56,7 +56,7 @@ def read_blocks(data: bytes) -> Generator[Audio, None, None]:
         data, options = _with_all_bits_valid(data), _WAV_LOCKDOWN
     try:
         with av.open(io.BytesIO(data), "r", container_options=dict(options), **_TAGS) as container:
-            yield from _to_mono(_decode_frames(container))
+            yield from _to_floats(_decode_frames(container))
     except (av.FFmpegError, OverflowError) as error:
         raise InvalidRequestError(_NOT_AUDIO) from error
 
@@ -86,7 +86,7 @@ def _decode_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
                 raise
 
 
-def _to_mono(frames: Iterator[av.AudioFrame]) -> Iterator[Audio]:
+def _to_floats(frames: Iterator[av.AudioFrame]) -> Iterator[tuple[Samples, int]]:
     # FFmpeg only converts to interleaved floats: its own downmix is not the plain average.
     # A converter is bound to the first kind of frame that it sees, and joined files mix kinds.
     converters: dict[tuple[str, str, int], av.AudioResampler] = {}
@@ -100,7 +100,5 @@ def _to_mono(frames: Iterator[av.AudioFrame]) -> Iterator[Audio]:
         if kind not in converters:
             converters[kind] = av.AudioResampler(format="flt")
         for floats in converters[kind].resample(frame):
-            # Samples that are not finite are reported once the clip is whole.
-            with np.errstate(invalid="ignore", over="ignore"):
-                mono = floats.to_ndarray().reshape(-1, channels).mean(axis=1)
-            yield Audio(mono, frame.sample_rate)
+            samples = floats.to_ndarray().astype(np.float32, copy=False)
+            yield samples.reshape(-1, channels), frame.sample_rate
