@@ -14,7 +14,7 @@ from vllm_voxtalker.serving.chunks import silence
 from vllm_voxtalker.serving.clips.builtin_design import BuiltinDesign, builtin_name
 from vllm_voxtalker.serving.clips.voice_library import unknown_voice
 from vllm_voxtalker.serving.hearing.checking import PieceCheck, Verification
-from vllm_voxtalker.serving.hearing.timeline import Said
+from vllm_voxtalker.serving.hearing.timing import Said
 from vllm_voxtalker.serving.hearing.wording import TimedWord, Wording
 from vllm_voxtalker.serving.plan import Cue, Plan, Take
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice

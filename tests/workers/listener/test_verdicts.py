@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.tiny import RATE
 from vllm_voxtalker import Audio
-from vllm_voxtalker.workers.listener.heard import Doubt
+from vllm_voxtalker.workers.listener.heard import FaultAt
 
 SAID = "Yellow monkey, purple tiger, green forest."
 
@@ -24,10 +24,10 @@ def test_each_fault_is_named_and_scores_below_a_good_take(recogniser, speech):
     assert good.doubts == []
     twice = np.concatenate([speech[: int(2.56 * RATE)], speech[int(1.92 * RATE) :]])
     for samples, text, doubt in [
-        (speech, SAID.replace("purple", "purple elephant"), Doubt("missing", 3)),
-        (speech, f"{SAID} And then they all went home for tea.", Doubt("missing", 6)),
-        (twice, SAID, Doubt("repeated", 4)),
-        (speech, "Yellow monkey, purple tiger.", Doubt("invented", 3)),
+        (speech, SAID.replace("purple", "purple elephant"), FaultAt("missing", 3)),
+        (speech, f"{SAID} And then they all went home for tea.", FaultAt("missing", 6)),
+        (twice, SAID, FaultAt("repeated", 4)),
+        (speech, "Yellow monkey, purple tiger.", FaultAt("invented", 3)),
     ]:
         hearing = hear(recogniser, samples, text)
         assert doubt in hearing.doubts and hearing.score < good.score, text
@@ -41,7 +41,7 @@ def test_phonemes_and_tags_raise_no_doubt(recogniser, speech, word):
 
 def test_silence_lacks_every_word_and_marks_alone_lack_none(recogniser, speech):
     silent = hear(recogniser, np.zeros(RATE, np.float32), "Red blue.")
-    assert silent.doubts == [Doubt("missing", 0), Doubt("missing", 1)]
+    assert silent.doubts == [FaultAt("missing", 0), FaultAt("missing", 1)]
     assert hear(recogniser, speech, "...").doubts == []
 
 

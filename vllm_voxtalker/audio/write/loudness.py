@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from vllm_voxtalker.audio.waveform import Samples
-from vllm_voxtalker.audio.write.filtering import Filters
+from vllm_voxtalker.audio.write.filters import Filters
 
 # Leaves room for the peaks between samples, and for those that a lossy codec adds.
 CEILING_DB = -2.0

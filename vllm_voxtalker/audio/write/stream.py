@@ -8,9 +8,8 @@ import soxr
 from vllm_voxtalker.audio.formats import MAX_SPEED, MIN_SPEED, SAMPLE_BYTES, Format, check_format
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.compressed import CompressedWriter
+from vllm_voxtalker.audio.write.filters import TempoChanger, VolumeChanger
 from vllm_voxtalker.audio.write.pcm import PcmWriter
-from vllm_voxtalker.audio.write.tempo import TempoChanger
-from vllm_voxtalker.audio.write.volume import VolumeChanger
 from vllm_voxtalker.errors import InvalidRequestError
 
 _UNCOMPRESSED = ("wav", *SAMPLE_BYTES)

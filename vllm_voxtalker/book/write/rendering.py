@@ -16,9 +16,9 @@ import soundfile
 
 from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio, Samples
+from vllm_voxtalker.audio.write.filters import TempoChanger
 from vllm_voxtalker.audio.write.loudness import level
 from vllm_voxtalker.audio.write.packets import Packet, PacketCodec
-from vllm_voxtalker.audio.write.tempo import TempoChanger
 from vllm_voxtalker.book.write.timeline import Pace, Segment, SpeechSpan
 from vllm_voxtalker.client.outcome import CommandError
 

@@ -14,7 +14,7 @@ from vllm_voxtalker.engine.front.media import MediaFetcher
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.prompts import as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.serving.clips.recordings import decode_recording
+from vllm_voxtalker.serving.clips.upload import decode_recording
 from vllm_voxtalker.threads import Threads
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};\s?base64,", re.IGNORECASE)

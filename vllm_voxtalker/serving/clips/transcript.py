@@ -28,7 +28,7 @@ _NEAR_WORDS = 5
 _PAUSE_WORTH = 3  # letters
 
 
-class Transcript(NamedTuple):
+class SettledTranscript(NamedTuple):
     text: str | None
     warnings: tuple[ClipWarning, ...] = ()
     is_guess: bool = False
@@ -36,36 +36,36 @@ class Transcript(NamedTuple):
 
 async def settle_transcript(
     given: str | None, audio: Audio, is_excerpt: bool, listener: Listener | None
-) -> Transcript:
+) -> SettledTranscript:
     """The text to store. If `is_excerpt`, `given` covers more than `audio` does."""
     if given is not None and not has_speech(given):
         given = None
     if listener is None:
         if given is None or not is_excerpt:
-            return Transcript(given)
+            return SettledTranscript(given)
         message = (
             "The transcript was left out, since only a listener can tell which of its words "
             "were kept. Send a shorter clip with its own transcript."
         )
-        return Transcript(None, (ClipWarning("transcript_dropped", message),))
+        return SettledTranscript(None, (ClipWarning("transcript_dropped", message),))
 
     heard = await _words_in(audio, listener)
     if not has_speech(heard):
         warning = ClipWarning("no_speech", "The listener heard no words in this clip.")
-        return Transcript(None if is_excerpt else given, (warning,))
+        return SettledTranscript(None if is_excerpt else given, (warning,))
     if given is None:
-        return Transcript(heard, is_guess=True)
+        return SettledTranscript(heard, is_guess=True)
     words = split_words(given)
     if is_excerpt:
         words = excerpt_of(words, heard)
     text = "".join(words).strip() if is_excerpt else given
     # A number or a name can be written in many ways, so the given words get a hearing too.
     if is_alike(text, heard) or not (await listener.hear(audio, words)).doubts:
-        return Transcript(text)
+        return SettledTranscript(text)
     stored = " That was stored in its place." if is_excerpt else ""
     message = f"The transcript doesn't match the clip, in which the listener heard “{heard}”"
     warning = ClipWarning("transcript_mismatch", message + stored)
-    return Transcript(heard if is_excerpt else given, (warning,), is_guess=is_excerpt)
+    return SettledTranscript(heard if is_excerpt else given, (warning,), is_guess=is_excerpt)
 
 
 async def _words_in(audio: Audio, listener: Listener) -> str:

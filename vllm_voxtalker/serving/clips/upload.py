@@ -1,4 +1,4 @@
-"""What is done to an upload, whether it comes to a server or to `voxtalker voices add`."""
+"""What a recording must be, and what is done to one that a server or a command stores."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -6,11 +6,11 @@ from typing import NamedTuple
 from vllm_voxtalker.audio.prepare.activity import find_speech
 from vllm_voxtalker.audio.prepare.editing import bring_to_level, cut_to, trim_silence
 from vllm_voxtalker.audio.prepare.flaws import clipped_samples, decibels_above_noise
+from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.shared.prompts import as_model_clip
-from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS
-from vllm_voxtalker.serving.clips.recordings import decode_recording
+from vllm_voxtalker.errors import InvalidRequestError, TooLargeError
+from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, MIN_CLIP_SECONDS
 from vllm_voxtalker.serving.clips.transcript import settle_transcript
 from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.file import ClipWarning, Voice, VoiceInfo
@@ -106,3 +106,9 @@ def _flaws_of(audio: Audio) -> list[ClipWarning]:
         message = f"The speech is only {decibels:.0f} dB above the noise, which a clone may copy."
         warnings.append(ClipWarning("noise", message))
     return warnings
+
+
+def decode_recording(data: bytes, max_bytes: int, max_seconds: float = MAX_CLIP_SECONDS) -> Audio:
+    if len(data) > max_bytes:
+        raise TooLargeError(f"The clip is too large: the maximum is {max_bytes} bytes.")
+    return decode_clip(data, min_seconds=MIN_CLIP_SECONDS, max_seconds=max_seconds)

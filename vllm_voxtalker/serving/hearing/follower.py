@@ -6,8 +6,7 @@ from contextlib import aclosing
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.serving.chunks import join
 from vllm_voxtalker.serving.hearing.checking import PieceCheck, Verification
-from vllm_voxtalker.serving.hearing.timeline import Said
-from vllm_voxtalker.serving.hearing.timing import WordTimes
+from vllm_voxtalker.serving.hearing.timing import Said, WordTimes
 from vllm_voxtalker.serving.hearing.wording import Wording
 from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.workers.listener.listener import Listener

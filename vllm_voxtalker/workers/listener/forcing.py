@@ -12,24 +12,41 @@ from typing import NamedTuple
 import numpy as np
 import regex
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.workers.listener.files import BATCH_SECONDS
-from vllm_voxtalker.workers.listener.judging.evidence import REACH, Evidence
 from vllm_voxtalker.workers.listener.network import Network
 from vllm_voxtalker.workers.listener.spelling import SPOKEN
 from vllm_voxtalker.workers.listener.whisper import RATE, Whisper
 
+REACH = 6
 
-class Window(NamedTuple):
+
+class Evidence(NamedTuple):
+    """Each has a row for each token of the text, and one for its end.
+
+    Attributes:
+        cold: Log-probabilities. Column `REACH` is that of the row's own token, and the columns
+            around it are those of the text's earlier and later tokens in its place.
+        prompted: The same, when Whisper has been shown the text beforehand.
+        attention: How much each row looks at each frame of the window.
+    """
+
+    cold: NDArray[np.float32]
+    prompted: NDArray[np.float32]
+    attention: NDArray[np.float32]
+
+
+class WhisperWindow(NamedTuple):
     seconds: int
     tokens: int
 
 
 # Whisper was trained on 30 s. Half of that holds a usual piece, and `verdict` is fitted to it.
 # Each window in a batch is a pass of its own.
-WINDOWS = (Window(15, 96), Window(30, 220))
+WINDOWS = (WhisperWindow(15, 96), WhisperWindow(30, 220))
 _TAIL_SECONDS = 0.3
 _ROWS = (1, 2, 3, 4, 6, 8)
 _HINT_TOKENS = 8
@@ -37,15 +54,15 @@ _LANGUAGE = -1  # stands for the token that the pass itself finds
 _FIGURE = regex.compile(r"[\d\p{Sc}%]")
 
 
-def window_for(seconds: float, tokens: int) -> Window | None:
+def window_for(seconds: float, tokens: int) -> WhisperWindow | None:
     needed = seconds + _TAIL_SECONDS
     return next((w for w in WINDOWS if needed <= w.seconds and tokens <= w.tokens), None)
 
 
-class Row(NamedTuple):
+class ForcedRow(NamedTuple):
     samples: Samples  # at Whisper's rate
     ids: list[int]
-    window: Window
+    window: WhisperWindow
 
 
 class Forcing:
@@ -71,13 +88,13 @@ class Forcing:
         self._is_figure = torch.from_numpy(is_figure).to(self._device)
 
         self._lock = Lock()  # the graphs share their memory
-        self._graphs: dict[tuple[Window, int], _Graph] = {}
+        self._graphs: dict[tuple[WhisperWindow, int], _Graph] = {}
         if self._device.type == "cuda":
             with torch.cuda.device(self._device):
                 self._capture()
 
     @torch.inference_mode()
-    def __call__(self, rows: Sequence[Row]) -> list[Evidence]:
+    def __call__(self, rows: Sequence[ForcedRow]) -> list[Evidence]:
         by_window = defaultdict(list)
         for index, row in enumerate(rows):
             by_window[row.window].append(index)
@@ -89,7 +106,7 @@ class Forcing:
                 found.update(zip(batch, self._run([rows[i] for i in batch], window), strict=True))
         return [found[index] for index in range(len(rows))]
 
-    def _run(self, rows: list[Row], window: Window) -> list[Evidence]:
+    def _run(self, rows: list[ForcedRow], window: WhisperWindow) -> list[Evidence]:
         if self._graphs:
             size = next(size for size in _sizes(window) if size >= len(rows))
             inputs = self._inputs(rows, size, window)
@@ -97,7 +114,9 @@ class Forcing:
                 outputs = self._graphs[window, size].run(inputs)
         else:
             tokens = max(len(row.ids) for row in rows)
-            outputs = self._step(*self._inputs(rows, len(rows), Window(window.seconds, tokens)))
+            outputs = self._step(
+                *self._inputs(rows, len(rows), WhisperWindow(window.seconds, tokens))
+            )
         cold, prompted, attention = (output.numpy() for output in outputs)
         ends = (len(row.ids) + 1 for row in rows)
         return [
@@ -105,7 +124,7 @@ class Forcing:
             for at, end in enumerate(ends)
         ]
 
-    def _inputs(self, rows: list[Row], size: int, window: Window) -> list[Tensor]:
+    def _inputs(self, rows: list[ForcedRow], size: int, window: WhisperWindow) -> list[Tensor]:
         """Rows beyond those given are silence, with no text."""
         opening, tokens = self._opening, window.tokens
         samples = np.zeros((size, window.seconds * RATE), np.float32)
@@ -179,5 +198,5 @@ class _Graph(NamedTuple):
         return [output.cpu() for output in self.outputs]
 
 
-def _sizes(window: Window) -> list[int]:
+def _sizes(window: WhisperWindow) -> list[int]:
     return [rows for rows in _ROWS if rows * window.seconds <= BATCH_SECONDS]

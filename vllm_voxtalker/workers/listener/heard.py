@@ -10,7 +10,7 @@ class Span(NamedTuple):
     end: float
 
 
-class Doubt(NamedTuple):
+class FaultAt(NamedTuple):
     """`word` is an index. Invented speech lies next to that word."""
 
     fault: Fault
@@ -27,7 +27,7 @@ class Hearing(NamedTuple):
     """
 
     times: list[Span]
-    doubts: list[Doubt]
+    doubts: list[FaultAt]
     score: float
 
 

@@ -6,23 +6,32 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
 
 from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.workers.listener.activity import sounding
+from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS, levels, sounding
+from vllm_voxtalker.workers.listener.alignment import time_words
 from vllm_voxtalker.workers.listener.estimate import estimate_times
-from vllm_voxtalker.workers.listener.forcing import Forcing, Row, window_for
-from vllm_voxtalker.workers.listener.heard import Doubt, Hearing, Span, Transcript
-from vllm_voxtalker.workers.listener.judging.alignment import time_words
-from vllm_voxtalker.workers.listener.judging.evidence import Evidence
-from vllm_voxtalker.workers.listener.judging.verdict import NOTHING_HEARD, judge
-from vllm_voxtalker.workers.listener.spelling import Spelling, is_unspaced, spell, split_words
-from vllm_voxtalker.workers.listener.stretches import share_out, stretches
+from vllm_voxtalker.workers.listener.forcing import Evidence, ForcedRow, Forcing, window_for
+from vllm_voxtalker.workers.listener.heard import FaultAt, Hearing, Span, Transcript
+from vllm_voxtalker.workers.listener.spelling import (
+    SPOKEN,
+    Spelling,
+    is_unspaced,
+    spell,
+    split_words,
+)
+from vllm_voxtalker.workers.listener.verdict import NOTHING_HEARD, judge
 from vllm_voxtalker.workers.listener.whisper import RATE, Whisper
 
+_MOST_FRAMES = 1000  # 20 s, whose text fits the decoder twice over in most scripts
+_MARGIN_FRAMES = 10
+_LEAST_FRAMES = 5
 
-class Piece(NamedTuple):
-    row: Row
+
+class Prepared(NamedTuple):
+    row: ForcedRow
     spelling: Spelling
     sounding: NDArray[np.bool_]
 
@@ -45,18 +54,18 @@ class Recogniser:
     def transcribe(self, audio: Audio) -> Transcript:
         return cast(Transcript, [*self.in_steps(audio, None)][-1])
 
-    def prepare(self, audio: Audio, words: Sequence[str]) -> Piece | None:
+    def prepare(self, audio: Audio, words: Sequence[str]) -> Prepared | None:
         """None if it is too long for a window."""
         spelling = spell(words, self._tokenizer)
         if (window := window_for(audio.seconds, len(spelling.ids))) is None:
             return None
         audio = resample(audio, RATE)
-        return Piece(Row(audio.samples, spelling.ids, window), spelling, sounding(audio))
+        return Prepared(ForcedRow(audio.samples, spelling.ids, window), spelling, sounding(audio))
 
-    def examine(self, pieces: Sequence[Piece]) -> list[Evidence]:
+    def examine(self, pieces: Sequence[Prepared]) -> list[Evidence]:
         return self._forcing([piece.row for piece in pieces])
 
-    def hear_batch(self, pieces: Sequence[Piece]) -> list[Hearing]:
+    def hear_batch(self, pieces: Sequence[Prepared]) -> list[Hearing]:
         return list(map(conclude, pieces, self.examine(pieces)))
 
     def in_steps(
@@ -81,22 +90,22 @@ class Recogniser:
         self, parts: list[tuple[float, Audio]], shares: list[Sequence[str]]
     ) -> Generator[None, None, Hearing]:
         times: list[Span] = []
-        doubts: list[Doubt] = []
+        doubts: list[FaultAt] = []
         score = 0.0
         for (offset, part), share in zip(parts, shares, strict=True):
             if (piece := self.prepare(part, share)) is not None:
                 (hearing,) = self.hear_batch([piece])
             else:  # far more words than the time allows
-                missing = [Doubt("missing", index) for index in range(len(share))]
+                missing = [FaultAt("missing", index) for index in range(len(share))]
                 hearing = Hearing(estimate_times(part, share), missing, NOTHING_HEARD)
-            doubts += (Doubt(fault, len(times) + word) for fault, word in hearing.doubts)
+            doubts += (FaultAt(fault, len(times) + word) for fault, word in hearing.doubts)
             times += (Span(*(round(offset + at, 3) for at in span)) for span in hearing.times)
             score = min(score, hearing.score)
             yield None
         return Hearing(times, doubts, score)
 
 
-def conclude(piece: Piece, evidence: Evidence) -> Hearing:
+def conclude(piece: Prepared, evidence: Evidence) -> Hearing:
     times = time_words(piece.spelling, piece.sounding, evidence)
     return Hearing(times, *judge(piece.spelling, piece.sounding, evidence, times))
 
@@ -107,3 +116,36 @@ def _spaced(shares: list[Sequence[str]]) -> list[str]:
     for first, *rest in filter(None, shares):
         words += [first if not words or is_unspaced(first) else " " + first.lstrip(), *rest]
     return words
+
+
+def stretches(audio: Audio) -> Iterator[tuple[float, Audio]]:
+    """Each with its start. They end at the quietest moment, and leave out long silences."""
+    power = np.convolve(np.append(levels(audio), 0), np.ones(_MARGIN_FRAMES))[_MARGIN_FRAMES // 2 :]
+    frames, end = np.flatnonzero(sounding(audio)), 0
+    while len(frames):
+        start = max(end, int(frames[0]) - _MARGIN_FRAMES)
+        end = start + _MOST_FRAMES
+        if end <= frames[-1]:
+            end -= int(power[end - _MOST_FRAMES // 2 : end][::-1].argmin())
+        inside, frames = frames[frames < end], frames[frames >= end]
+        if len(inside) >= _LEAST_FRAMES:
+            end = min(end, int(inside[-1]) + _MARGIN_FRAMES)
+            first, last = (round(at * FRAME_SECONDS * audio.sample_rate) for at in (start, end))
+            yield start * FRAME_SECONDS, Audio(audio.samples[first:last], audio.sample_rate)
+
+
+def share_out(words: Sequence[str], transcripts: Sequence[str]) -> list[int]:
+    """The first word of each stretch, and then the count of words. It matches letters."""
+    given, heard = ([_letters(text) for text in texts] for texts in (words, transcripts))
+    given_ends, heard_ends = (np.cumsum([0, *map(len, texts)]) for texts in (given, heard))
+    steps = Levenshtein.opcodes("".join(heard), "".join(given))
+    cuts = np.interp(
+        heard_ends[1:-1],
+        [0, *(step.src_end for step in steps)],
+        [0, *(step.dest_end for step in steps)],
+    )
+    return [0, *(int(np.abs(given_ends - cut).argmin()) for cut in cuts), len(words)]
+
+
+def _letters(text: str) -> str:
+    return "".join(SPOKEN.findall(text.casefold()))

@@ -1,1 +1,0 @@
-"""From one pass of Whisper to the words' times and doubts."""
