@@ -41,9 +41,12 @@ def listening_fields(verify: bool, word_timestamps: bool) -> dict[str, Any]:
 
 
 def describe_doubts(passages: list[CheckedPassage]) -> str:
-    phrases = {"missing": "may be missing", "repeated": "may be repeated"}
+    phrases = {
+        "missing": "{!r} may be missing",
+        "repeated": "{!r} may be repeated",
+        "invented": "{!r} may have invented speech beside it",
+        "unchecked": "the listener couldn't check the text that starts with {!r}",
+    }
     return "; ".join(
-        f"{doubt.word!r} {phrases.get(doubt.fault, 'may have invented speech beside it')}"
-        for passage in passages
-        for doubt in passage.doubts
+        phrases[doubt.fault].format(doubt.word) for passage in passages for doubt in passage.doubts
     )

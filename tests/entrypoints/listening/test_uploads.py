@@ -118,6 +118,11 @@ def test_opposite_phase_or_a_dc_offset_changes_no_voice(api, store, speech, gain
     assert inline == (["red", "lion"], ["low", "low"])
 
 
+def test_a_transcript_that_the_listener_cant_check_is_kept(store, speech):
+    voice, codes, _ = store(speech, ref_text="ສະບາຍດີ ທຸກຄົນ")
+    assert (codes, voice["ref_text"]) == ([], "ສະບາຍດີ ທຸກຄົນ")
+
+
 def test_no_transcript_is_invented_for_noise(store):
     voice, codes, _ = store(noise(5, 0.05))
     assert (codes, voice.get("ref_text")) == (["noise"], None)

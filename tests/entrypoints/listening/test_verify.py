@@ -42,3 +42,11 @@ def test_a_stream_can_be_checked(api):
     assert hear(api.samples(GOOD, verify=True, stream_format="audio")).words == [
         *("yellow", "monkey", "purple", "tiger")
     ]
+
+
+def test_a_piece_that_the_listener_cant_check_is_said_once_and_reported(api):
+    events = api.events("Yellow monkey, ສະບາຍດີ tiger.", verify=True, word_timestamps=True, **PCM)
+    (passage,) = events[-1]["verification"]["passages"]
+    assert (passage["takes"], passage["doubts"]) == (1, [{"fault": "unchecked", "word": "Yellow"}])
+    (times,) = (event for event in events if event["type"] == "speech.audio.timestamps")
+    assert times["estimated"] and len(times["words"]) == 4

@@ -8,6 +8,7 @@ import soundfile
 
 from tests.entrypoints.api import KEY, assert_same, data_url, decode, from_pcm, wav_of
 from tests.support.tiny import hear
+from vllm_voxtalker.audio.formats import DIGITAL_SOURCE_TYPE
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -33,6 +34,8 @@ def test_each_format_whole_and_streamed(speech, format):
 
     assert hear(*read(whole)) == (["red", "ocean"], ["low", "low"])
     assert_same(read(streamed)[0], read(whole)[0])
+    for data in (whole, streamed):
+        assert (DIGITAL_SOURCE_TYPE.encode() in data) == (format in ("mp3", "opus", "flac"))
 
 
 def test_extensions_and_errors(speech, high):

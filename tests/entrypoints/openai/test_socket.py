@@ -4,6 +4,7 @@ from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
 
 from tests.entrypoints.api import data_url, decode, frames_of, from_pcm, prose, wav_of
 from tests.support.tiny import PATCH, hear
+from vllm_voxtalker.audio.formats import DIGITAL_SOURCE_TYPE
 
 PCM = {"stream_audio": True, "seed": 0}
 
@@ -180,3 +181,13 @@ def test_a_message_has_a_size_limit(api):
     with api.socket({}) as socket, pytest.raises(ConnectionClosed, match="1009"):
         socket.send("input.text", text="x" * (16 << 20))
         socket.receive()
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_labelled_mp3_sentences_can_be_joined(api, is_streamed):
+    with api.socket({"response_format": "mp3", "stream_audio": is_streamed}) as session:
+        frames = frames_of(session.say("Yellow monkey.[pause:0s]Purple tiger."))
+    joined = b"".join(frames)
+    assert joined.count(DIGITAL_SOURCE_TYPE.encode()) == 2
+    assert all(b"\xff\xfb" in frame for frame in frames), "a tag came with no audio"
+    assert len(decode(joined, "mp3")[0]) / 48_000 == pytest.approx(2.56, abs=0.1)

@@ -44,7 +44,7 @@ async def settle_transcript(
         if given is None or not is_excerpt:
             return SettledTranscript(given)
         message = (
-            "The transcript was left out, since only a listener can tell which of its words "
+            "The transcript was left out, since no listener could tell which of its words "
             "were kept. Send a shorter clip with its own transcript."
         )
         return SettledTranscript(None, (ClipWarning("transcript_dropped", message),))
@@ -60,7 +60,10 @@ async def settle_transcript(
         words = excerpt_of(words, heard)
     text = "".join(words).strip() if is_excerpt else given
     # A number or a name can be written in many ways, so the given words get a hearing too.
-    if is_alike(text, heard) or not (await listener.hear(audio, words)).doubts:
+    if is_alike(text, heard):
+        return SettledTranscript(text)
+    hearing = await listener.hear(audio, words)
+    if not hearing.doubts or not (hearing.is_checked or is_excerpt):
         return SettledTranscript(text)
     stored = " That was stored in its place." if is_excerpt else ""
     message = f"The transcript doesn't match the clip, in which the listener heard “{heard}”"

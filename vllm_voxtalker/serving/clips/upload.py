@@ -16,6 +16,7 @@ from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.file import ClipWarning, Voice, VoiceInfo
 from vllm_voxtalker.voices.store import check_info
 from vllm_voxtalker.workers.listener.listener import Listener
+from vllm_voxtalker.workers.listener.spelling import is_legible
 
 # The model drops words once clip and speech together pass 30 s.
 _GOOD_SECONDS, _STRETCH_SECONDS = 20, 15
@@ -46,6 +47,8 @@ async def recorded_voice(
     info = check_info(info)
     if not info.consent.strip():
         raise InvalidRequestError("A recorded voice needs its speaker's consent.", "consent")
+    if not is_legible(info.ref_text or ""):
+        listener = None  # It would find a mismatch in any clip.
     longest = _BEARABLE_SECONDS if info.ref_text and listener is None else _GOOD_SECONDS
     try:
         audio, is_excerpt, warnings = await _PREPARERS.run(

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Doubt:
-    """Invented speech lies next to `word`."""
+    """Invented speech lies next to `word`. With "unchecked", it is the piece's first."""
 
     fault: Fault
     word: str
@@ -86,6 +86,6 @@ class PieceCheck:
         if hearing is not None:
             self._heard.append(HeardTake(take, chunk, hearing))
             # The caller's own cap would cut another take as well.
-            if not hearing.doubts or chunk.finish_reason == "length":
+            if not hearing.doubts or not hearing.is_checked or chunk.finish_reason == "length":
                 return None
         return next_take(self._plan.seed, take)

@@ -58,6 +58,8 @@ class Said(NamedTuple):
 
     def timestamps(self, hearing: Hearing | None) -> Timestamps:
         """With no hearing, they are estimated."""
+        if hearing is not None and not hearing.is_checked:
+            hearing = None
         times = self._estimated() if hearing is None else self._heard(hearing)
         words = self.wording.timed(times, self.after)
         placed = [_placed(word, self.start, self.speed) for word in words]

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Fault = Literal["missing", "repeated", "invented"]
+Fault = Literal["missing", "repeated", "invented", "unchecked"]
 
 
 class Span(NamedTuple):
@@ -11,7 +11,7 @@ class Span(NamedTuple):
 
 
 class FaultAt(NamedTuple):
-    """`word` is an index. Invented speech lies next to that word."""
+    """`word` is an index. Invented speech lies next to that word, and "unchecked" starts at it."""
 
     fault: Fault
     word: int
@@ -29,6 +29,11 @@ class Hearing(NamedTuple):
     times: list[Span]
     doubts: list[FaultAt]
     score: float
+
+    @property
+    def is_checked(self) -> bool:
+        """If not, Whisper couldn't take this text, and the times are estimates."""
+        return all(fault != "unchecked" for fault, _ in self.doubts)
 
 
 class Transcript(NamedTuple):

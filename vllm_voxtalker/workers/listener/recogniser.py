@@ -12,12 +12,13 @@ from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS, levels, sounding
 from vllm_voxtalker.workers.listener.alignment import time_words
-from vllm_voxtalker.workers.listener.estimate import estimate_times
+from vllm_voxtalker.workers.listener.estimate import LETTERS_A_SECOND, estimate_times, weigh
 from vllm_voxtalker.workers.listener.forcing import Evidence, ForcedRow, Forcing, window_for
 from vllm_voxtalker.workers.listener.heard import FaultAt, Hearing, Span, Transcript
 from vllm_voxtalker.workers.listener.spelling import (
     SPOKEN,
     Spelling,
+    is_legible,
     is_unspaced,
     spell,
     split_words,
@@ -25,7 +26,10 @@ from vllm_voxtalker.workers.listener.spelling import (
 from vllm_voxtalker.workers.listener.verdict import NOTHING_HEARD, judge
 from vllm_voxtalker.workers.listener.whisper import RATE, Whisper
 
-_MOST_FRAMES = 1000  # 20 s, whose text fits the decoder twice over in most scripts
+_MOST_SECONDS = 20  # whose text fits the decoder twice over in most scripts
+_LEAST_TO_CUT_SECONDS = 5
+_MOST_LETTERS_A_SECOND = 3 * LETTERS_A_SECOND
+_UNCHECKED = -1.0  # as `Hearing.score`
 _MARGIN_FRAMES = 10
 _LEAST_FRAMES = 5
 
@@ -55,9 +59,10 @@ class Recogniser:
         return cast(Transcript, [*self.in_steps(audio, None)][-1])
 
     def prepare(self, audio: Audio, words: Sequence[str]) -> Prepared | None:
-        """None if it is too long for a window."""
+        """None if it is too long for a window, or in a script that Whisper can't check."""
         spelling = spell(words, self._tokenizer)
-        if (window := window_for(audio.seconds, len(spelling.ids))) is None:
+        window = window_for(audio.seconds, len(spelling.ids))
+        if window is None or not is_legible("".join(words)):
             return None
         audio = resample(audio, RATE)
         return Prepared(ForcedRow(audio.samples, spelling.ids, window), spelling, sounding(audio))
@@ -72,19 +77,39 @@ class Recogniser:
         self, audio: Audio, words: Sequence[str] | None
     ) -> Iterator[Hearing | Transcript | None]:
         """For audio of any length. Gives None after each window's work, and then the result."""
-        parts, texts = list(stretches(resample(audio, RATE))), []
-        for _, part in parts:
-            texts.append(self._whisper.transcribe(part))
-            yield None
+        if words is not None and not is_legible("".join(words)):
+            yield _unheard(audio, words)
+            return
+        parts, texts = yield from self._transcribe_parts(resample(audio, RATE))
         if words is None:
             shares: list[Sequence[str]] = [split_words(text) for text in texts]
             hearing = yield from self._hear_parts(parts, shares)
             yield Transcript(_spaced(shares), hearing.times)
         else:
             parts = parts or [(0.0, Audio(np.zeros(0, np.float32), RATE))]
-            firsts = share_out(words, texts)
+            firsts = _share_out(words, texts)
             shares = [words[first:last] for first, last in pairwise(firsts)]
-            yield (yield from self._hear_parts(parts, shares))
+            hearing = yield from self._hear_parts(parts, shares)
+            # One part with too many words shows that they were shared out wrongly.
+            yield hearing if hearing.is_checked else _unheard(audio, words)
+
+    def _transcribe_parts(
+        self, audio: Audio
+    ) -> Generator[None, None, tuple[list[tuple[float, Audio]], list[str]]]:
+        """A part with more tokens than a window holds is cut again."""
+        waiting, parts, texts = list(_stretches(audio, _MOST_SECONDS)), [], []
+        while waiting:
+            start, part = waiting.pop(0)
+            text = self._whisper.transcribe(part)
+            tokens = len(spell(split_words(text), self._tokenizer).ids)
+            if part.seconds > _LEAST_TO_CUT_SECONDS and window_for(part.seconds, tokens) is None:
+                shorter = _stretches(part, part.seconds * 2 / 3)
+                waiting[:0] = [(start + offset, each) for offset, each in shorter]
+            else:
+                parts.append((start, part))
+                texts.append(text)
+            yield None
+        return parts, texts
 
     def _hear_parts(
         self, parts: list[tuple[float, Audio]], shares: list[Sequence[str]]
@@ -95,9 +120,8 @@ class Recogniser:
         for (offset, part), share in zip(parts, shares, strict=True):
             if (piece := self.prepare(part, share)) is not None:
                 (hearing,) = self.hear_batch([piece])
-            else:  # far more words than the time allows
-                missing = [FaultAt("missing", index) for index in range(len(share))]
-                hearing = Hearing(estimate_times(part, share), missing, NOTHING_HEARD)
+            else:
+                hearing = _unheard(part, share)
             doubts += (FaultAt(fault, len(times) + word) for fault, word in hearing.doubts)
             times += (Span(*(round(offset + at, 3) for at in span)) for span in hearing.times)
             score = min(score, hearing.score)
@@ -110,6 +134,14 @@ def conclude(piece: Prepared, evidence: Evidence) -> Hearing:
     return Hearing(times, *judge(piece.spelling, piece.sounding, evidence, times))
 
 
+def _unheard(audio: Audio, words: Sequence[str]) -> Hearing:
+    """Without Whisper, the one fault that shows is far too little sound for the words."""
+    times, seconds = estimate_times(audio, words), sounding(audio).sum() * FRAME_SECONDS
+    if sum(map(weigh, words)) > _MOST_LETTERS_A_SECOND * seconds:
+        return Hearing(times, [FaultAt("missing", at) for at in range(len(words))], NOTHING_HEARD)
+    return Hearing(times, [FaultAt("unchecked", 0)], _UNCHECKED)
+
+
 def _spaced(shares: list[Sequence[str]]) -> list[str]:
     """The words of several transcripts, as those of one."""
     words: list[str] = []
@@ -118,15 +150,15 @@ def _spaced(shares: list[Sequence[str]]) -> list[str]:
     return words
 
 
-def stretches(audio: Audio) -> Iterator[tuple[float, Audio]]:
+def _stretches(audio: Audio, seconds: float) -> Iterator[tuple[float, Audio]]:
     """Each with its start. They end at the quietest moment, and leave out long silences."""
     power = np.convolve(np.append(levels(audio), 0), np.ones(_MARGIN_FRAMES))[_MARGIN_FRAMES // 2 :]
-    frames, end = np.flatnonzero(sounding(audio)), 0
+    frames, end, most = np.flatnonzero(sounding(audio)), 0, round(seconds / FRAME_SECONDS)
     while len(frames):
         start = max(end, int(frames[0]) - _MARGIN_FRAMES)
-        end = start + _MOST_FRAMES
+        end = start + most
         if end <= frames[-1]:
-            end -= int(power[end - _MOST_FRAMES // 2 : end][::-1].argmin())
+            end -= int(power[end - most // 2 : end][::-1].argmin())
         inside, frames = frames[frames < end], frames[frames >= end]
         if len(inside) >= _LEAST_FRAMES:
             end = min(end, int(inside[-1]) + _MARGIN_FRAMES)
@@ -134,7 +166,7 @@ def stretches(audio: Audio) -> Iterator[tuple[float, Audio]]:
             yield start * FRAME_SECONDS, Audio(audio.samples[first:last], audio.sample_rate)
 
 
-def share_out(words: Sequence[str], transcripts: Sequence[str]) -> list[int]:
+def _share_out(words: Sequence[str], transcripts: Sequence[str]) -> list[int]:
     """The first word of each stretch, and then the count of words. It matches letters."""
     given, heard = ([_letters(text) for text in texts] for texts in (words, transcripts))
     given_ends, heard_ends = (np.cumsum([0, *map(len, texts)]) for texts in (given, heard))

@@ -14,6 +14,8 @@ _WORD = regex.compile(
 SPOKEN = regex.compile(r"[\p{L}\p{M}\p{N}\p{Sc}%&\ufffd]")
 # Whisper seldom writes these. Without the bar, no text can spell one of its special tokens.
 _UNWRITTEN = regex.compile(r"""["“”„«»「」『』《》()（）\[\]{}*_|<>\s\p{Cc}\p{Cs}]|^['‘]""")
+# Whisper spells these scripts byte by byte, so its likelihoods say little about their words.
+_ILLEGIBLE = regex.compile(r"[\p{Lao}\p{Myanmar}\p{Khmer}]")
 _TAG = regex.compile(r"\[[A-Za-z][\w:.-]*\]")
 _PHONEMES = regex.compile(r"\{[^{}]*\}")
 
@@ -51,6 +53,11 @@ def spell(words: Sequence[str], tokenizer: Any) -> Spelling:
     starts = [start - (start > 0 and text[start - 1] == " ") for start, _ in spans]
     is_spoken = [SPOKEN.search(text, *span) is not None for span in spans]
     return Spelling(words, tokens.ids, [places[start] for start in starts], is_spoken)
+
+
+def is_legible(text: str) -> bool:
+    """Whether Whisper can check speech against it."""
+    return _ILLEGIBLE.search(text) is None
 
 
 def is_unspaced(word: str) -> bool:

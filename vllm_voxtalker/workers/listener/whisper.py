@@ -3,7 +3,12 @@
 from typing import Any
 
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from transformers import (
+    StoppingCriteria,
+    StoppingCriteriaList,
+    WhisperForConditionalGeneration,
+    WhisperProcessor,
+)
 from transformers.utils import logging
 
 from vllm_voxtalker.audio.resample import resample
@@ -13,7 +18,23 @@ from vllm_voxtalker.workers.listener.files import resolve
 RATE = 16_000
 # Whisper writes Chinese in either script, and follows that of its prompt.
 _SIMPLIFIED = "以下是普通话的句子。"
-_TOKENS_A_SECOND = 14  # which bounds a transcript that loops
+_MOST_TOKENS = 420
+_TOKENS_A_SECOND = 14  # Past this, a transcript loops, or is in a script such as Hindi's.
+_LOOP_TOKENS = 48
+
+
+class _LoopStopper(StoppingCriteria):
+    """Ends a transcript that is longer than `usual` and repeats itself."""
+
+    def __init__(self, usual: int) -> None:
+        self._usual = usual
+        self.has_looped = False
+
+    def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
+        if input_ids.shape[1] > max(self._usual, _LOOP_TOKENS):
+            runs = input_ids[0].unfold(0, _LOOP_TOKENS, 1)
+            self.has_looped = bool((runs[:-1] == runs[-1]).all(1).any())
+        return torch.full((1,), self.has_looped, device=input_ids.device)
 
 
 class Whisper:
@@ -32,12 +53,16 @@ class Whisper:
 
     @torch.inference_mode()
     def transcribe(self, audio: Audio, language: str | None = None) -> str:
-        """Only the first 30 s are heard."""
+        """Only the first 30 s are heard, and only the first 420 tokens written."""
         processor, model = self.processor, self.model
         features = processor(resample(audio, RATE).samples, sampling_rate=RATE, return_tensors="pt")
         encoded = model.model.encoder(features.input_features.to(model.device, model.dtype))
-        most = 10 + int(_TOKENS_A_SECOND * min(30, audio.seconds))
-        options: dict[str, Any] = {"max_new_tokens": min(most, 420)}
+        usual = 10 + int(_TOKENS_A_SECOND * min(30, audio.seconds))
+        stopper = _LoopStopper(usual)
+        options: dict[str, Any] = {
+            "max_new_tokens": _MOST_TOKENS,
+            "stopping_criteria": StoppingCriteriaList([stopper]),
+        }
         if self.languages:
             if language is None:
                 found = int(model.detect_language(encoder_outputs=encoded)[0])
@@ -46,4 +71,5 @@ class Whisper:
             if language == "zh":
                 options["prompt_ids"] = processor.get_prompt_ids(_SIMPLIFIED, "pt").to(model.device)
         (ids,) = model.generate(encoder_outputs=encoded, **options)
+        ids = ids[:usual] if stopper.has_looped else ids
         return processor.decode(ids, skip_special_tokens=True).strip()
