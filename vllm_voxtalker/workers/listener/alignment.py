@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from vllm_voxtalker.audio.prepare.activity import runs_of
 from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS
+from vllm_voxtalker.workers.listener.forcing import Evidence
 from vllm_voxtalker.workers.listener.heard import Span
-from vllm_voxtalker.workers.listener.judging.evidence import Evidence
 from vllm_voxtalker.workers.listener.spelling import Spelling
 
 _PAUSE_FRAMES = 3

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS
 from vllm_voxtalker.workers.listener.estimate import weigh
+from vllm_voxtalker.workers.listener.forcing import REACH, Evidence
 from vllm_voxtalker.workers.listener.heard import Fault, FaultAt, Span
-from vllm_voxtalker.workers.listener.judging.evidence import REACH, Evidence
 from vllm_voxtalker.workers.listener.spelling import Spelling, is_phonetic, is_tag
 
 Values = NDArray[np.floating]
