@@ -10,7 +10,7 @@ TEST_GROUPS = test-server test-engine test-rest test-own-servers test-release te
 OLDEST_VLLM = 0.35
 OLDEST_TESTS = hooks.py vllm_internals.py start_up.py gpu_choices.py serving.py
 # These use no shared server, so they can run beside the longest group.
-OWN_SERVERS = $(addprefix tests/entrypoints/,tenants cartesia/test_guards.py test_no_room.py test_other_model.py)
+OWN_SERVERS = $(addprefix tests/entrypoints/,tenants cartesia/test_guards.py test_no_capacity.py test_other_model.py)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, vLLM takes minutes to start.

@@ -26,11 +26,19 @@ class LimitError(InvalidRequestError):
 
 
 class OverloadedError(RuntimeError):
-    """The server has no room now. The same request may succeed later."""
+    """The server has no capacity now. The same request may succeed later."""
+
+    def __init__(self, message: str, cause: str = "busy") -> None:
+        """`cause` is the label in `voxtalker_refused_total`."""
+        super().__init__(message)
+        self.cause = cause
 
 
 class StoppingError(OverloadedError):
     """The server is shutting down. The same request may succeed on another."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "stopping")
 
 
 class StorageError(RuntimeError):

@@ -56,7 +56,7 @@ class Settings(BaseModel):
     max_batch_items: int = Field(64, ge=1, le=MOST_BATCH_ITEMS)
     max_voices: int = Field(1000, ge=0)
     max_open_requests: int = Field(2048, ge=1)
-    # The longest step to admit streams for. See `engine.shared.urgency.step_budget`.
+    # The longest step to admit streams for. See `engine.shared.scheduling.step_budget`.
     max_step_seconds: float | None = Field(None, gt=0, allow_inf_nan=False)
     # How long a newcomer may wait for room before it gets 503.
     max_wait_seconds: float = Field(2, gt=0, allow_inf_nan=False)

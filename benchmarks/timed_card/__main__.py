@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.random_checkpoint import write_tokenizer
 from vllm_voxtalker.bench.local_server import launch
-from vllm_voxtalker.engine.shared.urgency import DEFAULT_STEP_SECONDS
+from vllm_voxtalker.engine.shared.scheduling import DEFAULT_STEP_SECONDS
 
 TINY = Path(__file__).parents[2] / "tests/data/tiny-voxcpm2"
 FLAGS = [

@@ -9,10 +9,10 @@ from starlette.testclient import WebSocketDenialResponse
 
 from tests.engine.front.test_app import build, own_environment  # noqa: F401
 from vllm_voxtalker.engine.front.middleware import allowed_origins, api_keys, install_middleware
+from vllm_voxtalker.entrypoints.server.authentication import Authentication
 from vllm_voxtalker.entrypoints.server.browsers import BrowserGuard
+from vllm_voxtalker.entrypoints.server.keys import Keys
 from vllm_voxtalker.entrypoints.server.request_log import RequestLog
-from vllm_voxtalker.entrypoints.server.tenants.keys import Keys
-from vllm_voxtalker.entrypoints.server.tenants.middleware import Authentication
 
 HOME, PAGE, NAMED = "127.0.0.1:8000", "http://page.test", "http://named.test:81"
 BROWSER = {"user-agent": "Mozilla/5.0", "accept-language": "en"}

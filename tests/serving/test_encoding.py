@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,12 +14,15 @@ import pytest
 import uvloop
 
 from tests.audio.clips import tone
+from tests.serving.requests import request_for
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.file import encode_file
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
-from vllm_voxtalker.errors import OverloadedError, SynthesisError
-from vllm_voxtalker.serving.encoding import encode_stream, encode_whole
+from vllm_voxtalker.errors import SynthesisError
+from vllm_voxtalker.serving import encoding
+from vllm_voxtalker.serving.encoding import encode_whole
+from vllm_voxtalker.serving.request import Usage
 from vllm_voxtalker.workers.encoders.pool import FEW_RESAMPLERS, EncoderPool
 
 PATCH = 7680
@@ -28,12 +31,12 @@ PCM = Output("pcm", 48_000, 24_000, 1)
 SAMPLES = tone(3)
 
 
-def with_pool(size=1, max_wait_seconds=60):
+def with_pool(size=1):
     """Runs an async test that takes a started pool."""
 
     def decorate(test):
         async def run():
-            pool = EncoderPool(size, max_wait_seconds)
+            pool = EncoderPool(size)
             await pool.start()
             try:
                 await test(pool)
@@ -48,6 +51,10 @@ def with_pool(size=1, max_wait_seconds=60):
 async def chunks(samples=SAMPLES, cuts=(PATCH, PATCH, 4 * PATCH)):
     for part in np.split(samples, cuts):
         yield SimpleNamespace(audio=Audio(part, 48_000), patches=1)
+
+
+def encode_stream(chunks, output, pool):
+    return encoding.encode_stream(chunks, request_for(output), pool)
 
 
 async def joined(parts):
@@ -71,6 +78,12 @@ async def paused(pool):
         os.kill(pid, signal.SIGCONT)
 
 
+async def has_capacity(pool):
+    async with asyncio.timeout(60):
+        while pool.load >= 1:
+            await asyncio.sleep(0.05)
+
+
 async def make_rounds(pool, count):
     """The last process answers each."""
     for _ in range(count):
@@ -79,14 +92,15 @@ async def make_rounds(pool, count):
             await asyncio.sleep(0.001)
 
 
-async def fill(pool, seats):
-    """Admits streams until one is refused, and returns their count."""
-    for count in range(10_000):
-        try:
-            await seats.enter_async_context(pool.admit(MP3))
-        except OverloadedError:
-            return count
-    pytest.fail("The pool admits without limit.")
+@contextmanager
+def filled(pool):
+    """Opens streams until the pool is full, and yields them."""
+    streams = []
+    while pool.load < 1:
+        streams.append(pool.open(MP3, is_whole=False))
+    yield streams
+    for stream in streams:
+        stream.drop()
 
 
 @with_pool(size=2)
@@ -94,7 +108,7 @@ async def test_streams_and_files_side_by_side_have_the_bytes_of_an_encoder_alone
     async def check(output):
         assert await joined(encode_stream(chunks(), output, pool)) == alone(output)
         file = await encode_whole(chunks(), output, pool)
-        data = await joined(file.read())
+        data = await joined(file.read(Usage()))
         assert (data, file.size) == (encode_file(SAMPLES, *output[:4]), len(data))
 
     settings = [(48_000, 1), (24_000, 1.2)]
@@ -112,14 +126,13 @@ async def handed_over(pool, output):
     return count
 
 
-@with_pool(size=2, max_wait_seconds=0)
-async def test_a_crowds_resampling_leaves_the_loop_if_there_is_room_and_never_waits(pool):
+@with_pool(size=2)
+async def test_a_crowds_resampling_leaves_the_loop_if_there_is_capacity_and_never_waits(pool):
     for output in (PCM, Output("mulaw", 48_000, 8000, 1)):
         assert await handed_over(pool, output) == 3
     assert await handed_over(pool, PCM._replace(rate=48_000)) == 0
-    async with AsyncExitStack() as seats:
-        await fill(pool, seats)
-        assert await handed_over(pool, PCM._replace(format="alaw")) == 0
+    with filled(pool) as streams:
+        assert await handed_over(pool, PCM._replace(format="alaw")) == len(streams)
 
 
 @with_pool(size=2)
@@ -145,7 +158,7 @@ async def test_a_lone_process_is_given_no_cheap_stream(pool):
 async def test_a_file_that_is_too_long_for_memory(pool):
     samples = tone(30)
     file = await encode_whole(chunks(samples), Output("wav", 48_000, 48_000, 1), pool)
-    assert await joined(file.read()) == encode_file(samples, "wav", 48_000, 48_000)
+    assert await joined(file.read(Usage())) == encode_file(samples, "wav", 48_000, 48_000)
 
 
 @with_pool(size=2)
@@ -165,9 +178,11 @@ async def test_a_death_fails_only_its_own_streams_and_the_process_is_replaced(po
 
 
 @with_pool()
-async def test_a_newcomer_waits_for_the_only_process_to_be_replaced(pool):
+async def test_a_pool_is_full_until_its_only_process_is_replaced(pool):
     pool.processes[0].child.kill()
     await pool.processes[0].ended.wait()
+    assert pool.load > 1
+    await has_capacity(pool)
     assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
 
 
@@ -198,29 +213,29 @@ async def test_hanging_up_frees_the_encoder(pool):
 
 
 @with_pool()
-async def test_a_first_chunk_goes_before_listeners_with_audio_in_hand_and_files(pool):
-    ahead, newcomer = (pool.open(MP3, is_whole=False) for _ in range(2))
+async def test_a_first_chunk_goes_before_clients_with_audio_buffered_and_files(pool):
+    ahead, new = (pool.open(MP3, is_whole=False) for _ in range(2))
     file = pool.open(MP3, is_whole=True)
     await ahead.write(tone(60))
     async with paused(pool):
         writes = [
             asyncio.create_task(encoder.write(SAMPLES[:PATCH]), name=name)
-            for name, encoder in (("ahead", ahead), ("file", file), ("newcomer", newcomer))
+            for name, encoder in (("ahead", ahead), ("file", file), ("new", new))
         ]
         order = []
         for write in writes:
             write.add_done_callback(lambda task: order.append(task.get_name()))
     await asyncio.gather(*writes)
-    assert order == ["newcomer", "file", "ahead"]
+    assert order == ["new", "file", "ahead"]
 
 
 @with_pool()
-async def test_a_listener_who_is_running_out_goes_before_a_first_chunk(pool):
-    newcomer, listener = (pool.open(MP3, is_whole=False) for _ in range(2))
-    await listener.write(SAMPLES[:PATCH])
+async def test_a_client_who_is_running_out_goes_before_a_first_chunk(pool):
+    new, client = (pool.open(MP3, is_whole=False) for _ in range(2))
+    await client.write(SAMPLES[:PATCH])
     async with paused(pool):
         await asyncio.sleep(0.2)
-        writes = [asyncio.create_task(e.write(SAMPLES[:PATCH])) for e in (newcomer, listener)]
+        writes = [asyncio.create_task(e.write(SAMPLES[:PATCH])) for e in (new, client)]
         order = []
         for write in writes:
             write.add_done_callback(order.append)
@@ -228,51 +243,30 @@ async def test_a_listener_who_is_running_out_goes_before_a_first_chunk(pool):
     assert order == writes[::-1]
 
 
-@with_pool(max_wait_seconds=0.2)
-async def test_a_full_pool_refuses_newcomers_before_their_speech_begins(pool):
-    async def never():
-        pytest.fail("The speech began.")
-        yield
-
-    async with AsyncExitStack() as seats:
-        assert await fill(pool, seats) > 1
-        with pytest.raises(OverloadedError, match="encoders are full"):
-            await joined(encode_stream(never(), MP3, pool))
-        with pytest.raises(OverloadedError, match="encoders are full"):
-            await encode_whole(never(), MP3, pool)
-        pcm = MP3._replace(format="pcm")
-        assert await joined(encode_stream(chunks(), pcm, pool)) == alone(pcm)
-        assert await joined(encode_stream(chunks(), MP3, pool, is_newcomer=False)) == alone(MP3)
-        waiting = asyncio.create_task(joined(encode_stream(chunks(), MP3, pool)))
-        await asyncio.sleep(0)
-    assert await waiting == alone(MP3)
-
-
-@with_pool(max_wait_seconds=0.05)
+@with_pool()
 async def test_a_process_that_is_measured_to_be_slower_takes_fewer_streams(pool):
-    async with AsyncExitStack() as seats:
-        before = await fill(pool, seats)
+    with filled(pool) as before:
+        assert len(before) > 1
     encoder = pool.open(MP3, is_whole=False)
     writing = asyncio.create_task(encoder.write(tone(120)))
     while not writing.done():  # as if it had a small share of a core
         async with paused(pool):
             pass
         await asyncio.sleep(0.01)
-    async with AsyncExitStack() as seats:
-        assert 1 <= await fill(pool, seats) < before * 0.7
+    with filled(pool) as after:
+        assert len(after) < len(before) * 0.7
 
 
-@with_pool(max_wait_seconds=0.05)
-async def test_seats_with_no_work_keep_nobody_out_until_they_have_some(pool):
+@with_pool()
+async def test_streams_with_no_work_keep_nobody_out_until_they_have_some(pool):
     pool._costs.count = lambda *_: None  # or the time of the write would change what fits
-    async with AsyncExitStack() as seats:
-        seat = await seats.enter_async_context(pool.admit(MP3))
-        others = await fill(pool, seats)
+    with filled(pool) as streams:
+        each = pool.load / len(streams)
         await make_rounds(pool, 2)
-        await pool.open(MP3, is_whole=False, seat=seat).write(SAMPLES[:1])
-        assert await fill(pool, seats) == others
-        assert seat in pool._seats
-    assert not pool._admitted.total()
+        assert pool.load == 0
+        await streams[0].write(SAMPLES[:1])
+        assert pool.load == pytest.approx(each)
+    assert pool.load == 0
 
 
 @with_pool()
@@ -299,21 +293,20 @@ async def test_a_process_that_hangs_is_killed_though_its_clients_have_left(pool)
         await asyncio.wait_for(process.ended.wait(), 10)
     finally:
         process.child.kill()  # or closing the pool would wait for it
+    await has_capacity(pool)
     assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
 
 
-@with_pool(max_wait_seconds=0.05)
-async def test_a_process_that_stops_answering_is_no_room_until_it_answers(pool):
+@with_pool()
+async def test_a_process_that_stops_answering_is_no_capacity_until_it_answers(pool):
     async with paused(pool):
         writing = asyncio.create_task(pool.open(MP3, is_whole=False).write(SAMPLES))
         await asyncio.sleep(0)
         for _ in range(2):
             pool.make_round()
-        with pytest.raises(OverloadedError, match="encoders are full"):
-            async with pool.admit(MP3):
-                pass
+        assert pool.load > 1
     await writing
-    assert await joined(encode_stream(chunks(), MP3, pool)) == alone(MP3)
+    assert pool.load < 1
 
 
 def test_processes_are_light_and_end_when_the_server_is_killed():
@@ -321,7 +314,7 @@ def test_processes_are_light_and_end_when_the_server_is_killed():
 import asyncio
 from vllm_voxtalker.workers.encoders.pool import EncoderPool
 async def serve():
-    pool = EncoderPool(2, 1)
+    pool = EncoderPool(2)
     await pool.start()
     print(flush=True)
     await asyncio.Event().wait()

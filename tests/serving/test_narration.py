@@ -1,6 +1,6 @@
 """Retakes and urgency, on a real engine whose every take runs away.
 
-No test races the listener: the margin is set so that one always, or never, has time to wait.
+No test races the client: the margin is set so that one always, or never, has time to wait.
 """
 
 import asyncio
@@ -12,16 +12,16 @@ from vllm import AsyncEngineArgs, envs
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from tests.audio.clips import tone
+from tests.serving.requests import request_for, synthesizer_of
 from tests.support.tiny import PATCH, never_stopping
 from vllm_voxtalker import Audio
 from vllm_voxtalker.engine.front.service import SpeechEngine
-from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.prompts import as_model_clip
-from vllm_voxtalker.engine.shared.urgency import Urgency
+from vllm_voxtalker.engine.shared.scheduling import Urgency
 from vllm_voxtalker.serving import narration as module
 from vllm_voxtalker.serving.narration import Narration
-from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.serving.plan import seed_of
+from vllm_voxtalker.serving.request import Sending
 from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
 
@@ -33,9 +33,9 @@ CONTINUING, OPENING, WHOLE_OPENING, BACKGROUND = Urgency
 class Watched(SpeechEngine):
     """Notes each take as it begins: its urgency, and how many chunks were made before it."""
 
-    async def speak(self, prompt, args, seed, urgency, speed):
+    async def speak(self, take_id, prompt, args, seed, urgency, **rest):
         self.asked[seed] = urgency, sum(map(len, self.made.values()))
-        async for chunk in super().speak(prompt, args, seed, urgency, speed):
+        async for chunk in super().speak(take_id, prompt, args, seed, urgency, **rest):
             self.made.setdefault(seed, []).append(chunk.audio.samples)
             yield chunk
 
@@ -78,8 +78,8 @@ def say(loop, engine, monkeypatch):
     def say(text, sending=Sending.STREAM, *, can_wait=True, clips=(), margin=None):
         monkeypatch.setattr(module, "MARGIN_SECONDS", margin or (-1e6 if can_wait else math.inf))
         engine.asked, engine.made = {}, {}
-        options = SayOptions(seed=0, args=SpeechArgs(inference_timesteps=2))
-        narration = Narration(engine, SpeakerPrompt(clips).described, options, sending)
+        request = request_for(sending=sending, steps=2)
+        narration = Narration(request, SpeakerPrompt(clips).described, synthesizer_of(engine))
 
         async def listen():
             reader = Reader.of(text, ReadingOptions())
@@ -88,9 +88,9 @@ def say(loop, engine, monkeypatch):
 
         chunks = loop.run(listen())
         samples = np.concatenate([chunk.audio.samples for chunk in chunks])
-        assert narration.finish_reason == chunks[-1].finish_reason == "length"
+        assert request.finish_reason == chunks[-1].finish_reason == "length"
         speech = sum(len(chunk.audio.samples) for chunk in chunks if chunk.patches)
-        assert narration.usage.patches * PATCH == speech
+        assert request.usage.patches * PATCH == speech
         return samples
 
     return say
@@ -103,20 +103,20 @@ def test_a_streamed_opening_is_said_once_and_loses_its_implausible_tail(say, eng
     np.testing.assert_array_equal(samples, engine.take(0, 0)[: PLAUSIBLE * PATCH])
 
 
-def test_a_later_piece_is_retaken_while_its_listener_has_audio(say, engine):
+def test_a_later_piece_is_retaken_while_its_client_has_audio(say, engine):
     samples = say(TWO)
     assert engine.urgencies() == [OPENING, *[CONTINUING] * 3]
     np.testing.assert_array_equal(samples[PLAUSIBLE * PATCH :], engine.take(1, 2))
 
 
-def test_nothing_is_held_from_a_listener_who_would_run_dry(say, engine):
+def test_nothing_is_held_from_a_client_whose_buffer_would_empty(say, engine):
     samples = say(TWO, can_wait=False)
     assert engine.urgencies() == [OPENING, CONTINUING]
     before_the_last = [chunk for take in engine.made.values() for chunk in take[:-1]]
     assert len(samples) > sum(map(len, before_the_last))
 
 
-def test_a_pause_gives_the_listener_time_for_retakes(say, engine):
+def test_a_pause_gives_the_client_time_for_retakes(say, engine):
     """The opening's 3.5 s are far short of the margin, so only the pause can leave time."""
     samples = say(f"red red{'[pause:10s]' * 30}two two", margin=100)
     assert engine.urgencies() == [OPENING, *[CONTINUING] * 3]
@@ -130,7 +130,7 @@ def test_a_pause_gives_the_listener_time_for_retakes(say, engine):
     [
         (Sending.PIECES, OPENING, CONTINUING),
         (Sending.WHOLE, WHOLE_OPENING, BACKGROUND),
-        (Sending.BACKGROUND, BACKGROUND, BACKGROUND),
+        (Sending.BATCH, BACKGROUND, BACKGROUND),
     ],
 )
 def test_the_other_ways_send_each_pieces_last_take(say, engine, sending, first, others):

@@ -5,8 +5,8 @@ import random
 import pytest
 import yaml
 
-from vllm_voxtalker.caller import Tenant
 from vllm_voxtalker.tenants.file import TenantsFileError, parse_tenants, still_listed
+from vllm_voxtalker.tenants.tenant import Tenant
 
 FILE = """\
 acme: {keys: [key-1, key-2], max_open_requests: 64, max_voices: 100}

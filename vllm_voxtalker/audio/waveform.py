@@ -7,9 +7,6 @@ from numpy.typing import NDArray
 
 Samples = NDArray[np.float32]
 
-# A stream runs dry if a player that starts this long after its first audio would have to stop.
-PLAYER_BUFFER_SECONDS = 0.2
-
 
 @dataclass(frozen=True, eq=False)
 class Audio:

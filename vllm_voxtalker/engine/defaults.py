@@ -32,8 +32,6 @@ FEW_TOKENS = 128
 VARIABLES = {
     # Copying audio into the message is quicker than sending a frame for each request.
     "VLLM_MSGPACK_ZERO_COPY_THRESHOLD": 1 << 18,
-    # First patches lead the message, and go out before the rest of it is read.
-    "VLLM_V1_OUTPUT_PROC_CHUNK_SIZE": 4,
     # An idle connection must outlast its client's pool, or a request may be sent as it closes.
     # aiohttp keeps one for 15 s, nginx and AWS's balancer 60, Go 90, and Google's balancer 600.
     "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": 620,

@@ -1,13 +1,12 @@
 """Joining and cutting the engine's chunks, and chunks of silence."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 
 import numpy as np
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk
-from vllm_voxtalker.errors import OverloadedError, StorageError, SynthesisError
 
 # Every pause is made of views of these.
 _ZEROS = np.zeros(48_000, np.float32)
@@ -23,26 +22,13 @@ def silence(seconds: float, rate: int, finish_reason: str | None) -> Iterator[Ch
         yield Chunk(Audio(samples, rate), 0, None if left else finish_reason)
 
 
-@asynccontextmanager
-async def consuming(chunks: AsyncGenerator[Chunk, None]) -> AsyncIterator[None]:
-    """Like `aclosing`, but a failure of the server's is raised inside the stream first. A stream
-    that is only closed counts as one whose client left."""
-    try:
-        yield
-    except (OverloadedError, StorageError, SynthesisError) as error:
-        await chunks.athrow(error)
-        raise
-    finally:
-        await chunks.aclose()
-
-
-async def capped(chunks: AsyncGenerator[Chunk, None], room: float) -> AsyncGenerator[Chunk, None]:
+async def capped(chunks: AsyncGenerator[Chunk, None], most: float) -> AsyncGenerator[Chunk, None]:
     async with aclosing(chunks):
         async for chunk in chunks:
-            if chunk.patches > room or (chunk.patches == room and not chunk.finish_reason):
-                yield cut(chunk, int(room))
+            if chunk.patches > most or (chunk.patches == most and not chunk.finish_reason):
+                yield cut(chunk, int(most))
                 return
-            room -= chunk.patches
+            most -= chunk.patches
             yield chunk
 
 

@@ -1,26 +1,22 @@
-"""A narration's chunks as the bytes of a stream or a file, without holding up the event loop.
-
-A newcomer first waits for room in the pool, and only then is its first chunk asked for. A caller
-that brings its own `seat` from `EncoderPool.admit`, or whose audio nobody waits for, is none.
-"""
+"""A narration's chunks as the bytes of a stream or a file, without holding up the event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from vllm_voxtalker.audio.playback import PLAYER_BUFFER_SECONDS
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.file import Spool
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
+from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import StorageError
-from vllm_voxtalker.serving.chunks import consuming
+from vllm_voxtalker.serving.request import Request, Usage
 from vllm_voxtalker.threads import Threads
-from vllm_voxtalker.workers.encoders.pool import EncoderPool, Seat
+from vllm_voxtalker.workers.encoders.pool import EncoderPool
 from vllm_voxtalker.workers.encoders.process import RemoteEncoder
-
-if TYPE_CHECKING:
-    from vllm_voxtalker.engine.front.service import Chunk
 
 # Eight patches. A longer chunk is cut, so that it holds up neither the loop nor a process's socket.
 _MOST_SAMPLES = 61_440
@@ -33,53 +29,62 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class AudioFile:
-    """A finished file, which may be on disk."""
+    """A finished file, which may be on disk. Leaving its `with` block frees it."""
 
     spool: Spool
     size: int
+    seconds: float
 
-    async def read(self) -> AsyncGenerator[bytes, None]:
-        blocks, left = self.spool.chunks(), self.size
-        try:
-            while left:
-                block = await _use_spool(self.size, next, blocks, b"")
-                left -= len(block)
-                yield block
-        finally:
-            _discard(self.spool)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _discard(self.spool)
+
+    async def read(self, usage: Usage) -> AsyncGenerator[bytes, None]:
+        blocks, sent, before = self.spool.chunks(), 0, usage.delivered_seconds
+        while sent < self.size:
+            yield (block := await _use_spool(self.size, next, blocks, b""))
+            sent += len(block)
+            usage.delivered_seconds = before + self.seconds * sent / self.size
 
 
 async def encode_stream(
-    chunks: AsyncGenerator["Chunk", None],
-    output: Output,
-    pool: EncoderPool,
-    *,
-    is_newcomer: bool = True,
-    seat: Seat | None = None,
+    chunks: AsyncGenerator[Chunk, None], request: Request, pool: EncoderPool
 ) -> AsyncGenerator[bytes, None]:
-    """Bytes as soon as there are any, and then the stream's end, which may be empty."""
-    count = 0
-    async with consuming(chunks), _open(output, pool, is_newcomer, seat, is_whole=False) as encoder:
-        async for chunk in chunks:
-            for samples in _slices(chunk):
-                if data := await encoder.write(samples, not chunk.patches):
-                    yield data
-                if (count := count + 1) % _SLICES_IN_A_PASS == 0:
-                    await asyncio.sleep(0)
-        end = await encoder.close()
+    """Bytes as soon as there are any, and then the stream's end, which may be empty.
+
+    They count as delivered when more are asked for.
+    """
+    output, usage, clock = request.output, request.usage, request.clock
+    before, rate = usage.delivered_seconds, output.bytes_per_second
+    count = size = 0
+    seconds = 0.0
+    async with aclosing(chunks):
+        with _open(output, pool, is_whole=False) as encoder:
+            async for chunk in chunks:
+                for samples in _slices(chunk):
+                    seconds += (
+                        len(samples) / output.source_rate / (output.speed if chunk.patches else 1)
+                    )
+                    if data := await encoder.write(samples, not chunk.patches):
+                        yield data
+                        size += len(data)
+                        usage.delivered_seconds = before + (size / rate if rate else seconds)
+                        if clock.buffered(now := time.monotonic()) < -PLAYER_BUFFER_SECONDS:
+                            clock.excuse(now)  # it has been slow to read
+                    if (count := count + 1) % _SLICES_IN_A_PASS == 0:
+                        await asyncio.sleep(0)
+            end = await encoder.close()
     yield end
+    usage.delivered_seconds = before + encoder.length / output.rate
 
 
 async def encode_whole(
-    chunks: AsyncGenerator["Chunk", None],
-    output: Output,
-    pool: EncoderPool,
-    *,
-    is_newcomer: bool = True,
-    seat: Seat | None = None,
+    chunks: AsyncGenerator[Chunk, None], output: Output, pool: EncoderPool
 ) -> AudioFile:
-    async with consuming(chunks), _open(output, pool, is_newcomer, seat, is_whole=True) as encoder:
-        with ExitStack() as on_failure:
+    async with aclosing(chunks):
+        with _open(output, pool, is_whole=True) as encoder, ExitStack() as on_failure:
             spool, size = Spool(output.format, output.rate), 0
             on_failure.callback(_discard, spool)
             async for chunk in chunks:
@@ -91,10 +96,10 @@ async def encode_whole(
             end = await encoder.close()
             size = await _use_spool(size + len(end), spool.finish, end, encoder.length)
             on_failure.pop_all()
-    return AudioFile(spool, size)
+    return AudioFile(spool, size, encoder.length / output.rate)
 
 
-def _slices(chunk: "Chunk") -> list[Samples]:
+def _slices(chunk: Chunk) -> list[Samples]:
     samples = chunk.audio.samples
     return [samples[at : at + _MOST_SAMPLES] for at in range(0, len(samples), _MOST_SAMPLES)]
 
@@ -116,20 +121,19 @@ class _LocalEncoder:
         return self._encoder.close()
 
 
-@asynccontextmanager
-async def _open(
-    output: Output, pool: EncoderPool, is_newcomer: bool, seat: Seat | None, *, is_whole: bool
-) -> AsyncIterator[_LocalEncoder | RemoteEncoder]:
-    async with pool.admit(output) if is_newcomer else nullcontext(seat) as seat:
-        with pool.assign(output) as is_remote:
-            if not is_remote:
-                yield _LocalEncoder(output)
-                return
-            encoder = pool.open(output, is_whole=is_whole, seat=seat)
-            try:
-                yield encoder
-            finally:
-                encoder.drop()
+@contextmanager
+def _open(
+    output: Output, pool: EncoderPool, *, is_whole: bool
+) -> Iterator[_LocalEncoder | RemoteEncoder]:
+    with pool.assign(output) as is_remote:
+        if not is_remote:
+            yield _LocalEncoder(output)
+            return
+        encoder = pool.open(output, is_whole=is_whole)
+        try:
+            yield encoder
+        finally:
+            encoder.drop()
 
 
 async def _use_spool(size: int, method: Callable[..., T], *args: Any) -> T:

@@ -2,20 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
-from vllm_voxtalker.caller import Caller, current_caller
-from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
+from vllm_voxtalker.serving.request import Caller, Request, Sending, Usage
 
 _FIRST_AUDIO_BUCKETS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _FACTOR_BUCKETS = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 5)
 _REASONS = ("stop", "length", "abort", "refused", "error")
+_CAUSES = (
+    *("gpu", "encoders", "event_loop", "open_requests", "body_bytes"),
+    *("busy", "stopping", "tenant_limit"),
+)
 
 
 class Series:
@@ -37,6 +39,12 @@ class Series:
         )
         self.dry = Counter("voxtalker_dry_streams", "Streams that fell behind their player.")
         self.finished = Counter("voxtalker_finished", "Requests that ended.", ["reason"])
+        self.load = Gauge(
+            "voxtalker_load",
+            "How full the fullest of the GPU, the encoders and an API worker is. 1 is full.",
+            multiprocess_mode="livemax",
+        )
+        self.refused = Counter("voxtalker_refused", "Answers of 503 and 429.", ["cause"])
         self.retakes = Counter("voxtalker_retakes", "Pieces said again because they ran away.")
         self.verified = Counter("voxtalker_verified_pieces", "Pieces checked by the listener.")
         self.retaken = Counter("voxtalker_retaken_pieces", "Checked pieces that were said again.")
@@ -45,6 +53,8 @@ class Series:
         )
         for reason in _REASONS:
             self.finished.labels(reason)
+        for cause in _CAUSES:
+            self.refused.labels(cause)
 
 
 class TenantSeries:
@@ -75,90 +85,50 @@ def count_request(caller: Caller, outcome: str) -> None:
         tenant_series().requests.labels(caller.tenant.name, outcome).inc()
 
 
-def charge(caller: Caller, audio_seconds: float) -> None:
-    """For this audio, and for the text that it has not yet been charged for."""
-    caller.audio_seconds += audio_seconds
-    if caller.tenant is not None and audio_seconds:
-        counted, name = tenant_series(), caller.tenant.name
-        counted.audio.labels(name).inc(audio_seconds)
-        counted.characters.labels(name).inc(caller.characters - caller.counted_characters)
-        caller.counted_characters = caller.characters
+@contextmanager
+def accounted(request: Request) -> Iterator[None]:
+    """Around all of a request, up to the sending of its last byte."""
+    outcome, is_finished = "error", True
+    try:
+        yield
+        outcome = request.finish_reason
+    except (GeneratorExit, asyncio.CancelledError):
+        outcome = "abort"
+        raise
+    except (InvalidRequestError, OverloadedError) as error:
+        outcome = "refused"
+        # A mistake that is found before any speech is asked for says nothing about the server.
+        is_finished = isinstance(error, OverloadedError) or bool(request.usage.characters)
+        raise
+    finally:
+        if request.is_counted:
+            series().finished.labels(outcome).inc(is_finished)
+            _charge(request.caller, request.usage, outcome)
 
 
-class Meter:
-    """Follows one request from its arrival."""
+def _charge(caller: Caller, usage: Usage, outcome: str) -> None:
+    """After each utterance or item, since a socket may stay open for hours."""
+    caller.outcomes.add(outcome)
+    caller.characters += usage.characters
+    caller.audio_seconds += usage.made_seconds
+    if caller.tenant is not None and usage.made_seconds:
+        tenant_series().audio.labels(caller.tenant.name).inc(usage.made_seconds)
+        tenant_series().characters.labels(caller.tenant.name).inc(usage.characters)
 
-    def __init__(self, *, is_streamed: bool) -> None:
-        self._series = series()
-        self._caller = current_caller()
-        self._audio_seconds = 0.0
-        self._is_streamed = is_streamed
-        self._arrived = time.monotonic()
-        self._plays_until: float | None = None
-        self._has_run_dry = False
-        self._piece_seconds = 0.0
 
-    async def watch(
-        self, chunks: AsyncGenerator[Chunk, None], finish_reason: Callable[[], str]
-    ) -> AsyncGenerator[Chunk, None]:
-        reason = "error"
-        self._series.live.inc()
-        try:
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    self._count(chunk)
-                    yield chunk
-                    self._waited_for_reader()
-            reason = finish_reason()
-        except (GeneratorExit, asyncio.CancelledError):
-            reason = "abort"
-            raise
-        except (InvalidRequestError, OverloadedError):
-            reason = "refused"
-            raise
-        finally:
-            self._series.live.dec()
-            self._series.finished.labels(reason).inc()
-            self._charge_caller(reason)
-
-    def _charge_caller(self, reason: str) -> None:
-        """After each utterance or item, since a socket may stay open for hours."""
-        self._caller.endings.add(reason)
-        charge(self._caller, self._audio_seconds)
-
-    def _count(self, chunk: Chunk) -> None:
-        now, seconds = time.monotonic(), len(chunk.audio.samples) / chunk.audio.sample_rate
-        if self._plays_until is None:
-            delivery = "streamed" if self._is_streamed else "whole"
-            self._series.first_audio.labels(delivery).observe(now - self._arrived)
-            self._plays_until = now + PLAYER_BUFFER_SECONDS
-            if self._caller.first_audio_seconds is None:
-                self._caller.first_audio_seconds = now - self._caller.arrived
-        elif now > self._plays_until and self._is_streamed and not self._has_run_dry:
-            self._has_run_dry = True
-            self._series.dry.inc()
-        self._plays_until += seconds
-        self._series.audio.inc(seconds)
-        self._audio_seconds += seconds
-        if chunk.patches:  # a pause takes no making
-            self._piece_seconds += seconds
-            if chunk.finish_reason:
-                self._series.real_time_factor.observe(chunk.elapsed / self._piece_seconds)
-                self._piece_seconds = 0.0
-
-    def _waited_for_reader(self) -> None:
-        if self._plays_until is not None and time.monotonic() > self._plays_until:
-            self.waited_for_client()
-
-    def waited_for_client(self) -> None:
-        """A pause that the client caused is not ours: its player fills its buffer again."""
-        if self._plays_until is not None:
-            self._plays_until = max(self._plays_until, time.monotonic() + PLAYER_BUFFER_SECONDS)
-
-    def count_retake(self) -> None:
-        self._series.retakes.inc()
-
-    def count_verified(self, takes: int, is_in_doubt: bool) -> None:
-        self._series.verified.inc()
-        self._series.retaken.inc(takes > 1)
-        self._series.in_doubt.inc(is_in_doubt)
+def count_audio(request: Request, seconds: float, speed: float) -> None:
+    """Audio that is on its way to the client, and can't be retaken any more."""
+    if not request.is_counted:
+        return
+    now, clock, caller = time.monotonic(), request.clock, request.caller
+    is_streamed, underruns = request.sending is Sending.STREAM, clock.underruns
+    if not clock.has_started:
+        delivery = "streamed" if is_streamed else "whole"
+        series().first_audio.labels(delivery).observe(now - request.arrived)
+        if caller.first_audio_seconds is None:
+            caller.first_audio_seconds = now - caller.arrived
+    clock.add(seconds / speed, now)
+    if is_streamed and clock.underruns and not underruns:
+        series().dry.inc()
+    series().audio.inc(seconds)
+    request.usage.made_seconds += seconds

@@ -1,24 +1,25 @@
-"""Makes a plan's pieces ahead of their listener, and says again those that go wrong."""
+"""Makes a plan's pieces ahead of their playback, and says again those that go wrong."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 
-from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
+from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.chunks import join
 from vllm_voxtalker.serving.hearing.checking import PieceCheck
-from vllm_voxtalker.serving.metrics import Meter
-from vllm_voxtalker.serving.options import Sending
+from vllm_voxtalker.serving.metrics import series
 from vllm_voxtalker.serving.plan import Cue, Plan, Take, VoiceName
+from vllm_voxtalker.serving.request import Request
+from vllm_voxtalker.serving.synthesizer import Synthesizer
 from vllm_voxtalker.text.script import Piece
 from vllm_voxtalker.threads import Threads
 
 _RETRY_SECONDS = 0.1
 _ANCHORING = Threads("making anchors", 2)
 
-Speak = Callable[[Take], AsyncGenerator[Chunk, None]]
 # None for a piece that is not to be checked.
 NewCheck = Callable[[Piece], PieceCheck | None]
 
@@ -51,19 +52,10 @@ Started = tuple[Cue, Recording | None]
 
 class PieceMaker:
     def __init__(
-        self,
-        engine: SpeechEngine,
-        plan: Plan,
-        speak: Speak,
-        new_check: NewCheck,
-        sending: Sending,
-        meter: Meter | None,
+        self, request: Request, plan: Plan, synthesizer: Synthesizer, new_check: NewCheck
     ) -> None:
-        self._engine = engine
-        self._plan = plan
-        self._speak, self._new_check = speak, new_check
-        self._sending = sending
-        self._meter = meter
+        self._request, self._plan, self._new_check = request, plan, new_check
+        self._synthesizer, self._engine = synthesizer, synthesizer.engine
         self._unanchored: dict[VoiceName, Recording] = {}  # yet to be offered as an anchor
         self._open: deque[Recording] = deque()  # started, and not yet heard to the end
         self._is_admitted = False
@@ -114,8 +106,8 @@ class PieceMaker:
         self, cues: AsyncIterator[Cue], started: "asyncio.Queue[Started | None]"
     ) -> None:
         async for cue in cues:
-            if self._meter and all(recording.task.done() for recording in self._open):
-                self._meter.waited_for_client()
+            if all(recording.task.done() for recording in self._open):
+                self._request.clock.excuse(time.monotonic())  # the text was what was late
             if cue.piece is None:
                 started.put_nowait((cue, None))
                 continue
@@ -134,7 +126,7 @@ class PieceMaker:
             return False
         if all(recording.task.done() for recording in self._open):
             return True
-        return voice_name not in self._unanchored and self._engine.is_half_idle
+        return voice_name not in self._unanchored and self._synthesizer.admission.gpu.has_spare
 
     def _start(self, cue: Cue) -> Recording:
         assert cue.piece is not None
@@ -150,7 +142,9 @@ class PieceMaker:
     async def _make(self, recording: Recording) -> None:
         while True:
             try:
-                async with aclosing(self._speak(recording.take)) as chunks:
+                async with aclosing(
+                    self._synthesizer.speak(self._request, recording.take)
+                ) as chunks:
                     async for chunk in chunks:
                         recording.chunks.append(chunk)
                         recording.changed.set()
@@ -159,7 +153,7 @@ class PieceMaker:
                             self._changed.set()
             except OverloadedError:
                 # vLLM's own limits on its queue refuse any take, however urgent or patient.
-                if self._sending.urgency(recording.take).is_newcomer:
+                if self._request.sending.urgency(recording.take).is_opening:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -176,8 +170,7 @@ class PieceMaker:
             return None
         patches = sum(chunk.patches for chunk in recording.chunks)
         take = self._plan.retake(recording.take, patches, recording.chunks[-1].text_tokens)
-        if take and self._meter:
-            self._meter.count_retake()
+        series().retakes.inc(take is not None)
         return take
 
     async def _check(self, recording: Recording, check: PieceCheck) -> Take | None:
@@ -187,11 +180,11 @@ class PieceMaker:
             assert self._engine.listener is not None
             hearing = await self._engine.listener.hear(whole.audio, check.wording.spoken)
         if take := check.offer(recording.take, whole, hearing):
-            if hearing is None and self._meter:
-                self._meter.count_retake()
+            series().retakes.inc(hearing is None)
             return take
         best = check.best
         recording.take, recording.chunks = best.take, [best.chunk]
-        if self._meter:
-            self._meter.count_verified(check.takes, bool(best.hearing.doubts))
+        series().verified.inc()
+        series().retaken.inc(check.takes > 1)
+        series().in_doubt.inc(bool(best.hearing.doubts))
         return None

@@ -47,7 +47,7 @@ class Take(NamedTuple):
 
 
 class Plan:
-    """Step the reader to its end, `describe`, `add_speaker` for each `missing_speaker`, and take cues."""
+    """Step the reader to its end, `describe`, add each `missing_speaker`, and take cues."""
 
     def __init__(
         self, engine: "Engine", own: OwnPrompt, seed: int | None, cap: int | None = None
@@ -59,17 +59,16 @@ class Plan:
         self._opened: set[VoiceName] = set()
         self._description: str | None = None
         self.speakers: dict[VoiceName, Speaker] = {}
-        # 53 bits survive JavaScript's JSON numbers.
-        self.seed = engine.seeds.getrandbits(53) if seed is None else seed
+        self.seed = new_seed(engine) if seed is None else seed
 
     def describe(self, reader: Reader) -> None:
-        """Cast the request's own voice, with the text's description as it stands."""
+        """Set the request's own speaker, with the text's description as it stands."""
         if None not in self.speakers or reader.description != self._description:
             self._description = reader.description
             self.speakers[None] = Speaker.of(self._own(self._description), self._engine, self._cap)
 
     def missing_speaker(self, reader: Reader) -> str | None:
-        """The next name in the text that has no role yet."""
+        """The next name in the text that has no speaker yet."""
         return next(
             (name for name in reader.voices if voice_name_of(name) not in self.speakers), None
         )
@@ -132,6 +131,10 @@ class Plan:
     def _budget(self, voice_name: VoiceName) -> TextBudget:
         speaker = self.speakers[voice_name]
         return speaker.budget if voice_name in self._opened else speaker.opening_budget
+
+
+def new_seed(engine: "Engine") -> int:
+    return engine.seeds.getrandbits(53)  # which survive JavaScript's JSON numbers
 
 
 def has_run_away(patches: int, text_tokens: int) -> bool:

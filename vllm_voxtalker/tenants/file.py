@@ -11,7 +11,7 @@ import yaml
 from yaml.constructor import SafeConstructor
 from yaml.reader import ReaderError
 
-from vllm_voxtalker.caller import OPERATOR, Tenant
+from vllm_voxtalker.tenants.tenant import OPERATOR, Tenant
 
 # A name is also a folder's, a metric's label and a word in the log.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")

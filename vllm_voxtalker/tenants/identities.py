@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from vllm_voxtalker.caller import OPERATOR
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.tenants.file import Listing
 from vllm_voxtalker.tenants.register import Records, Register
+from vllm_voxtalker.tenants.tenant import OPERATOR
 
 logger = logging.getLogger("vllm.voxtalker")
 

@@ -153,10 +153,8 @@ class Supervisor(Generic[Process]):
 
     process: Process
 
-    def __init__(
-        self, name: str, make: Callable[[], Process], on_ready: Callable[[], None] = lambda: None
-    ) -> None:
-        self._name, self._make, self._on_ready = name, make, on_ready
+    def __init__(self, name: str, make: Callable[[], Process]) -> None:
+        self._name, self._make = name, make
         self._keeper: asyncio.Task[None] | None = None
 
     async def start(self) -> str | None:
@@ -186,7 +184,6 @@ class Supervisor(Generic[Process]):
                     await asyncio.sleep(RETRY_SECONDS)
                 self.process = await self._start_another()
                 await asyncio.wait([self.process.greeting])
-                self._on_ready()
         finally:
             self.process.disconnect()
 

@@ -8,13 +8,12 @@ from vllm.v1.core.sched.request_queue import PriorityRequestQueue
 
 from tests.engine.driver import Driver, alone, assert_same
 from vllm_voxtalker import make_params
-from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticket
-from vllm_voxtalker.engine.shared.urgency import (
+from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, StepAdmission, Ticket
+from vllm_voxtalker.engine.shared.scheduling import (
     DEFAULT_STEP_SECONDS,
-    NO_ROOM,
+    NO_CAPACITY,
+    EngineCapacity,
     Urgency,
-    from_priority,
-    to_priority,
 )
 from vllm_voxtalker.model.flow import dit_calls
 
@@ -30,7 +29,11 @@ def step_seconds(card, calls, tokens):
 
 def overload(card, flow_steps, rate, seconds=60, speed=1):
     """Returns the counts of dry streams, refusals and patches."""
-    rng, admission, ids = random.Random(0), Admission(DEFAULT_STEP_SECONDS, 2), itertools.count()
+    rng, admission, ids = (
+        random.Random(0),
+        StepAdmission(DEFAULT_STEP_SECONDS, 2),
+        itertools.count(),
+    )
     tickets, waiting, left, heard_until, dry = admission.tickets, [], {}, {}, set()
     now = arrival = refusals = patches = 0
     while now < seconds:
@@ -42,7 +45,7 @@ def overload(card, flow_steps, rate, seconds=60, speed=1):
         if not left:
             admission.begin_step(now)
         tokens = dict.fromkeys(left, 1)
-        for _ in range(admission.room(left, waiting, now)):
+        for _ in range(admission.how_many_start(left, waiting, now)):
             new = waiting.pop(0)
             left[new], tokens[new], tickets[new].has_started = rng.randint(30, 70), PROMPT, True
         if not left:
@@ -76,7 +79,7 @@ def overload(card, flow_steps, rate, seconds=60, speed=1):
         ("slow", [20], 5),
     ],
 )
-def test_overload_refuses_newcomers_and_starves_nobody(card, flow_steps, rate):
+def test_overload_refuses_new_requests_and_starves_nobody(card, flow_steps, rate):
     dry, refusals, patches = overload(card, flow_steps, rate)
     assert dry == 0 and refusals > 0
     # Beside the most streams that any rule could keep at exactly the speed of playback.
@@ -89,12 +92,12 @@ def test_overload_refuses_newcomers_and_starves_nobody(card, flow_steps, rate):
 
 @pytest.mark.parametrize(("card", "rate"), [("fast", 170), ("slow", 10)])
 @pytest.mark.parametrize("speed", [1.3, 2])
-def test_listeners_who_play_faster_get_shorter_steps(card, rate, speed):
+def test_clients_who_play_faster_get_shorter_steps(card, rate, speed):
     assert overload(card, [10], rate, speed=speed)[0] == 0
 
 
 def test_preempted_work_is_put_first_again_and_never_refused():
-    admission = Admission(DEFAULT_STEP_SECONDS, 2)
+    admission = StepAdmission(DEFAULT_STEP_SECONDS, 2)
     for urgency in Urgency:
         admission.tickets[urgency.name] = Ticket(urgency, 9, PROMPT, 0, has_started=True)
     assert admission.overdue({"CONTINUING"}, 3) == ([], ["BACKGROUND"])
@@ -105,18 +108,18 @@ def test_a_light_load_is_never_refused():
 
 
 def test_background_work_is_bounded_only_while_others_come():
-    admission = Admission(DEFAULT_STEP_SECONDS, 2)
+    admission = StepAdmission(DEFAULT_STEP_SECONDS, 2)
     for name, urgency in (("a", Urgency.BACKGROUND), ("b", Urgency.BACKGROUND)):
         admission.tickets[name] = Ticket(urgency, 9, PROMPT, 0)
     admission.tickets["live"] = Ticket(Urgency.OPENING, 9, PROMPT, 0)
-    assert admission.room(["a"], ["b"], 0) is None
-    assert admission.room(["a"], ["live", "b"], 1) == 0
-    assert admission.room(["a"], ["b"], 2) == 0
-    assert admission.room(["a"], ["b"], 2 + QUIET_SECONDS) is None
+    assert admission.how_many_start(["a"], ["b"], 0) is None
+    assert admission.how_many_start(["a"], ["live", "b"], 1) == 0
+    assert admission.how_many_start(["a"], ["b"], 2) == 0
+    assert admission.how_many_start(["a"], ["b"], 2 + QUIET_SECONDS) is None
 
 
 def test_steps_alone_get_only_the_time_that_streams_can_spare():
-    admission = Admission(DEFAULT_STEP_SECONDS, 2)
+    admission = StepAdmission(DEFAULT_STEP_SECONDS, 2)
     admission.tickets["live"] = Ticket(Urgency.OPENING, 9, PROMPT, 0)
     admission.tickets["solo"] = Ticket(Urgency.CONTINUING, 9, PROMPT, 0, is_alone=True)
     admission.begin_step(now := 0)
@@ -130,9 +133,8 @@ def test_steps_alone_get_only_the_time_that_streams_can_spare():
 
 
 def test_a_callers_own_priority_is_background_work():
-    assert {from_priority(each) for each in (0, -1, 7, -(2**31))} == {(Urgency.BACKGROUND, 1, 0)}
-    for carried in ((Urgency.WHOLE_OPENING, 4, 0), (Urgency.OPENING, 1.5, 599.25)):
-        assert from_priority(to_priority(*carried)) == carried
+    assert {Urgency.of(each) for each in (0, -1, 7, -(2**31))} == {None}
+    assert [Urgency.of(each.priority) for each in Urgency] == list(Urgency)
 
 
 @pytest.fixture
@@ -140,7 +142,7 @@ def one_at_a_time(llm, core, monkeypatch):
     """No step is ever quick enough, so a request starts only when none is running."""
     scheduler = core.scheduler
     monkeypatch.setattr(scheduler, "max_num_active_reqs", scheduler.max_num_active_reqs)
-    monkeypatch.setattr(scheduler, "_admission", admission := Admission(1e-9, 3600))
+    monkeypatch.setattr(scheduler, "_admission", admission := StepAdmission(1e-9, 3600))
     yield Driver(llm), admission
     assert not admission.tickets
 
@@ -153,7 +155,7 @@ def test_the_engine_starts_the_most_urgent_first(one_at_a_time):
             urgency.name,
             {"prompt": "red"},
             make_params(seed=1, max_new_tokens=2),
-            to_priority(urgency),
+            urgency.priority,
         )
     order = []
     while len(driver.finished) < len(arrivals):
@@ -168,7 +170,7 @@ def test_the_engine_starts_the_most_urgent_first(one_at_a_time):
 def test_an_idle_engine_sends_first_audio_before_its_next_step(one_at_a_time, core, urgency, steps):
     (driver, _), before = one_at_a_time, core.num_executed_steps
     params = make_params(seed=1, max_new_tokens=4)
-    driver.add("heard", {"prompt": "red blue"}, params, to_priority(urgency))
+    driver.add("heard", {"prompt": "red blue"}, params, urgency.priority)
     launched = []
     while not driver.finished:
         driver.step()
@@ -181,13 +183,26 @@ def test_an_idle_engine_sends_first_audio_before_its_next_step(one_at_a_time, co
 def test_the_engine_counts_the_wait_in_the_front_end(one_at_a_time):
     driver, _ = one_at_a_time
     params = make_params(seed=1, max_new_tokens=4)
-    driver.add("heard", {"prompt": "red blue"}, params, to_priority(Urgency.OPENING))
+    driver.add("heard", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
     driver.step(2)
     for name, waited in (("late", 3600), ("early", 1)):
-        driver.add(name, {"prompt": "red blue"}, params, to_priority(Urgency.OPENING, 1, waited))
+        driver.add(name, {"prompt": "red blue"}, params, Urgency.OPENING.priority, waited)
     driver.drain()
     reasons = {name: chunks[-1].stop_reason for (name, _), chunks in driver.chunks.items()}
-    assert reasons == {"heard": None, "late": NO_ROOM, "early": None}
+    assert reasons == {"heard": None, "late": NO_CAPACITY, "early": None}
+
+
+def test_the_engine_tells_a_server_what_fits(one_at_a_time, core):
+    driver, _ = one_at_a_time
+    params = make_params(seed=1, max_new_tokens=8)
+    driver.add("heard", {"prompt": "red blue green"}, params, Urgency.OPENING.priority)
+    while driver.engine.has_unfinished_requests():
+        for output in driver.engine.step():
+            capacity = EngineCapacity(**output.kv_transfer_params)
+    driver.drain()
+    assert capacity.slots == core.scheduler.max_num_running_reqs
+    assert capacity.work_in_a_step == pytest.approx(1e-9 * capacity.work_per_second)
+    assert capacity.work_per_second > 0
 
 
 def test_the_waiting_heap_is_not_copied_while_nothing_is_limited(core, one_at_a_time, monkeypatch):
@@ -203,21 +218,21 @@ def test_the_waiting_heap_is_not_copied_while_nothing_is_limited(core, one_at_a_
     assert not any(copies)
 
 
-def test_the_engine_refuses_only_newcomers_who_have_waited(llm, one_at_a_time):
+def test_the_engine_refuses_only_new_requests_who_have_waited(llm, one_at_a_time):
     driver, admission = one_at_a_time
     params = make_params(seed=1, max_new_tokens=6)
-    driver.add("heard", {"prompt": "red blue"}, params, to_priority(Urgency.OPENING))
+    driver.add("heard", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
     driver.step(2)
     for urgency in Urgency:
-        driver.add(urgency.name, {"prompt": "red blue"}, params, to_priority(urgency))
+        driver.add(urgency.name, {"prompt": "red blue"}, params, urgency.priority)
     for ticket in admission.tickets.values():
         ticket.arrived -= 3600
-    driver.add("newest", {"prompt": "red blue"}, params, to_priority(Urgency.OPENING))
+    driver.add("newest", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
     driver.drain()
 
     ended = [(name, chunks[-1].stop_reason) for (name, _), chunks in driver.chunks.items()]
-    assert {name for name, reason in ended if reason == NO_ROOM} == {"OPENING", "WHOLE_OPENING"}
-    served = [name for name, reason in ended if reason != NO_ROOM]
+    assert {name for name, reason in ended if reason == NO_CAPACITY} == {"OPENING", "WHOLE_OPENING"}
+    served = [name for name, reason in ended if reason != NO_CAPACITY]
     assert served == ["heard", "CONTINUING", "BACKGROUND", "newest"]  # it was overdue
     for name in served:
         assert_same(driver.take(name), alone(llm, "red blue", params))

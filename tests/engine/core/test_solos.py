@@ -5,9 +5,9 @@ import pytest
 
 from tests.engine.driver import Driver, alone, assert_same
 from vllm_voxtalker import make_params
-from vllm_voxtalker.engine.core.admission import Admission
+from vllm_voxtalker.engine.core.admission import StepAdmission
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params
-from vllm_voxtalker.engine.shared.urgency import Urgency, to_priority
+from vllm_voxtalker.engine.shared.scheduling import Urgency
 
 # Longer than a block of the cache, and its speech needs a further one.
 TEXT = "red two six white " * 7
@@ -35,10 +35,12 @@ def test_it_shares_no_step_and_the_others_go_on(llm, core, steps, monkeypatch, s
     wanted, shared = alone(llm, TEXT, SOLO), alone(llm, TEXT, SHARED)
     tokens = [*steps[0].values()]
     steps.clear()
-    monkeypatch.setattr(core.scheduler, "_admission", step_seconds and Admission(step_seconds, 1e6))
+    monkeypatch.setattr(
+        core.scheduler, "_admission", step_seconds and StepAdmission(step_seconds, 1e6)
+    )
     driver = Driver(llm)
     for name in "abcde":  # more than the cache holds
-        driver.add(name, {"prompt": TEXT}, SHARED, to_priority(Urgency.CONTINUING))
+        driver.add(name, {"prompt": TEXT}, SHARED, Urgency.CONTINUING.priority)
     driver.step(5)
     for name in ("solo", "second", "leaves"):
         driver.add(name, {"prompt": TEXT}, SOLO)

@@ -4,32 +4,32 @@ from tests.engine.driver import Driver, alone, assert_same
 from vllm_voxtalker import make_params
 from vllm_voxtalker.engine.core import scheduler
 from vllm_voxtalker.engine.core import throttling as policy
-from vllm_voxtalker.engine.core.admission import Admission
-from vllm_voxtalker.engine.core.throttling import QUICK_ROWS, Row, resting
-from vllm_voxtalker.engine.shared.urgency import Urgency, to_priority
+from vllm_voxtalker.engine.core.admission import StepAdmission
+from vllm_voxtalker.engine.core.throttling import QUICK_ROWS, RunningStream, throttled
+from vllm_voxtalker.engine.shared.scheduling import Urgency
 
-AHEAD, NEEDY = Row(5, is_in_flight=True), Row(0.5, is_in_flight=True)
-
-
-def test_the_youngest_with_audio_in_hand_rest_until_the_step_is_quick():
-    assert resting([AHEAD] * QUICK_ROWS, 0, 512) == []
-    assert resting([AHEAD] * QUICK_ROWS + [NEEDY], 1, 512) == [QUICK_ROWS - 2, QUICK_ROWS - 1]
-    assert resting([NEEDY] * 200, 1, 512) == []
+AHEAD, NEEDY = RunningStream(5, is_in_flight=True), RunningStream(0.5, is_in_flight=True)
 
 
-def test_nobody_rests_when_slots_are_what_is_short():
-    assert resting([AHEAD] * 511, 1, 512) == []
+def test_the_youngest_with_audio_buffered_are_throttled_until_the_step_is_quick():
+    assert throttled([AHEAD] * QUICK_ROWS, 0, 512) == []
+    assert throttled([AHEAD] * QUICK_ROWS + [NEEDY], 1, 512) == [QUICK_ROWS - 2, QUICK_ROWS - 1]
+    assert throttled([NEEDY] * 200, 1, 512) == []
 
 
-def test_a_stream_that_rests_loses_nothing(llm, core, monkeypatch):
-    monkeypatch.setattr(core.scheduler, "_admission", Admission(3600, 3600))
+def test_nobody_is_throttled_when_slots_are_what_is_short():
+    assert throttled([AHEAD] * 511, 1, 512) == []
+
+
+def test_a_stream_that_is_throttled_loses_nothing(llm, core, monkeypatch):
+    monkeypatch.setattr(core.scheduler, "_admission", StepAdmission(3600, 3600))
     monkeypatch.setattr(core.scheduler, "_streams_expected_until", 0)
     for module in (policy, scheduler):
         monkeypatch.setattr(module, "QUICK_ROWS", 1)
-    monkeypatch.setattr(policy, "IN_HAND_SECONDS", -3600)
+    monkeypatch.setattr(policy, "BUFFERED_SECONDS", -3600)
     driver, params = Driver(llm), make_params(seed=1)
-    driver.add("first", {"prompt": "red blue green"}, params, to_priority(Urgency.OPENING))
-    driver.add("second", {"prompt": "red blue green"}, params, to_priority(Urgency.OPENING))
+    driver.add("first", {"prompt": "red blue green"}, params, Urgency.OPENING.priority)
+    driver.add("second", {"prompt": "red blue green"}, params, Urgency.OPENING.priority)
     steps = 0
     while len(driver.finished) < 2:
         driver.step()

@@ -57,7 +57,6 @@ def test_an_engine_on_a_cpu_keeps_the_cores(big_host, monkeypatch):
         "VLLM_KEEP_ALIVE_ON_ENGINE_DEATH",
         "VLLM_SERVER_DEV_MODE",
         "--seed 7",
-        "--enable-server-load-tracking",
         "--max-num-queued-tokens 900",
         "--middleware a.b",
         '--profiler-config {"profiler":"cuda"}',

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 from prometheus_client import REGISTRY
-
-from vllm_voxtalker.caller import Tenant
 from vllm_voxtalker.entrypoints.server.tenants import keys as keys_module
-from vllm_voxtalker.entrypoints.server.tenants.keys import Keys
+
+from vllm_voxtalker.entrypoints.server.keys import Keys
 from vllm_voxtalker.tenants import identities, register
+from vllm_voxtalker.tenants.tenant import Tenant
 
 STORED_BEFORE = Path(__file__).parents[2] / "tenants" / "stored-by-0.1.0"
 

@@ -1,15 +1,14 @@
 """Keys, ids and the log line on vLLM's own application. No engine is started."""
 
-import asyncio
 import logging
 import re
 from functools import partial
 
 import pytest
+from fastapi import Request
 from fastapi.testclient import TestClient
 
 from tests.engine.front.test_app import build, own_environment  # noqa: F401
-from vllm_voxtalker.caller import Tenant, current_caller
 from vllm_voxtalker.engine.front.app import ALLOWED
 from vllm_voxtalker.engine.front.middleware import (
     GUARDED_PREFIX,
@@ -18,10 +17,13 @@ from vllm_voxtalker.engine.front.middleware import (
     install_middleware,
 )
 from vllm_voxtalker.entrypoints.server import request_log
-from vllm_voxtalker.entrypoints.server.tenants.keys import Keys
-from vllm_voxtalker.entrypoints.server.tenants.middleware import Authentication, TenantLimit
-from vllm_voxtalker.entrypoints.server.tenants.open_requests import OpenRequests
-from vllm_voxtalker.errors import LimitError
+from vllm_voxtalker.entrypoints.server.authentication import Authentication
+from vllm_voxtalker.entrypoints.server.keys import Keys
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
+
+
+def who(request: Request):
+    return caller_of(request.scope).tenant_name
 
 
 @pytest.fixture
@@ -32,11 +34,10 @@ def client_of(tmp_path, monkeypatch, caplog):
     def client_of(*flags, tenants="acme: {keys: [key-1]}"):
         app, file = build(*flags), tmp_path / "tenants.yaml"
         file.write_text(tenants or "")
-        app.get("/v1/who")(lambda: current_caller().tenant_name)
+        app.get("/v1/who")(who)
         app.get("/v1/crash/{text}")(lambda: 1 / 0)
         keys = Keys(api_keys(app), tenants and file, tmp_path)
-        limit = partial(TenantLimit, open_requests=OpenRequests(0, 1, None))
-        install_middleware(app, request_log.RequestLog, partial(Authentication, keys=keys), limit)
+        install_middleware(app, request_log.RequestLog, partial(Authentication, keys=keys))
         return TestClient(app, raise_server_exceptions=False)
 
     return client_of
@@ -97,19 +98,3 @@ def test_a_crash_logs_its_route_but_not_its_path(client_of, caplog):
     assert client.get("/v1/crash/my%1Btext?a=b", headers=bearer("key-1")).status_code == 500
     (line,) = (record.message for record in caplog.records if record.name == "test")
     assert "tenant=acme method=GET route=/v1/crash/{text} status=500 outcome=error " in line
-
-
-def test_workers_share_a_limit(tmp_path):
-    async def run():
-        first, second = (OpenRequests(worker, 2, tmp_path) for worker in range(2))
-        await first.enter(Tenant("acme"))  # before it had a limit
-        await second.enter(acme := Tenant("acme", 2))
-        for worker in (first, second):
-            with pytest.raises(LimitError, match="limit of 2"):
-                await worker.enter(acme)
-            await worker.enter(Tenant("other", 2))
-            await worker.enter(Tenant("acme", 2, id="a later one"))
-        asyncio.get_running_loop().call_soon(first.leave, acme)
-        await second.enter(acme)  # a request that is just ending makes room
-
-    asyncio.run(run())

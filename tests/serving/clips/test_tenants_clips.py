@@ -5,10 +5,11 @@ import pytest
 
 from tests.audio.clips import tone
 from tests.entrypoints.api import data_url, wav_of
-from vllm_voxtalker.caller import OPERATOR, Caller, Tenant, working_for
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.clips.clip_loader import ClipLoader
+from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.tenants.tenant import OPERATOR, Tenant
 
 
 @pytest.fixture
@@ -17,8 +18,7 @@ def load(tmp_path):
     loader = ClipLoader(SimpleNamespace(clip_rate=16_000, settings=Settings(), model_config=model))
 
     def load(tenant, url, id="1"):
-        with working_for(Caller(tenant=Tenant(tenant, id=id))):
-            return asyncio.run(loader.load(url))
+        return asyncio.run(loader.load(Caller(tenant=Tenant(tenant, id=id)), url))
 
     return load
 

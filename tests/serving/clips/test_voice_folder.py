@@ -8,11 +8,12 @@ import tempfile
 import pytest
 
 from tests.voices.test_store import level_of, voice
-from vllm_voxtalker.caller import Caller, Tenant, working_for
 from vllm_voxtalker.errors import OverloadedError, StorageError
 from vllm_voxtalker.serving.clips import voice_folder
 from vllm_voxtalker.serving.clips.voice_folder import VoiceFolder
+from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.tenants.tenant import Tenant
 from vllm_voxtalker.voices.file import VoiceFileError
 
 
@@ -57,15 +58,14 @@ def test_a_read_only_folder_and_damaged_files_are_reported_at_start(tmp_path, mo
 def test_a_failed_write_names_its_cause(tmp_path, monkeypatch, code, kind):
     monkeypatch.setattr(os, "fsync", failing(code))
     with pytest.raises(kind, match=os.strerror(code)):
-        asyncio.run(VoiceFolder(Settings(voices_folder=tmp_path)).save(voice("a")))
+        asyncio.run(VoiceFolder(Settings(voices_folder=tmp_path)).save(Caller(), voice("a")))
 
 
 def test_one_tenants_held_lock_stops_no_other_and_its_uploads_never_land(tmp_path, monkeypatch):
     folder = VoiceFolder(Settings(voices_folder=tmp_path))
 
     async def save(tenant, level):
-        with working_for(Caller(tenant=Tenant(tenant))):
-            return await folder.save(voice("a", level))
+        return await folder.save(Caller(tenant=Tenant(tenant)), voice("a", level))
 
     async def run():
         await save("default", 0.25)

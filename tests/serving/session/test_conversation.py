@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.audio.clips import tone
+from tests.serving.requests import request_for, synthesizer_of
 from vllm_voxtalker import Audio
 from vllm_voxtalker.engine.front.service import Chunk
-from vllm_voxtalker.engine.shared.params import SpeechArgs
-from vllm_voxtalker.serving.options import SayOptions, Sending
+from vllm_voxtalker.serving.request import Sending
 from vllm_voxtalker.serving.session.conversation import Conversation
 from vllm_voxtalker.serving.session.utterance import Buffering
 from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
@@ -30,25 +30,24 @@ class StallingEngine:
     def __init__(self):
         self.has_stalled = asyncio.Event()
 
-    def tied_to(self, adapter):
-        return self
-
-    async def speak(self, *take):
+    async def speak(self, *take, **rest):
         yield Chunk(Audio(tone(0.48), 48_000), 3, None, text_tokens=10)
         self.has_stalled.set()
         await asyncio.Future()
 
 
 class FinishingEngine(StallingEngine):
-    async def speak(self, *take):
+    async def speak(self, *take, **rest):
         yield Chunk(Audio(tone(0.48), 48_000), 3, "stop", text_tokens=10, elapsed=0.1)
 
 
-async def narrate(conversation):
+async def narrate(conversation, sending=Sending.STREAM):
     utterance = conversation.utterance(Buffering())
     utterance.feed("Red blue.")
     utterance.end()
-    return await conversation.narrate(utterance, lambda cue: asyncio.sleep(0))
+    return await conversation.narrate(
+        request_for(sending=sending), utterance, lambda cue: asyncio.sleep(0)
+    )
 
 
 async def listen(chunks):
@@ -56,14 +55,14 @@ async def listen(chunks):
         pass
 
 
-def conversation_with(engine, sending):
-    options = SayOptions(seed=0, args=SpeechArgs())
-    return Conversation(engine, options, ReadingOptions(), SpeakerPrompt(), sending, None)
+def conversation_with(engine):
+    pipeline = SimpleNamespace(synthesizer=synthesizer_of(engine))
+    return Conversation(pipeline, None, None, ReadingOptions(), SpeakerPrompt())
 
 
 def test_an_ended_utterance_is_freed_with_no_collection():
     async def converse():
-        conversation = conversation_with(FinishingEngine(), Sending.STREAM)
+        conversation = conversation_with(FinishingEngine())
         narration, chunks = await narrate(conversation)
         await listen(chunks)
         first = weakref.ref(narration)
@@ -81,12 +80,12 @@ def test_an_ended_utterance_is_freed_with_no_collection():
 def test_a_cancelled_opening_sets_the_voice_only_if_it_was_heard(sending, clips):
     async def converse():
         engine = StallingEngine()
-        conversation = conversation_with(engine, sending)
-        _, chunks = await narrate(conversation)
-        listener = asyncio.create_task(listen(chunks))
+        conversation = conversation_with(engine)
+        _, chunks = await narrate(conversation, sending)
+        client = asyncio.create_task(listen(chunks))
         await engine.has_stalled.wait()
-        listener.cancel()
-        await asyncio.wait([listener])
+        client.cancel()
+        await asyncio.wait([client])
         narration, _ = await narrate(conversation)
         return narration.plan.speakers[None].speaker_prompt
 

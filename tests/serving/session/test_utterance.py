@@ -8,10 +8,9 @@ import time
 
 import pytest
 
+from tests.serving.requests import request_for, synthesizer_of
 from tests.serving.session.test_conversation import StallingEngine
-from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.serving.narration import Narration
-from vllm_voxtalker.serving.options import SayOptions, Sending
 from vllm_voxtalker.serving.session import utterance as waits
 from vllm_voxtalker.serving.session.utterance import Buffering, Utterance
 from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
@@ -39,8 +38,8 @@ def play(monkeypatch):
 
     async def run(steps, buffering, playing):
         utterance, cut, at_each = Utterance(ReadingOptions(), buffering), [], []
-        options = SayOptions(seed=0, args=SpeechArgs())
-        narration = Narration(StallingEngine(), SpeakerPrompt().described, options, Sending.STREAM)
+        synthesizer = synthesizer_of(StallingEngine())
+        narration = Narration(request_for(), SpeakerPrompt().described, synthesizer)
 
         async def read():
             async for cue in utterance.cues(narration, None):

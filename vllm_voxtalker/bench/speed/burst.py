@@ -14,7 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
+from vllm_voxtalker.audio.playback import PLAYER_BUFFER_SECONDS
 from vllm_voxtalker.bench.findings import CheckError
 from vllm_voxtalker.bench.speed.shares import Share
 from vllm_voxtalker.bench.speed.workload import Figures, RefusedError, Speak, Workload, ms

@@ -19,7 +19,7 @@ from typing import Any
 import aiohttp
 import regex
 
-from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
+from vllm_voxtalker.audio.playback import PLAYER_BUFFER_SECONDS
 from vllm_voxtalker.bench.findings import CheckError
 from vllm_voxtalker.bench.speed.shares import WHOLE, Share
 from vllm_voxtalker.bench.speed.workload import Figures, Workload, ms

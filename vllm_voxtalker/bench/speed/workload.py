@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from vllm_voxtalker.audio.waveform import PLAYER_BUFFER_SECONDS
+from vllm_voxtalker.audio.playback import PLAYER_BUFFER_SECONDS
 from vllm_voxtalker.bench.findings import CheckError
 from vllm_voxtalker.bench.speed.kinds import DEFAULT_KIND, KINDS
 from vllm_voxtalker.model.limits import MAX_PATCHES

@@ -1,26 +1,51 @@
-"""Which waiting requests may start, so that every stream stays ahead of its listener."""
+"""The scheduler's gate: which waiting takes may start, so that every stream stays ahead of its
+player. It learns how much work fits in a step from the steps that ran."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
-from vllm_voxtalker.engine.core.capacity import (
-    CALL_OVERHEAD,
-    PATCH_WORK,
-    PROMPT_TOKEN_WORK,
-    Capacity,
-    step_work,
-)
-from vllm_voxtalker.engine.shared.urgency import Urgency
+from vllm_voxtalker.engine.shared.scheduling import PATCH_WORK, Urgency
 
-# A stream's later pieces may pass the capacity by this factor, which newcomers leave to them.
+# The weights need only be rough, as the estimate corrects itself near the limit, where it matters.
+PROMPT_TOKEN_WORK = 1 / 3
+CALL_OVERHEAD = 4  # reading the DiT's weights, however few rows there are
+# Two outputs can arrive together after a hitch, so no single step's time is trusted.
+WINDOW_STEPS = 4
+SMOOTHING = 0.25
+
+# A stream's later pieces may pass the capacity by this factor, which new requests leave to them.
 CONTINUING_ALLOWANCE = 1.15
 # After this long with only background work, a step may take any time.
 QUIET_SECONDS = 60.0
-# However many newcomers there are, overdue background work gets this share of the requests.
+# However many new requests there are, overdue background work gets this share of the requests.
 BACKGROUND_SHARE = 0.1
-# A listener who plays faster shortens every step, up to this factor.
+# A client that plays faster shortens every step, up to this factor.
 MOST_SPEED = 2.0
+
+
+def step_work(dit_calls: Collection[int], prompt_tokens: int = 0) -> float:
+    """For a step whose requests each need so many calls."""
+    rows = sum(dit_calls) + PATCH_WORK * len(dit_calls)
+    return rows + CALL_OVERHEAD * max(dit_calls, default=0) + PROMPT_TOKEN_WORK * prompt_tokens
+
+
+class _Throughput:
+    def __init__(self) -> None:
+        self.work_per_second = 0.0
+        self._steps: deque[tuple[float, float]] = deque(maxlen=WINDOW_STEPS)
+
+    def record(self, work: float, seconds: float, allowed_seconds: float) -> None:
+        self._steps.append((work, seconds))
+        if len(self._steps) < WINDOW_STEPS:
+            return
+        work, seconds = (sum(column) / WINDOW_STEPS for column in zip(*self._steps, strict=True))
+        # Part of a step's time is fixed, so from a short step the rate is too low, never too high.
+        if 2 * seconds < allowed_seconds or not self.work_per_second:
+            self.work_per_second = max(self.work_per_second, work / seconds)
+        else:
+            self.work_per_second += SMOOTHING * (work / seconds - self.work_per_second)
 
 
 @dataclass(slots=True)
@@ -34,17 +59,24 @@ class Ticket:
     is_alone: bool = False
 
 
-class Admission:
+class StepAdmission:
     """Requests are known by their ids. `tickets` has all that are running or waiting."""
 
     def __init__(self, step_seconds: float, wait_seconds: float) -> None:
         self.tickets: dict[str, Ticket] = {}
-        self._capacity = Capacity()
+        self._throughput = _Throughput()
         self._step_seconds = step_seconds
         self._wait_seconds = wait_seconds
+        self._latest_seconds = step_seconds  # that a step was allowed
         self._awaited_until = self._step_began = float("-inf")
         # What shared steps have left of their allowance, for the steps of requests that are alone.
         self.spare_seconds = 0.0
+
+    @property
+    def capacity(self) -> tuple[float, float]:
+        """The work that fits in a step, and in a second."""
+        rate = self._throughput.work_per_second
+        return rate * self._latest_seconds, rate
 
     def is_awaited(self, now: float) -> bool:
         """Whether any work but background work has been seen of late."""
@@ -63,16 +95,18 @@ class Admission:
         if tickets[0].is_alone:
             self.spare_seconds = max(self.spare_seconds - seconds, -self._step_seconds)
             return
-        allowed = self._allowed_seconds(tickets)
+        allowed = self._latest_seconds = self._allowed_seconds(tickets)
         work = step_work([t.dit_calls for t in tickets], sum(tokens.values()) - len(tokens))
-        self._capacity.record(work, seconds, allowed)
+        self._throughput.record(work, seconds, allowed)
         left = allowed
         if any(ticket.urgency != Urgency.BACKGROUND for ticket in tickets):
             self._awaited_until = now + QUIET_SECONDS
             left = max(0, CONTINUING_ALLOWANCE * allowed - seconds)
         self.spare_seconds = min(self.spare_seconds, 0) + left
 
-    def room(self, running: Iterable[str], waiting: Iterable[str], now: float) -> int | None:
+    def how_many_start(
+        self, running: Iterable[str], waiting: Iterable[str], now: float
+    ) -> int | None:
         """How many may start from the head of `waiting`, or None for any number."""
         queue = (self.tickets[id_] for id_ in waiting)
         if (head := next(queue, None)) is None:
@@ -88,12 +122,14 @@ class Admission:
             work += ticket.dit_calls + PATCH_WORK
             work += CALL_OVERHEAD * max(0, ticket.dit_calls - most_calls)
             most_calls = max(most_calls, ticket.dit_calls)
-            # The first one's prompt is free, or a long prompt might never find room.
+            # The first one's prompt is free, or a long prompt might never start.
             work += PROMPT_TOKEN_WORK * ticket.prompt_tokens if count else 0
             is_heard = ticket.urgency == Urgency.CONTINUING or ticket.has_started
             seconds = min(seconds, self._allowed_seconds([ticket]))
             limit = (
-                self._capacity.work_per_second * seconds * (CONTINUING_ALLOWANCE if is_heard else 1)
+                self._throughput.work_per_second
+                * seconds
+                * (CONTINUING_ALLOWANCE if is_heard else 1)
             )
             if work > limit and (calls or count):
                 break
@@ -109,7 +145,7 @@ class Admission:
             elif now - ticket.arrived > self._wait_seconds:
                 if ticket.urgency == Urgency.BACKGROUND:
                     late.append(id_)
-                elif ticket.urgency.is_newcomer and not ticket.has_started:
+                elif ticket.urgency.is_opening and not ticket.has_started:
                     refused.append(id_)
         return refused, late[: background <= BACKGROUND_SHARE * len(running)]
 

@@ -21,7 +21,7 @@ from vllm.v1.engine import (
 from vllm.v1.engine.core import EngineCoreProc
 
 from vllm_voxtalker.engine.shared.lifetime import ENGINE
-from vllm_voxtalker.engine.shared.urgency import NO_ROOM
+from vllm_voxtalker.engine.shared.scheduling import NO_CAPACITY
 
 logger = init_logger("vllm.voxtalker")
 
@@ -100,7 +100,7 @@ class IdleSleeper:
         else:
             client, id_ = request[0].client_index, request[0].request_id
             ending = EngineCoreOutput(
-                id_, [], finish_reason=FinishReason.ABORT, stop_reason=NO_ROOM
+                id_, [], finish_reason=FinishReason.ABORT, stop_reason=NO_CAPACITY
             )
             answer = EngineCoreOutputs(outputs=[ending], finished_requests={id_})
         self._core.output_queue.put_nowait((client, answer))

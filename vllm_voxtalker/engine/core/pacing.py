@@ -1,4 +1,4 @@
-"""Schedules each step as late as is safe, so that a newcomer waits one step less.
+"""Schedules each step as late as is safe, so that a new request waits one step less.
 
 With async scheduling, vLLM fixes the batch after next as soon as a step's output is in, a whole
 step before the GPU needs it. A request that arrives just then would wait for three steps.

@@ -15,24 +15,23 @@ from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import Request, RequestStatus
 
 from vllm_voxtalker.allocator import tune_allocator
-from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, Admission, Ticket
+from vllm_voxtalker.engine.core.admission import QUIET_SECONDS, StepAdmission, Ticket
 from vllm_voxtalker.engine.core.delivery import Delivery
 from vllm_voxtalker.engine.core.idle import sleep_when_idle
 from vllm_voxtalker.engine.core.pacing import Pacer
 from vllm_voxtalker.engine.core.solos import Solos
-from vllm_voxtalker.engine.core.throttling import QUICK_ROWS, Row, resting
+from vllm_voxtalker.engine.core.throttling import QUICK_ROWS, RunningStream, throttled
 from vllm_voxtalker.engine.hf_config import vox_config
 from vllm_voxtalker.engine.shared.clips import count_text_tokens
 from vllm_voxtalker.engine.shared.lifetime import outlast_the_drain
 from vllm_voxtalker.engine.shared.params import SpeechArgs, length_limit, seed_source
-from vllm_voxtalker.engine.shared.tokens import BAD_ADAPTER, BROKEN_PATCH, LAST_PATCH
-from vllm_voxtalker.engine.shared.urgency import (
-    NO_ROOM,
+from vllm_voxtalker.engine.shared.scheduling import (
+    NO_CAPACITY,
+    EngineCapacity,
     Urgency,
-    from_priority,
     step_budget,
-    to_priority,
 )
+from vllm_voxtalker.engine.shared.tokens import BAD_ADAPTER, BROKEN_PATCH, LAST_PATCH
 from vllm_voxtalker.model.flow import dit_calls
 from vllm_voxtalker.settings import Settings
 
@@ -60,10 +59,11 @@ class SpeechScheduler(Scheduler):
         self._settings = settings = Settings.from_additional_config(
             self.vllm_config.additional_config
         )
-        self._admission = Admission(budget, settings.max_wait_seconds) if budget else None
+        self._admission = StepAdmission(budget, settings.max_wait_seconds) if budget else None
         self._most_active: int = self.max_num_active_reqs
         self._streams_expected_until = float("-inf")
         self._solos = Solos()
+        self._has_server = False
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         self.max_num_active_reqs = self._most_active
@@ -76,17 +76,17 @@ class SpeechScheduler(Scheduler):
         if self.waiting and not self._is_solo_next():
             active = self._count_active()
             waiting = islice(self._waiting_ids(), max(1, self._most_active - active))
-            if (room := admission.room(map(ID, self.running), waiting, now)) is not None:
-                room += len(self.kv_holding_waiting)
-                self.max_num_active_reqs = min(self.max_num_active_reqs, active + room)
+            if (more := admission.how_many_start(map(ID, self.running), waiting, now)) is not None:
+                more += len(self.kv_holding_waiting)
+                self.max_num_active_reqs = min(self.max_num_active_reqs, active + more)
         if now < self._streams_expected_until and solo is None:
             self._keep_step_short(now)
         output = super().schedule(*args, **kwargs)
         for started in output.scheduled_new_reqs:
             ticket = admission.tickets[started.req_id]
             ticket.has_started = True
-            if ticket.urgency == Urgency.OPENING:  # if it is preempted, it goes before newcomers
-                self.requests[started.req_id].priority = to_priority(Urgency.CONTINUING)
+            if ticket.urgency == Urgency.OPENING:  # if it is preempted, it goes before new ones
+                self.requests[started.req_id].priority = Urgency.CONTINUING.priority
         return output
 
     def _take_turns(self) -> Request | None:
@@ -123,10 +123,12 @@ class SpeechScheduler(Scheduler):
             return
         running = [request for request in self.running if not self._needs_no_more_steps(request)]
         rows = [
-            Row(self._delivery.in_hand(request.request_id, now), request.num_in_flight_tokens > 0)
+            RunningStream(
+                self._delivery.buffered(request.request_id, now), request.num_in_flight_tokens > 0
+            )
             for request in running
         ]
-        for index in resting(rows, starting, self._most_active):
+        for index in throttled(rows, starting, self._most_active):
             # vLLM is about to count this step.
             running[index].next_decode_eligible_step = self.current_step + 2
 
@@ -169,25 +171,34 @@ class SpeechScheduler(Scheduler):
         due = self._delivery.due(now, self._pacer.step_seconds)
         for client, output in due + self._settle_overdue(now):
             batches.setdefault(client, EngineCoreOutputs()).outputs.append(output)
+        if self._has_server:
+            self._report_capacity(batches)
         gpu_is_busy = any(request.num_in_flight_tokens for request in self.running)
         # The step in flight may be a solo's, and far shorter than those that the pacer has timed.
         may_pause = self._is_paced and gpu_is_busy and not self._solos.requests
         self._pacer.output_handled(now, time.monotonic(), may_pause)
         return batches
 
+    def _report_capacity(self, batches: dict[int, EngineCoreOutputs]) -> None:
+        work = self._admission.capacity if self._admission else ()
+        for batch in batches.values():
+            if batch.outputs:
+                capacity = EngineCapacity(self._most_active, *work)
+                batch.outputs[0].kv_transfer_params = capacity._asdict()
+
     def _settle_overdue(self, now: float) -> list[tuple[int, EngineCoreOutput]]:
         """Returns the refusals, each with its front end."""
         if self._admission is None or not self.waiting or not self._admission.is_awaited(now):
             return []
         refused, late = self._admission.overdue(set(map(ID, self.running)), now)
-        # One that waits for a LoRA's slot would find no more room by trying again.
+        # One that waits for a LoRA's slot would find no more capacity by trying again.
         refused = [id_ for id_ in refused if self.requests[id_] not in self.deferred_waiting]
         for request in (self.requests[id_] for id_ in late):
-            if request.priority > to_priority(Urgency.OPENING) and request in self.waiting:
+            if request.priority > Urgency.OPENING.priority and request in self.waiting:
                 self.waiting.remove_request(request)
-                request.priority = to_priority(Urgency.OPENING)
+                request.priority = Urgency.OPENING.priority
                 self.waiting.add_request(request)
-        ending = {"finish_reason": FinishReason.ABORT, "stop_reason": NO_ROOM}
+        ending = {"finish_reason": FinishReason.ABORT, "stop_reason": NO_CAPACITY}
         return [
             (request.client_index, EngineCoreOutput(request.request_id, [], **ending))
             for request in self.finish_requests(refused, RequestStatus.FINISHED_ABORTED)
@@ -206,22 +217,24 @@ class SpeechScheduler(Scheduler):
         params.min_tokens = min(params.min_tokens, params.max_tokens)  # a worker checks this again
         if params.seed is None:  # drawn here, so that it holds across shards and preemptions
             params.seed = self._seeds.getrandbits(63)
-        urgency, speed, waited = from_priority(request.priority)
-        if urgency != Urgency.BACKGROUND:  # newcomers of both kinds, at any speed, form one queue
-            request.priority = to_priority(min(urgency, Urgency.OPENING))
+        urgency, args = Urgency.of(request.priority), SpeechArgs.of(params)
+        self._has_server |= urgency is not None
+        if urgency is None:
+            urgency = Urgency.BACKGROUND
+        elif urgency.is_opening:  # both kinds form one queue
+            request.priority = Urgency.OPENING.priority
         if urgency == Urgency.OPENING:
             self._streams_expected_until = time.monotonic() + QUIET_SECONDS
-        if speed > 1:
+        if (speed := args.playback_speed) > 1:
             self._delivery.expect(request.request_id, request.client_index, speed)
-        args = SpeechArgs.of(params)
         if is_alone := args.alone and not request.resumable:
             self._solos.add(request)
         if self._admission and request.request_id not in self.requests:
             steps, _ = args.flow(self._settings)
-            pace = speed if urgency <= Urgency.OPENING else 1
-            arrived = time.monotonic() - waited
+            # An API worker dates a request back by its wait at the first gate.
+            arrived = time.monotonic() - max(0, time.time() - request.arrival_time)
             tokens = request.num_prompt_tokens
-            ticket = Ticket(urgency, dit_calls(steps), tokens, arrived, pace, is_alone=is_alone)
+            ticket = Ticket(urgency, dit_calls(steps), tokens, arrived, speed, is_alone=is_alone)
             self._admission.tickets[request.request_id] = ticket
         super().add_request(request)
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from vllm.v1.request import Request, RequestStatus
 
-from vllm_voxtalker.engine.shared.urgency import Urgency, to_priority
+from vllm_voxtalker.engine.shared.scheduling import Urgency
 
 # Ahead of all others: it heads the waiting queue, and none of them can have it preempted.
-_PRIORITY = to_priority(Urgency.CONTINUING, speed=0)
+_PRIORITY = Urgency.CONTINUING.priority - 1
 
 
 class Solos:

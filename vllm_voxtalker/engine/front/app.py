@@ -14,8 +14,6 @@ from starlette.routing import BaseRoute, Route, request_response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from vllm.v1.metrics.prometheus import get_prometheus_registry
 
-from vllm_voxtalker.caller import OPERATOR, current_caller
-
 HEALTH = ("/health", "/health_generate", "/ping")
 # The others would throw speech away, or work for a client with no key: --api-key guards only the
 # paths under /v1 and /inference.
@@ -52,7 +50,9 @@ def install_routes(app: FastAPI, ours: Sequence[BaseRoute], refuse: Callable[...
     app.openapi_schema = None
 
 
-def keep_names_for_operator(app: FastAPI) -> None:
+def keep_names_for_operator(
+    app: FastAPI, is_operator: Callable[[Scope], bool], has_adapter: Callable[[Scope, str], bool]
+) -> None:
     """vLLM's own routes would tell anyone of every tenant and LoRA, and where the weights lie."""
     public = _PublicSeries(get_prometheus_registry())
 
@@ -60,27 +60,38 @@ def keep_names_for_operator(app: FastAPI) -> None:
         return Response(generate_latest(public), media_type=CONTENT_TYPE_LATEST)
 
     async def own_models(request: Request) -> Response:
-        handler, caller = request.app.state.openai_serving_models, current_caller()
+        handler = request.app.state.openai_serving_models
         models = (await handler.show_available_models()).model_dump()
         models["data"] = [
             card | {"root": card["id"]}
             for card in models["data"]
-            if handler.is_base_model(card["id"]) or caller.has_adapter(card["id"])
+            if handler.is_base_model(card["id"]) or has_adapter(request.scope, card["id"])
         ]
         return JSONResponse(models)
 
-    narrower: dict[str, Any] = {"/metrics": public_metrics, "/v1/models": own_models}
+    _replace(app, "/metrics", public_metrics, unless=is_operator)
+    _replace(app, "/v1/models", own_models, unless=is_operator)
+
+
+def report_open_requests(app: FastAPI, count: Callable[[], int]) -> None:
+    """In GET /load, where vLLM would count only its own routes, and only this worker's."""
+
+    async def load(request: Request) -> Response:
+        return JSONResponse({"server_load": count()})
+
+    _replace(app, "/load", load, unless=lambda _: not app.state.enable_server_load_tracking)
+
+
+def _replace(app: FastAPI, path: str, endpoint: Any, unless: Callable[[Scope], bool]) -> None:
+    ours = request_response(endpoint)
+
+    async def choose(vllms: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        await (vllms if unless(scope) else ours)(scope, receive, send)
+
     routes: list[Any] = app.router.routes
     for route in routes:
-        if route.path in narrower:
-            route.app = partial(_by_key, route.app, request_response(narrower[route.path]))
-
-
-async def _by_key(
-    for_operator: ASGIApp, for_others: ASGIApp, scope: Scope, receive: Receive, send: Send
-) -> None:
-    is_operator = current_caller().key_owner == OPERATOR
-    await (for_operator if is_operator else for_others)(scope, receive, send)
+        if route.path == path:
+            route.app = partial(choose, route.app)
 
 
 class _PublicSeries(Collector):
@@ -101,12 +112,6 @@ def fail_health_checks(app: FastAPI, refuse: Callable[..., Any]) -> None:
 
 def served_names(args: Namespace) -> list[str]:
     return args.served_model_name or [args.model]
-
-
-def count_load(app: FastAPI, requests: int) -> None:
-    """Add to what GET /load reports."""
-    if app.state.enable_server_load_tracking:
-        app.state.server_load_metrics += requests
 
 
 def _package_of(thing: object) -> str:

@@ -107,7 +107,6 @@ def _needs_one_worker(args: Namespace) -> dict[str, Any]:
         "VLLM_KEEP_ALIVE_ON_ENGINE_DEATH": envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH,
         "VLLM_SERVER_DEV_MODE": envs.VLLM_SERVER_DEV_MODE,  # /pause and /abort_requests
         "--seed": args.seed,
-        "--enable-server-load-tracking": args.enable_server_load_tracking,
         "--max-num-queued-tokens": args.max_num_queued_tokens,
         "--enable-fault-tolerance": args.enable_fault_tolerance,
         "--enable-logging-iteration-details": args.enable_logging_iteration_details,

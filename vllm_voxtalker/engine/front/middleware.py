@@ -46,13 +46,13 @@ def allowed_origins(app: FastAPI) -> list[str]:
     return [origin for layer in layers for origin in layer.kwargs["allow_origins"]]
 
 
-def install_middleware(app: FastAPI, outer: Layer, authentication: Layer, inner: Layer) -> None:
+def install_middleware(app: FastAPI, outer: Layer, authentication: Layer) -> None:
     """`authentication` stands where vLLM's did: inside any --middleware, and just outside CORS."""
     replaced = AuthenticationMiddleware, XRequestIdMiddleware
     layers: list[Any] = [layer for layer in app.user_middleware if layer.cls not in replaced]
     place = [layer.cls for layer in layers].index(CORSMiddleware)
     layers.insert(place, Middleware(authentication))
-    app.user_middleware[:] = [*layers, Middleware(inner)]
+    app.user_middleware[:] = layers
     app.middleware_stack = outer(app.build_middleware_stack())
 
 

@@ -1,14 +1,10 @@
 """The engine as the front end uses it: a prompt in, chunks of audio out."""
 
-import copy
-import math
 import time
-from collections import deque
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Container, Mapping, Sequence
 from contextlib import aclosing
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
-from uuid import uuid4
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from vllm import LLM
 from vllm.engine.protocol import EngineClient
@@ -24,18 +20,21 @@ from vllm.sampling_params import RequestOutputKind
 
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.caller import current_caller
-from vllm_voxtalker.engine.front.adapters import blame_bad_adapters
-from vllm_voxtalker.engine.front.relay import Relay
+from vllm_voxtalker.engine.front.adapters import watch_adapters
 from vllm_voxtalker.engine.front.weights import Weights
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.listener import listener_device, server_listener
 from vllm_voxtalker.engine.shared.params import SpeechArgs, build_params, seed_source
-from vllm_voxtalker.engine.shared.urgency import NO_ROOM, Urgency, step_budget, to_priority
+from vllm_voxtalker.engine.shared.scheduling import (
+    GPU_FULL,
+    NO_CAPACITY,
+    EngineCapacity,
+    Urgency,
+    step_budget,
+)
 from vllm_voxtalker.errors import (
     InvalidRequestError,
-    NotFoundError,
     OverloadedError,
     SynthesisError,
 )
@@ -47,7 +46,7 @@ if TYPE_CHECKING:
 
 logger = init_logger("vllm.voxtalker")
 
-_NO_ROOM = "The GPU has no room for another stream. Try again soon, or on another replica."
+Adapter: TypeAlias = LoRARequest
 
 
 class Chunk(NamedTuple):
@@ -59,6 +58,7 @@ class Chunk(NamedTuple):
     clip_tokens: int = 0
     elapsed: float = 0.0  # seconds since the prompt went to the engine
     text_tokens: int = 0  # of its text alone, without a transcript
+    capacity: EngineCapacity | None = None  # on one of each step's chunks
 
 
 class Engine:
@@ -89,20 +89,15 @@ class SpeechEngine(Engine):
         client.output_handler.add_done_callback(
             lambda _: client.output_processor.propagate_error(client.dead_error)
         )
-        budget = step_budget(client.vllm_config)
-        self._step_budget = budget or math.inf
-        self._relay = Relay(self.settings.max_wait_seconds if budget else None)
-        self._patch_seconds = self.config.patch_seconds
-        self._latest_wait = deque([0.0], maxlen=1)  # for a first chunk; LoRAs' copies share it
-        self._adapter: LoRARequest | None = None
-        self._adapters: Mapping[str, LoRARequest] = {}
+        self.is_real_time = step_budget(client.vllm_config) is not None
+        self.most_queued: int | None = client.vllm_config.scheduler_config.max_num_queued_reqs
+        self.unfinished: Container[str] = client.output_processor.external_req_ids
+        self.adapters: Mapping[str, Adapter] = {}
         self.model_config = client.model_config
         self.weights = Weights(client.vllm_config)
         self.api_workers: int = client.vllm_config.parallel_config._api_process_count
         self.api_worker: int = client.vllm_config.parallel_config._api_process_rank
         self.replicas: int = client.vllm_config.parallel_config.data_parallel_size
-        # Each API worker sees only its own requests, so it reckons with its share of the slots.
-        self.slots = max(1, self.slots // self.api_workers)
         self.listener = server_listener(client.vllm_config)
 
     @classmethod
@@ -112,109 +107,67 @@ class SpeechEngine(Engine):
 
     def offer_adapters(self, server_state: Any) -> None:
         """Those of --lora-modules, and any that vLLM's routes load later."""
-        blame_bad_adapters(server_state.openai_serving_models)
-        self._adapters = server_state.openai_serving_models.lora_requests
-        for adapter in self._adapters.values():
+        watch_adapters(server_state.openai_serving_models, self.weights)
+        self.adapters = server_state.openai_serving_models.lora_requests
+        for adapter in self.adapters.values():
             self.weights.of_adapter(adapter)  # before its files can change
         lora = self._client.vllm_config.lora_config
-        if lora is not None and len(self._adapters) > lora.max_loras:
+        if lora is not None and len(self.adapters) > lora.max_loras:
             logger.warning(
                 "%d LoRAs are served, but --max-loras is %d: speech with another waits, even in "
                 "mid-stream, until one of those has no requests left.",
-                len(self._adapters),
+                len(self.adapters),
                 lora.max_loras,
             )
 
-    @property
-    def adapters(self) -> Mapping[str, LoRARequest]:
-        """The caller's. To a tenant, no other exists."""
-        caller = current_caller()
-        return {name: lora for name, lora in self._adapters.items() if caller.has_adapter(name)}
-
-    def speaking_as(self, model: str | None) -> Self:
-        """The same engine, with the LoRA of this name if the caller has one."""
-        if model is None or model not in self.adapters:
-            return self
-        adapted = copy.copy(self)
-        adapted._adapter = self._adapters[model]
-        return adapted
-
-    def tied_to(self, adapter: str | None) -> Self:
-        """For a voice with a LoRA of its own, which must never speak without it."""
-        if adapter is not None and adapter not in self.adapters:
-            raise NotFoundError(
-                f"This voice speaks with the model {adapter!r}, which does not exist. Serve that "
-                "LoRA, or store the voice again without it.",
-                "voice",
-            )
-        return self.speaking_as(adapter)
-
-    @property
-    def is_half_idle(self) -> bool:
-        """Whether work that nobody waits for yet may start. The other half is for newcomers.
-
-        A first chunk takes over two steps, so one that came within the time allowed for a single
-        step shows that steps are under half of that.
-        """
-        has_slots = 2 * self._client.get_num_unfinished_requests() < self.slots
-        return has_slots and self._latest_wait[0] < self._step_budget
-
     async def speak(
         self,
+        take_id: str,
         prompt: Mapping[str, Any],
         args: SpeechArgs,
         seed: int,
-        urgency: Urgency = Urgency.BACKGROUND,
+        urgency: Urgency,
+        *,
         speed: float = 1,
+        waited: float = 0,
+        adapter: Adapter | None = None,
+        cache_salt: str | None = None,
     ) -> AsyncGenerator[Chunk, None]:
         """Audio as it is made, for a prompt from `write_prompt`. Closing this ends the request.
 
+        `speed` is the client's playback's, and `waited` the seconds already spent of its deadline.
         The prompt is laid out on the event loop, which is quicker than a thread provided that its
         text is one piece and its clips are at `clip_rate`.
         """
-        caller = current_caller()
-        if self._adapter and not caller.has_adapter(name := self._adapter.lora_name):
-            # A socket chose it while its tenant still had it.
-            raise NotFoundError(f"The model {name!r} does not exist.", "model")
-        params = build_params(args, seed)
+        is_fast = speed > 1 and urgency <= Urgency.OPENING
+        params = build_params(replace(args, playback_speed=speed) if is_fast else args, seed)
         params.output_kind = RequestOutputKind.DELTA
         params.skip_clone = True
-        salt = {"cache_salt": caller.tenant_id}
-        (rendered,) = self._renderer.render_cmpl([prompt], prompt_extras=salt)
+        (rendered,) = self._renderer.render_cmpl([prompt], prompt_extras={"cache_salt": cache_salt})
+        rendered["arrival_time"] -= waited
         places = rendered.get("mm_placeholders", {}).get("audio", ())
         ids = rendered["prompt_token_ids"]
         sizes = len(ids), sum(place.length for place in places)
-        request_id = f"speech-{uuid4().hex}"
-        generate = partial(
-            self._client.generate, rendered, params, request_id, lora_request=self._adapter
+        started = time.monotonic() - waited
+        outputs = self._client.generate(
+            rendered, params, take_id, lora_request=adapter, priority=urgency.priority
         )
         try:
-            async with (
-                self._relay.hold(urgency) as waited,
-                aclosing(generate(priority=to_priority(urgency, speed, waited))) as outputs,
-            ):
-                plays_until, started = 0.0, time.monotonic() - waited
+            async with aclosing(outputs):
                 async for output in outputs:
                     (completion,) = output.outputs
-                    reason = completion.finish_reason
-                    if completion.stop_reason == NO_ROOM:
-                        raise OverloadedError(_NO_ROOM)
+                    reason, news = completion.finish_reason, output.kv_transfer_params
+                    if completion.stop_reason == NO_CAPACITY:
+                        raise OverloadedError(GPU_FULL, "gpu")
                     if reason == "abort":
                         raise SynthesisError("The engine ended the request before its speech.")
-                    if plays_until:
-                        await self._relay.turns.take(plays_until)
-                    else:
-                        plays_until = time.monotonic()
-                        self._latest_wait.append(plays_until - started)
                     audio, patches = read_audio(completion), len(completion.token_ids)
-                    plays_until += (playing := patches * self._patch_seconds / speed)
-                    self._relay.count(playing)
-                    elapsed = time.monotonic() - started
-                    yield Chunk(audio, patches, reason, *sizes, elapsed, ids.text_tokens)
+                    elapsed, capacity = time.monotonic() - started, news and EngineCapacity(**news)
+                    yield Chunk(audio, patches, reason, *sizes, elapsed, ids.text_tokens, capacity)
         except VLLMValidationError as error:
             raise InvalidRequestError(error.args[0], error.parameter) from error
         except (QueueOverflowError, MaxQueuedTokensError) as error:
-            raise OverloadedError(error.message) from error
+            raise OverloadedError(error.message, "gpu") from error
         except VLLMError as error:
             raise SynthesisError("The engine failed; the server's log says why.") from error
 

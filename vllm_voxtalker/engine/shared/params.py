@@ -4,7 +4,7 @@ An exception in the worker would kill the engine, so nothing there checks them a
 """
 
 import random
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from types import NoneType
 from typing import Any, get_args
 
@@ -13,6 +13,7 @@ from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
+from vllm_voxtalker.audio.formats import MAX_SPEED
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.settings import Settings
@@ -53,6 +54,8 @@ class SpeechArgs:
     solver: limits.SolverName | None = None
     # Private, for built-in voices: it shares no step, so no other request changes its samples.
     alone: bool = False
+    # Private, for a client that plays faster than the speech was spoken.
+    playback_speed: float = 1
 
     @classmethod
     def of(cls, params: SamplingParams) -> "SpeechArgs":
@@ -74,6 +77,7 @@ class SpeechArgs:
             )
         if self.max_new_tokens is not None:
             _check("max_new_tokens", self.max_new_tokens, (int,), 1, 2**31 - 1)
+        _check("playback_speed", self.playback_speed, (int, float), 1, MAX_SPEED)
         if type(self.alone) is not bool:
             raise InvalidRequestError(f"alone must be True or False, not {self.alone!r}.", "alone")
 
@@ -83,7 +87,7 @@ def build_params(args: SpeechArgs, seed: int | None) -> SamplingParams:
     if seed is not None:
         _check_seed(seed)
         seed %= 2**63  # the same noise; vLLM would read -1 as no seed
-    return SamplingParams(seed=seed, max_tokens=None, detokenize=False, extra_args=asdict(args))
+    return SamplingParams(seed=seed, max_tokens=None, detokenize=False, extra_args=dict(vars(args)))
 
 
 def seed_source(config: Any, rank: int) -> random.Random:

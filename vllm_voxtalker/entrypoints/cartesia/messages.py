@@ -6,9 +6,9 @@ from typing import Any
 
 import pybase64
 
-from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.entrypoints.server.failures import Failure
 from vllm_voxtalker.serving.hearing.timing import Timestamps
+from vllm_voxtalker.serving.request import Caller
 
 Message = dict[str, Any]
 
@@ -36,7 +36,7 @@ def done(context: str | None) -> Message:
     return _part("done", context, status_code=HTTPStatus.OK.value, done=True)
 
 
-def error(context: str | None, failure: Failure) -> Message:
+def error(context: str | None, failure: Failure, caller: Caller) -> Message:
     """It is not `done`, or LiveKit would take it for a good ending."""
     return _part(
         "error",
@@ -45,7 +45,7 @@ def error(context: str | None, failure: Failure) -> Message:
         title=HTTPStatus(failure.code).phrase,
         message=failure.message,
         error_code=failure.type,
-        request_id=current_caller().request_id,
+        request_id=caller.request_id,
     )
 
 

@@ -21,7 +21,7 @@ from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.fields import Delay, Name, Seed, Strict
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
-from vllm_voxtalker.serving.options import SayOptions
+from vllm_voxtalker.serving.request import Caller, SayOptions
 from vllm_voxtalker.text.pronunciation.normalising import has_normaliser
 from vllm_voxtalker.voices.file import fold_name
 
@@ -141,12 +141,11 @@ class Manner(Lenient):
             )
         return self
 
-    def say_options(self, context: Context) -> SayOptions:
+    def say_options(self, context: Context, caller: Caller) -> SayOptions:
         return SayOptions(
-            model=self._adapter(context),
+            model=self._adapter(context, caller),
             voice=self.voice.id,
             seed=self.seed,
-            speed=self._speed,
             normalize=self._normalizes,
             word_timestamps=self.add_timestamps,
             args=SpeechArgs(),
@@ -157,16 +156,16 @@ class Manner(Lenient):
         rates = engine.rate, wanted.sample_rate
         return Output(wanted.format, *rates, self._speed, volume, wanted.bit_rate)
 
-    def check_same_speaker(self, opening: "Manner", context: Context) -> None:
+    def check_same_speaker(self, opening: "Manner", context: Context, caller: Caller) -> None:
         """The SDK fills in a `sonic` model and a format wherever its caller gives none."""
         if fold_name(self.voice.id) != fold_name(opening.voice.id):
             raise InvalidRequestError("voice can't change within a context.", "voice")
-        if self._adapter(context) not in (None, opening._adapter(context)):
+        if self._adapter(context, caller) not in (None, opening._adapter(context, caller)):
             raise InvalidRequestError("model_id can't change within a context.", "model_id")
 
-    def _adapter(self, context: Context) -> str | None:
+    def _adapter(self, context: Context, caller: Caller) -> str | None:
         try:
-            return context.check_model(self.model_id)
+            return context.check_model(caller, self.model_id)
         except NotFoundError as error:
             if self.model_id and self.model_id.startswith("sonic"):
                 return None

@@ -16,10 +16,10 @@ from vllm_voxtalker.entrypoints.cartesia.schemas import Envelope, Input, Manner
 from vllm_voxtalker.entrypoints.server.failures import FAILURES, report, schema_error
 from vllm_voxtalker.entrypoints.server.sockets.outbox import Outbox
 from vllm_voxtalker.entrypoints.server.sockets.session import Session
-from vllm_voxtalker.errors import OverloadedError, StoppingError
+from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.hearing.timing import Timestamps
-from vllm_voxtalker.serving.options import Sending
 from vllm_voxtalker.serving.session.contexts import MAX_WAITING_UTTERANCES
+from vllm_voxtalker.serving.session.conversation import Conversation
 from vllm_voxtalker.serving.session.turn import Setup, Turn
 from vllm_voxtalker.serving.session.utterance import Buffering
 
@@ -37,7 +37,7 @@ async def stream_speech(socket: WebSocket) -> None:
 class CartesiaSession(Session):
     """Nothing follows a context's error or cancel: the SDK would give it to another context."""
 
-    denials = (StoppingError, OverloadedError)
+    denials = (*Session.denials, OverloadedError)
 
     def __init__(self, socket: WebSocket) -> None:
         super().__init__(socket)
@@ -61,18 +61,22 @@ class CartesiaSession(Session):
         except FAILURES as error:
             await self.contexts.cancel(name)
             self._refused[name] = None
-            await self.outbox.send_json(messages.error(name, report(error)))
+            await self.outbox.send_json(
+                messages.error(name, report(error, self.caller), self.caller)
+            )
         if fields.get("continue") is not True:
             self._refused.pop(name, None)
 
     def describe(self, error: Exception, turn: Turn | None = None) -> dict[str, Any]:
-        return messages.error(turn.context if turn else None, report(error))
+        return messages.error(
+            turn.context if turn else None, report(error, self.caller), self.caller
+        )
 
     def last_words(self, error: Exception) -> list[dict[str, Any]]:
         """Clients skip a message that names no context of theirs."""
         names = dict.fromkeys(turn.context for turn in self.contexts if not turn.has_failed)
-        failure = report(error)
-        return [messages.error(name, failure) for name in names or [None]]
+        failure = report(error, self.caller)
+        return [messages.error(name, failure, self.caller) for name in names or [None]]
 
     async def send_done(self, turn: Turn) -> None:
         if not (turn.has_failed or turn.is_continued):
@@ -80,7 +84,7 @@ class CartesiaSession(Session):
 
     async def _write(self, name: str, message: Input) -> None:
         fields = message.model_extra or {}
-        self.check_room(message.transcript + " " * message.flush, "transcript")
+        self.check_length(message.transcript + " " * message.flush, "transcript")
         if (turn := self.contexts.writing(name)) is None:
             turn = self.begin_turn(name, await self._setup_for(_checked(Manner, fields)))
             self._fields[turn] = fields, fields
@@ -99,8 +103,8 @@ class CartesiaSession(Session):
             return turn
         given = {name: value for name, value in fields.items() if value is not None}
         manner = _checked(Manner, opening | given)
-        manner.check_same_speaker(_checked(Manner, opening), self.context)
-        wanted = manner.output(self.service.engine)
+        manner.check_same_speaker(_checked(Manner, opening), self.context, self.caller)
+        wanted = manner.output(self.pipeline.engine)
         output = turn.setup.output._replace(speed=wanted.speed, volume=wanted.volume)
         if output != turn.setup.output:
             turn = self.continue_turn(turn, replace(turn.setup, output=output))
@@ -113,8 +117,11 @@ class CartesiaSession(Session):
             setup = self._latest[1]
             if not setup.conversation.speaker_prompt.clips:
                 return setup
-        output, options = manner.output(self.service.engine), manner.say_options(self.context)
-        conversation = await self.set_up(self.service.converse(options, Sending.STREAM))
+        output, options = (
+            manner.output(self.pipeline.engine),
+            manner.say_options(self.context, self.caller),
+        )
+        conversation = await self.set_up(Conversation.open(self.pipeline, self.caller, options))
         setup = Setup(conversation, output, Buffering(max_delay_ms=manner.max_buffer_delay_ms))
         self._latest = manner, setup
         return setup

@@ -5,7 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 import orjson
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
+from fastapi import Request as HttpRequest
 
 from vllm_voxtalker.audio.formats import MEDIA_TYPES, SAMPLE_BYTES
 from vllm_voxtalker.audio.wav import wav_header
@@ -15,6 +16,7 @@ from vllm_voxtalker.entrypoints.cartesia.schemas import BytesRequest, EventsRequ
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.streaming import (
     EVENT_HEADERS,
     EVENTS,
@@ -22,9 +24,8 @@ from vllm_voxtalker.entrypoints.server.streaming import (
     Streamed,
     with_times,
 )
-from vllm_voxtalker.serving.encoding import encode_stream, encode_whole
 from vllm_voxtalker.serving.hearing.timing import WordTimes
-from vllm_voxtalker.serving.options import Sending
+from vllm_voxtalker.serving.request import Request, Sending
 
 router = APIRouter(
     prefix=CARTESIA, route_class=GuardedRoute, responses=DOCUMENTED, tags=["cartesia"]
@@ -36,38 +37,49 @@ _AUDIO: dict[str, object] = {"content": {media_type: {} for media_type in MEDIA_
 
 
 @router.post("/tts/bytes", response_class=Response, responses={200: _AUDIO})
-async def say_as_bytes(body: BytesRequest, request: Request) -> Response:
+async def say_as_bytes(body: BytesRequest, http: HttpRequest) -> Response:
     """A stream of raw samples or mp3, or a whole wav."""
-    server = Context.of(request.scope)
-    service, options = server.service, body.say_options(server)
-    output, is_wav = body.output(service.engine), body.output_format.container == "wav"
-    sending = Sending.WHOLE if is_wav else Sending.STREAM
-    narration, reader = await service.prepare(body.transcript, options, sending)
-    if not is_wav:
-        parts = encode_stream(narration.say(reader), output, service.encoders)
-        return Streamed(parts, UNBUFFERED | {"content-type": MEDIA_TYPES[output.format]})
-    file = await encode_whole(narration.say(reader), output, service.encoders)
-    header = wav_header(output.rate, file.size // SAMPLE_BYTES[output.format], output.format)
-    headers = {"content-type": MEDIA_TYPES["wav"], "content-length": str(len(header) + file.size)}
-    return Streamed(_after(header, file.read()), headers)
+    if body.output_format.container != "wav":
+        request, parts = _speak(body, http, Sending.STREAM)
+        media_type = MEDIA_TYPES[request.output.format]
+        return Streamed(parts, lambda: UNBUFFERED | {"content-type": media_type})
+    request, parts = _speak(body, http, Sending.WHOLE)
+
+    def headers() -> dict[str, str]:
+        size = len(_wav_header(request)) + request.size
+        return {"content-type": MEDIA_TYPES["wav"], "content-length": str(size)}
+
+    return Streamed(_as_wav(request, parts), headers)
 
 
 @router.post("/tts/sse", response_class=Response, responses={200: {"content": {EVENTS: {}}}})
-async def say_as_events(body: EventsRequest, request: Request) -> Response:
-    server = Context.of(request.scope)
-    service, context = server.service, body.context_id
-    output, options = body.output(service.engine), body.say_options(server)
-    narration, reader = await service.prepare(body.transcript, options, Sending.STREAM)
-    parts = encode_stream(narration.say(reader), output, service.encoders)
-    events = _events(context, parts, narration.word_times)
-    return Streamed(events, EVENT_HEADERS, lambda failure: _event(messages.error(context, failure)))
+async def say_as_events(body: EventsRequest, http: HttpRequest) -> Response:
+    request, parts = _speak(body, http, Sending.STREAM)
+    return Streamed(
+        _events(body.context_id, parts, request.word_times),
+        lambda: EVENT_HEADERS,
+        lambda failure: _event(messages.error(body.context_id, failure, request.caller)),
+    )
 
 
-async def _after(header: bytes, parts: Parts) -> Parts:
+def _speak(
+    body: BytesRequest | EventsRequest, http: HttpRequest, sending: Sending
+) -> tuple[Request, Parts]:
+    server, caller = Context.of(http.scope), caller_of(http.scope)
+    options, output = body.say_options(server, caller), body.output(server.pipeline.engine)
+    request = server.pipeline.request(caller, options, output, sending)
+    return request, server.pipeline.speak(request, body.transcript)
+
+
+def _wav_header(request: Request) -> bytes:
+    output = request.output
+    return wav_header(output.rate, request.size // SAMPLE_BYTES[output.format], output.format)
+
+
+async def _as_wav(request: Request, parts: Parts) -> Parts:
     async with aclosing(parts):
         async for part in parts:
-            yield header + part
-            header = b""
+            yield part or _wav_header(request)  # only a file's first part is empty
 
 
 async def _events(context: str | None, parts: Parts, times: WordTimes | None) -> Parts:

@@ -6,13 +6,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, File, Form, Query, Request, UploadFile
 
-from vllm_voxtalker.caller import OPERATOR, current_caller
 from vllm_voxtalker.engine.front.middleware import CARTESIA
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
 from vllm_voxtalker.serving.clips.voice_library import names_of
+from vllm_voxtalker.serving.request import Caller
+from vllm_voxtalker.tenants.tenant import OPERATOR
 from vllm_voxtalker.voices.builtin import RECIPES
 from vllm_voxtalker.voices.file import VoiceInfo, fold_name
 from vllm_voxtalker.voices.store import MAX_NOTE_LENGTH
@@ -66,21 +68,22 @@ async def clone_voice(
     model: Note = "",
 ) -> Voice:
     """It never replaces a voice, as Cartesia's doesn't."""
-    context = Context.of(request.scope)
+    context, caller = Context.of(request.scope), caller_of(request.scope)
     info = VoiceInfo(
         name=name,
         consent=consent,
         ref_text=transcript,
         speaker_description=description,
-        model=context.check_model(model),
+        model=context.check_model(caller, model),
     )
-    voices = context.service.voices
+    voices = context.pipeline.voices
     try:
-        stored = await voices.record(info, await clip.read(), clip.content_type, overwrite=False)
+        data = await clip.read()
+        stored = await voices.record(caller, info, data, clip.content_type, overwrite=False)
     except InvalidRequestError as error:
         error.param = _CLONE_FIELDS.get(error.param, error.param)
         raise
-    return _describe(stored, is_owner=True) | {"warnings": stored.warnings}
+    return _describe(stored, caller, is_owner=True) | {"warnings": stored.warnings}
 
 
 @router.get("/{id:voice_name}")
@@ -92,14 +95,17 @@ async def get_voice(id: str, request: Request) -> Voice:
 
 @router.delete("/{id:voice_name}", status_code=204)
 async def delete_cartesia_voice(id: str, request: Request) -> None:
-    await Context.of(request.scope).service.voices.folder.delete(id)
+    await Context.of(request.scope).pipeline.voices.folder.delete(caller_of(request.scope), id)
 
 
 async def _voices(request: Request) -> dict[str, Voice]:
     """By folded name."""
-    uploads = await Context.of(request.scope).service.voices.folder.uploads()
-    voices = {name: _describe(_built_in(name), is_owner=False) for name in names_of([])}
-    return voices | {fold_name(info.name): _describe(info, is_owner=True) for info in uploads}
+    caller = caller_of(request.scope)
+    uploads = await Context.of(request.scope).pipeline.voices.folder.uploads(caller)
+    voices = {name: _describe(_built_in(name), caller, is_owner=False) for name in names_of([])}
+    return voices | {
+        fold_name(info.name): _describe(info, caller, is_owner=True) for info in uploads
+    }
 
 
 def _built_in(name: str) -> VoiceInfo:
@@ -107,7 +113,7 @@ def _built_in(name: str) -> VoiceInfo:
     return replace(info, speaker_description=RECIPES[name][0]) if name in RECIPES else info
 
 
-def _describe(info: VoiceInfo, is_owner: bool) -> Voice:
+def _describe(info: VoiceInfo, caller: Caller, is_owner: bool) -> Voice:
     return {
         "id": info.name,
         "name": info.name,
@@ -117,7 +123,7 @@ def _describe(info: VoiceInfo, is_owner: bool) -> Voice:
         "is_public": not is_owner,
         "access": "private" if is_owner else "public",
         "visibility": "owner" if is_owner else "all",
-        "user_id": current_caller().tenant_name or OPERATOR,
+        "user_id": caller.tenant_name or OPERATOR,
         # Clients require these. A voice here speaks every language.
         "language": "en",
         "locales": [],

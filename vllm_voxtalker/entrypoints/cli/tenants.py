@@ -6,11 +6,11 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from vllm_voxtalker.caller import OPERATOR
 from vllm_voxtalker.client.outcome import CommandError, Status, tell
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.tenants.file import TenantsFileError, parse_tenants
 from vllm_voxtalker.tenants.register import Records, Register, RegisterError
+from vllm_voxtalker.tenants.tenant import OPERATOR
 from vllm_voxtalker.text.printable import printable
 from vllm_voxtalker.voices.store import LOCK_SECONDS, VoiceStore, locked
 

@@ -14,21 +14,21 @@ from vllm_voxtalker.entrypoints.server.failures import Failure
 from vllm_voxtalker.entrypoints.server.streaming import with_times
 from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.timing import Timestamps
-from vllm_voxtalker.serving.narration import Narration, Usage
+from vllm_voxtalker.serving.request import Request, Usage
 
 _MOST_HEADER_BYTES = 2048  # nginx takes 4 KiB of headers in all
 
 
 async def as_events(
-    parts: AsyncGenerator[bytes, None], format: Format, narration: Narration
+    parts: AsyncGenerator[bytes, None], request: Request
 ) -> AsyncGenerator[bytes, None]:
-    events = _deltas(parts, format)
-    if narration.word_times is not None:
-        events = with_times(events, narration.word_times, _times_event)
+    events = _deltas(parts, request.output.format)
+    if request.word_times is not None:
+        events = with_times(events, request.word_times, _times_event)
     async with aclosing(events):
         async for event in events:
             yield event
-    yield _event("done", **summary_of(narration))
+    yield _event("done", **summary_of(request))
 
 
 async def _deltas(
@@ -50,19 +50,19 @@ def error_event(failure: Failure) -> bytes:
     return _event("error", error=failure.model_dump())
 
 
-def summary_of(narration: Narration) -> dict[str, Any]:
+def summary_of(request: Request) -> dict[str, Any]:
     """Once its stream has ended."""
-    summary = {"usage": usage_of(narration.usage), "finish_reason": narration.finish_reason}
-    if narration.verification is None:
+    summary = {"usage": usage_of(request.usage), "finish_reason": request.finish_reason}
+    if request.verification is None:
         return summary
-    return summary | {"verification": narration.verification}
+    return summary | {"verification": request.verification}
 
 
 def verification_header(verification: Verification) -> str:
     """JSON in ASCII, with as many of the passages as fit."""
-    passages, room = [], _MOST_HEADER_BYTES
+    passages, left = [], _MOST_HEADER_BYTES
     for passage in map(asdict, verification.passages):
-        if (room := room - len(json.dumps(passage))) < 0:
+        if (left := left - len(json.dumps(passage))) < 0:
             break
         passages.append(passage)
     return json.dumps(vars(verification) | {"passages": passages}, separators=(",", ":"))

@@ -16,15 +16,24 @@ from vllm_voxtalker.audio.formats import (
 )
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.params import SpeechArgs
+from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.fields import Delay, Name, Note, Seed, Strict
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
-from vllm_voxtalker.serving.options import SayOptions
-from vllm_voxtalker.settings import MOST_BATCH_ITEMS
+from vllm_voxtalker.serving.request import Caller, SayOptions, Sending
+from vllm_voxtalker.settings import MOST_BATCH_ITEMS, Dialect
 from vllm_voxtalker.text.pronunciation.normalising import has_normaliser
 from vllm_voxtalker.text.reading import Granularity
 from vllm_voxtalker.voices.file import names_a_voice
+
+# The format of a request that names none, and the rate of `pcm`.
+_DEFAULTS: dict[Dialect, tuple[Format, int]] = {
+    "openai": ("mp3", 24_000),
+    "vllm-omni": ("wav", 48_000),
+}
+# Their headers hold the length, so they are sent whole unless a stream is asked for.
+_WHOLE_FORMATS = ("wav", "flac")
 
 Guidance = Annotated[float, Field(ge=0, le=limits.MAX_GUIDANCE)]
 FlowSteps = Annotated[int, Field(ge=limits.MIN_FLOW_STEPS, le=limits.MAX_FLOW_STEPS)]
@@ -131,20 +140,19 @@ class SpeechOptions(Strict):
                 raise InvalidRequestError(f"{name} and {alias} disagree: give one of them.", alias)
             setattr(self, name, value)
 
-    def say_options(self) -> SayOptions:
+    def say_options(self, context: Context, caller: Caller) -> SayOptions:
         guidance = limits.DEFAULT_GUIDANCE if self.cfg_value is None else self.cfg_value
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
         if self.x_vector_only_mode and (self.ref_audio or names_a_voice(voice or "")):
             self._move("x_vector_only_mode", clone_mode="reference")
         return SayOptions(
-            model=self.model,
+            model=context.check_model(caller, self.model),
             voice=voice,
             instructions=self.instructions,
             ref_audio=self.ref_audio,
             ref_text=self.ref_text,
             clone_mode=self.clone_mode,
             seed=self.seed,
-            speed=self.speed or 1,
             markup=self.markup is not False,
             lexicon=self.lexicon,
             normalize=bool(self.normalize),
@@ -153,7 +161,9 @@ class SpeechOptions(Strict):
             args=SpeechArgs(guidance, self.inference_timesteps, self.max_new_tokens, self.solver),
         )
 
-    def output(self, source_rate: int, default_format: Format, pcm_rate: int) -> Output:
+    def output(self, context: Context, defaults: tuple[Format, int] | None = None) -> Output:
+        source_rate = context.pipeline.engine.rate
+        default_format, pcm_rate = defaults or _DEFAULTS[context.pipeline.settings.dialect]
         format = self.response_format or default_format
         rates = {"pcm": pcm_rate, "f32": pcm_rate, **TELEPHONE_RATES}
         rate = self.sample_rate or rates.get(format, source_rate)
@@ -166,6 +176,16 @@ class SpeechRequest(SpeechOptions):
     input: str = Field(description="What to say. `(description)text` designs a voice.")
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool | None = Field(None, description="Alone, true means events; false, a whole file.")
+
+    @property
+    def has_events(self) -> bool:
+        return self.stream_format == "sse" or (self.stream_format is None and bool(self.stream))
+
+    def sending(self, output: Output) -> Sending:
+        is_whole = self.stream is False or self.verify or output.format in _WHOLE_FORMATS
+        if is_whole and not (self.stream_format or self.stream):
+            return Sending.WHOLE
+        return Sending.PIECES if self.stream is False else Sending.STREAM
 
 
 class BatchItem(SpeechOptions):

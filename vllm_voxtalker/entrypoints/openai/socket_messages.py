@@ -52,8 +52,8 @@ class SpeechMessages:
         summary: dict[str, Any] = {}
         if turn.has_failed:
             summary = {"finish_reason": "error"}
-        elif narration := turn.narration:
-            summary = {"seed": narration.seed, **summary_of(narration)}
+        elif request := turn.request:
+            summary = {"seed": request.seed, **summary_of(request)}
         await self._send("session.done", turn, total_sentences=turn.sentences, **summary)
 
     async def send_cancelled(self, context: str | None, turn: Turn | None) -> None:

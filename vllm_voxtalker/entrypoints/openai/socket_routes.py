@@ -18,7 +18,8 @@ from vllm_voxtalker.entrypoints.openai.socket_messages import SpeechMessages, ab
 from vllm_voxtalker.entrypoints.server.failures import FAILURES, report
 from vllm_voxtalker.entrypoints.server.sockets.session import Session
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.serving.options import Sending
+from vllm_voxtalker.serving.request import Sending
+from vllm_voxtalker.serving.session.conversation import Conversation
 from vllm_voxtalker.serving.session.turn import Setup, Turn
 from vllm_voxtalker.serving.session.utterance import Buffering
 
@@ -44,7 +45,7 @@ class SpeechSession(Session):
     async def open(self) -> None:
         message = None
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.service.settings.stall_seconds):
+            async with asyncio.timeout(self.pipeline.settings.stall_seconds):
                 message = await self._receive()
         if not isinstance(message, SessionConfig):
             raise InvalidRequestError("A session must open with session.config.")
@@ -68,7 +69,7 @@ class SpeechSession(Session):
 
     def describe(self, error: Exception, turn: Turn | None = None) -> dict[str, Any]:
         context = turn.context if turn else None
-        return {"type": "error", "message": report(error).message, **about(context)}
+        return {"type": "error", "message": report(error, self.caller).message, **about(context)}
 
     async def send_done(self, turn: Turn) -> None:
         await self.messages.send_done(turn)
@@ -78,9 +79,9 @@ class SpeechSession(Session):
 
     def _write(self, message: InputText | Command) -> None:
         if isinstance(message, InputText):
-            self.check_room(message.text, "text")
+            self.check_length(message.text, "text")
         elif message.type == "input.flush":
-            self.check_room(" ", "text")  # it waits among the text
+            self.check_length(" ", "text")  # it waits among the text
         name = message.context_id
         utterance = (self.contexts.writing(name) or self.begin_turn(name, self._setup)).utterance
         if isinstance(message, InputText):
@@ -98,13 +99,13 @@ class SpeechSession(Session):
             await self._take_config(config)
 
     async def _take_config(self, config: SessionConfig) -> None:
-        self.context.check_model(config.model)
-        rate, is_streamed = self.service.engine.rate, config.stream_audio
-        output = config.output(rate, "pcm" if is_streamed else "wav", rate)
+        options, is_streamed = config.say_options(self.context, self.caller), config.stream_audio
+        rate = self.pipeline.engine.rate
+        output = config.output(self.context, ("pcm" if is_streamed else "wav", rate))
         sending = Sending.STREAM if is_streamed else Sending.PIECES
-        conversation = await self.set_up(self.service.converse(config.say_options(), sending))
+        conversation = await self.set_up(Conversation.open(self.pipeline, self.caller, options))
         buffering = Buffering(config.split_granularity, config.max_buffer_delay_ms)
-        self._setup, self._config = Setup(conversation, output, buffering, is_streamed), config
+        self._setup, self._config = Setup(conversation, output, buffering, sending), config
 
     async def _cancel(self, name: str | None) -> None:
         """With no name, every context is meant."""

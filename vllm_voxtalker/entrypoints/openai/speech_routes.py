@@ -1,6 +1,9 @@
 """POST /v1/audio/speech, and the list of models that Open WebUI asks for."""
 
-from fastapi import APIRouter, Request, Response
+from functools import partial
+
+from fastapi import APIRouter, Response
+from fastapi import Request as HttpRequest
 
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.entrypoints.openai.replies import (
@@ -9,13 +12,13 @@ from vllm_voxtalker.entrypoints.openai.replies import (
     verification_header,
 )
 from vllm_voxtalker.entrypoints.openai.schemas import SpeechRequest
-from vllm_voxtalker.entrypoints.server.context import WHOLE_FORMATS, Context
+from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.streaming import EVENT_HEADERS, EVENTS, UNBUFFERED, Streamed
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.serving.encoding import encode_stream, encode_whole
-from vllm_voxtalker.serving.options import Sending
+from vllm_voxtalker.serving.request import Request
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
 
@@ -27,42 +30,41 @@ _AUDIO = {
 
 
 @router.post("/v1/audio/speech", response_class=Response, responses={200: _AUDIO})
-async def create_speech(body: SpeechRequest, request: Request) -> Response:
+async def create_speech(body: SpeechRequest, http: HttpRequest) -> Response:
     """Say a text of any length."""
-    context = Context.of(request.scope)
-    context.check_model(body.model)
-    output = context.output(body)
-    stream_format = body.stream_format or ("sse" if body.stream else None)
-    if body.word_timestamps and stream_format != "sse":
+    context, caller = Context.of(http.scope), caller_of(http.scope)
+    options, output = body.say_options(context, caller), body.output(context)
+    if body.word_timestamps and not body.has_events:
         raise InvalidRequestError(
             'word_timestamps come as events: add "stream_format": "sse", or send a batch.',
             "word_timestamps",
         )
-    is_whole = body.stream is False or body.verify or output.format in WHOLE_FORMATS
-    if stream_format is None and is_whole:
-        sending = Sending.WHOLE
-    else:
-        sending = Sending.PIECES if body.stream is False else Sending.STREAM
-    narration, reader = await context.service.prepare(body.input, body.say_options(), sending)
+    request = context.pipeline.request(caller, options, output, body.sending(output))
+    parts = context.pipeline.speak(request, body.input)
+    headers = partial(_headers, request, body.has_events)
+    if body.has_events:
+        return Streamed(as_events(parts, request), headers, error_event)
+    return Streamed(parts, headers)
+
+
+def _headers(request: Request, has_events: bool) -> dict[str, str]:
     headers = {
-        "content-type": MEDIA_TYPES[output.format],
-        "x-sample-rate": str(output.rate),
-        "x-seed": str(narration.seed),
+        "content-type": MEDIA_TYPES[request.output.format],
+        "x-sample-rate": str(request.output.rate),
+        "x-seed": str(request.seed),
     }
-    if sending is Sending.WHOLE:
-        file = await encode_whole(narration.say(reader), output, context.service.encoders)
-        headers |= {"content-length": str(file.size), "x-finish-reason": narration.finish_reason}
-        headers["x-fingerprint"] = narration.fingerprint
-        if narration.verification is not None:
-            headers["x-verification"] = verification_header(narration.verification)
-        return Streamed(file.read(), headers)
-    parts = encode_stream(narration.say(reader), output, context.service.encoders)
-    if stream_format == "sse":
-        events = as_events(parts, output.format, narration)
-        return Streamed(events, headers | EVENT_HEADERS, error_event)
-    return Streamed(parts, headers | UNBUFFERED)
+    if not request.sending.is_file:
+        return headers | (EVENT_HEADERS if has_events else UNBUFFERED)
+    if request.verification is not None:
+        headers["x-verification"] = verification_header(request.verification)
+    return headers | {
+        "content-length": str(request.size),
+        "x-finish-reason": request.finish_reason,
+        "x-fingerprint": request.fingerprint,
+    }
 
 
 @router.get("/v1/audio/models")
-async def list_speech_models(request: Request) -> dict[str, list[dict[str, str]]]:
-    return {"models": [{"id": name} for name in Context.of(request.scope).models]}
+async def list_speech_models(http: HttpRequest) -> dict[str, list[dict[str, str]]]:
+    models = Context.of(http.scope).models(caller_of(http.scope))
+    return {"models": [{"id": name} for name in models]}

@@ -12,10 +12,12 @@ from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.fields import MAX_SEED, MIN_SEED, Name
 from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.clips.voice_library import names_of
 from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.file import VoiceInfo
+from vllm_voxtalker.voices.store import check_info
 
 router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["voices"])
 
@@ -27,11 +29,11 @@ _WRITERS = Threads("sending stored clips", 2)
 
 @router.get("/v1/audio/voices")
 async def list_voices(request: Request, response: Response) -> dict[str, Any]:
-    service = Context.of(request.scope).service
-    response.headers["x-max-clip-bytes"] = str(service.settings.max_clip_bytes)
-    uploads = await service.voices.folder.uploads()
+    pipeline = Context.of(request.scope).pipeline
+    response.headers["x-max-clip-bytes"] = str(pipeline.settings.max_clip_bytes)
+    uploads = await pipeline.voices.folder.uploads(caller_of(request.scope))
     names = names_of(uploads)
-    as_objects = service.settings.dialect == "openai"
+    as_objects = pipeline.settings.dialect == "openai"
     return {
         "voices": [{"id": name, "name": name} for name in names] if as_objects else names,
         "uploaded_voices": [_describe(info) for info in uploads],
@@ -41,8 +43,10 @@ async def list_voices(request: Request, response: Response) -> dict[str, Any]:
 @router.get("/v1/audio/fingerprint")
 async def get_fingerprint(request: Request, model: Name = "", voice: Name = "") -> dict[str, str]:
     """A value that changes when the weights, the LoRA, the settings or the voice do."""
-    context = Context.of(request.scope)
-    return {"fingerprint": await context.service.fingerprint(context.check_model(model), voice)}
+    context, caller = Context.of(request.scope), caller_of(request.scope)
+    adapter, pipeline = context.check_model(caller, model), context.pipeline
+    found = await pipeline.voices.find(caller, voice)
+    return {"fingerprint": pipeline.fingerprints.of(adapter, found)}
 
 
 @router.post("/v1/audio/voices")
@@ -63,14 +67,14 @@ async def create_voice(
     script_hint: Note = "",
 ) -> dict[str, Any]:
     """Store a clip under a name. With no clip, design a voice from `speaker_description`."""
-    context = Context.of(request.scope)
-    voices, description = context.service.voices, speaker_description or prompt
+    context, caller = Context.of(request.scope), caller_of(request.scope)
+    voices, description = context.pipeline.voices, speaker_description or prompt
     info = VoiceInfo(
         name=name,
         consent=consent,
         ref_text=ref_text or script_hint,
         speaker_description=description,
-        model=context.check_model(model),
+        model=context.check_model(caller, model),
     )
     # A browser sends an empty part with no file name when no file was chosen.
     if audio_sample is not None and (audio_sample.size or audio_sample.filename):
@@ -79,9 +83,14 @@ async def create_voice(
         if type == "prompt":
             raise InvalidRequestError("A voice of the type 'prompt' takes no audio_sample.", "type")
         type, data, mime_type = "audio_sample", await audio_sample.read(), audio_sample.content_type
-        stored = await voices.record(info, data, mime_type, prepare=prepare, overwrite=overwrite)
+        stored = await voices.record(
+            caller, info, data, mime_type, prepare=prepare, overwrite=overwrite
+        )
     elif description.strip() and type != "audio_sample":
-        type, stored = "prompt", await voices.design(info, seed, overwrite)
+        if not overwrite:
+            await voices.folder.check_free(caller, name)
+        designed = await context.pipeline.design(caller, check_info(info), seed)
+        type, stored = "prompt", await voices.folder.save(caller, designed, overwrite)
     else:
         raise InvalidRequestError(
             "Give audio_sample to clone a voice, or speaker_description to design one.",
@@ -99,14 +108,16 @@ async def create_voice(
 )
 async def get_clip(name: str, request: Request) -> Response:
     """The clip of one of the caller's stored voices, as a 16-bit wav."""
-    voice = await Context.of(request.scope).service.voices.folder.load(name)
+    voice = await Context.of(request.scope).pipeline.voices.folder.load(
+        caller_of(request.scope), name
+    )
     wav = await _WRITERS.run(_as_wav, voice.audio)
     return Response(wav, media_type="audio/wav", headers={"cache-control": "no-store"})
 
 
 @router.delete("/v1/audio/voices/{name:voice_name}")
 async def delete_voice(name: str, request: Request) -> dict[str, Any]:
-    await Context.of(request.scope).service.voices.folder.delete(name)
+    await Context.of(request.scope).pipeline.voices.folder.delete(caller_of(request.scope), name)
     return {"success": True, "message": f"The voice {name!r} was deleted."}
 
 

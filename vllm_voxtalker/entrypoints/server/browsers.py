@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.entrypoints.server.failures import ForbiddenError, failure_response
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
 
 Headers = Mapping[str, str]
 
@@ -53,7 +53,7 @@ class BrowserGuard:
             return self._app
         is_foreign = self._is_foreign(scope, headers)
         is_preflight = scope.get("method") == "OPTIONS"  # it never carries the key that follows
-        if current_caller().key_owner or (self._has_keys and is_preflight):
+        if caller_of(scope).key_owner or (self._has_keys and is_preflight):
             return self._for_any_origin if is_foreign else self._app
         if is_foreign:
             return failure_response(ForbiddenError(_OTHER_ORIGIN))

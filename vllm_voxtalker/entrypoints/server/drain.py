@@ -10,9 +10,9 @@ from fastapi import FastAPI, Request, Response
 from vllm_voxtalker.engine.front.app import fail_health_checks
 from vllm_voxtalker.engine.front.process import ApiProcess
 from vllm_voxtalker.engine.shared.lifetime import EXIT_SECONDS
-from vllm_voxtalker.entrypoints.server.admission import STOPPING, Admission
 from vllm_voxtalker.entrypoints.server.failures import failure_response
 from vllm_voxtalker.errors import StoppingError
+from vllm_voxtalker.serving.open_requests import STOPPING, OpenRequests
 
 logger = logging.getLogger("vllm.voxtalker")
 
@@ -20,7 +20,7 @@ logger = logging.getLogger("vllm.voxtalker")
 _LAST_WORDS_SECONDS = 1
 
 
-async def drain(app: FastAPI, admission: Admission, process: ApiProcess) -> None:
+async def drain(app: FastAPI, open_requests: OpenRequests, process: ApiProcess) -> None:
     """Wait for a signal or the engine's death, and see the server out.
 
     It is cancelled when the server has ended, which as a rule is long before any deadline.
@@ -29,7 +29,7 @@ async def drain(app: FastAPI, admission: Admission, process: ApiProcess) -> None
     received: set[int] = set()
 
     def begin() -> None:
-        admission.stopping.set()
+        open_requests.stopping.set()
         fail_health_checks(app, _refuse)
 
     def on_signal(number: int) -> None:
@@ -40,8 +40,8 @@ async def drain(app: FastAPI, admission: Admission, process: ApiProcess) -> None
         received.add(number)
 
     async def stop_when_idle() -> None:
-        await admission.stopping.wait()
-        await admission.idle.wait()
+        await open_requests.stopping.wait()
+        await open_requests.idle.wait()
         await process.delivery()
         process.stop_listening()
 
@@ -49,11 +49,11 @@ async def drain(app: FastAPI, admission: Admission, process: ApiProcess) -> None
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(stop_when_idle())
         death = tasks.create_task(process.engine_death())
-        await _first_of(asyncio.shield(death), admission.stopping.wait())
+        await _first_of(asyncio.shield(death), open_requests.stopping.wait())
         if not death.done():
             logger.info(
                 "Stopping: %d open requests have %d s to finish. A second Ctrl-C ends them now.",
-                len(admission),
+                len(open_requests),
                 process.drain_seconds,
             )
             timeout = asyncio.sleep(process.drain_seconds)
@@ -63,12 +63,12 @@ async def drain(app: FastAPI, admission: Admission, process: ApiProcess) -> None
             logger.error("An engine has died, so the server stops.")
             begin()
             await asyncio.sleep(_LAST_WORDS_SECONDS)
-        if len(admission):
-            logger.warning("Cutting off %d requests that are still open.", len(admission))
-        admission.cut_off()
+        if len(open_requests):
+            logger.warning("Cutting off %d requests that are still open.", len(open_requests))
+        open_requests.cut_off()
         await asyncio.sleep(_LAST_WORDS_SECONDS)
         process.stop_listening()
-        await asyncio.sleep(0.2)  # the listener closes, so that no connection comes after these
+        await asyncio.sleep(0.2)  # the port closes, so that no connection comes after these
         process.drop_connections()
 
 

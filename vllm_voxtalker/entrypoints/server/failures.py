@@ -8,7 +8,6 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.errors import (
     InvalidRequestError,
     LimitError,
@@ -20,6 +19,8 @@ from vllm_voxtalker.errors import (
     SynthesisError,
     TooLargeError,
 )
+from vllm_voxtalker.serving.metrics import series
+from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.voices.file import VoiceFileError
 
 logger = logging.getLogger("vllm.voxtalker")
@@ -76,17 +77,23 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def report(error: Exception) -> Failure:
-    """Describe one of `FAILURES` for the client, and log it if it is the server's fault."""
+def report(error: Exception, caller: Caller | None = None) -> Failure:
+    """Describe one of `FAILURES` for the client, and log it if it is the server's fault.
+
+    Give the `caller` unless the failure is its reply's status, which the request log sees.
+    """
     code, kind = _KINDS[type(error)]
     if code in (500, 507):
         logger.error("A speech request failed: %s", error)
-    current_caller().endings.add(ending_of(code))
+    elif code in (429, 503):
+        series().refused.labels(getattr(error, "cause", "tenant_limit")).inc()
+    if caller is not None:
+        caller.outcomes.add(outcome_of(code))
     param = error.param if isinstance(error, InvalidRequestError) else None
     return Failure(message=str(error)[:_MAX_MESSAGE_LENGTH], type=kind, param=param, code=code)
 
 
-def ending_of(code: int) -> str:
+def outcome_of(code: int) -> str:
     """A failure as the log and the metrics name it."""
     return "refused" if code < 500 or code == 503 else "error"
 

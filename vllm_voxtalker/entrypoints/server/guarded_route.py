@@ -26,7 +26,8 @@ from vllm_voxtalker.entrypoints.server.failures import (
 )
 from vllm_voxtalker.entrypoints.server.forms import check_fields, read_form
 from vllm_voxtalker.entrypoints.server.json_body import parse_json
-from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, StoppingError, TooLargeError
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
+from vllm_voxtalker.errors import InvalidRequestError, StoppingError, TooLargeError
 from vllm_voxtalker.settings import Settings
 
 _SKIP_SECONDS = 0.5
@@ -45,11 +46,11 @@ class GuardedRoute(APIRoute):
             await super().handle(scope, receive, send)
             return
         context = Context.of(scope)
-        settings = context.service.settings
+        settings, caller = context.pipeline.settings, caller_of(scope)
         client = _Client(receive, send, settings)
         try:
             _check_size(int(Headers(scope=scope).get("content-length", 0)), settings)
-            with context.admission.hold() as take_bytes:
+            async with context.open_requests.hold(caller) as take_bytes:
                 await client.read_body(take_bytes)
                 await client.serve(super().handle(scope, client.replay, client.send))
         except StoppingError as error:
@@ -57,8 +58,8 @@ class GuardedRoute(APIRoute):
                 await client.skip_body()
                 await failure_response(error)(scope, receive, send)
             else:
-                report(error)  # for the request's line in the log
-        except (OverloadedError, SlowRequestError, TooLargeError) as error:
+                report(error, caller)  # for the request's line in the log
+        except FAILURES as error:
             await failure_response(error)(scope, receive, send)
         except ClientDisconnect:
             if client.status is None:

@@ -1,6 +1,6 @@
 """Keeps clients that send without pause to a small share of the event loop.
 
-Yielding is not enough: a loop that is always busy looks full, and turns newcomers away.
+Yielding is not enough: a loop that is always busy looks full, and turns new requests away.
 """
 
 import asyncio
@@ -18,9 +18,9 @@ _TRANSPORT_SECONDS = 20e-6  # about what a message has cost before it reaches us
 class LoopShare:
     """One client's."""
 
-    def __init__(self, resting: asyncio.Lock) -> None:
-        """All clients have the same `resting`, and so rest one after another."""
-        self._resting = resting
+    def __init__(self, throttle: asyncio.Lock) -> None:
+        """All clients have the same `throttle`, and so wait one after another."""
+        self._throttle = throttle
         self._owed = self._since_pass = 0.0
         self._counted_at = time.monotonic()
 
@@ -31,7 +31,7 @@ class LoopShare:
         self._owed += seconds
         self._since_pass += seconds
         if self._owed > BURST_SECONDS:
-            async with self._resting:
+            async with self._throttle:
                 await asyncio.sleep(self._owed * (1 / FLOODS_SHARE - 1))
             self._owed = self._since_pass = 0
         elif self._since_pass > _PASS_SECONDS:

@@ -1,15 +1,28 @@
 """The endpoint plugin that vLLM loads when VLLM_PLUGINS names it."""
 
+import asyncio
+import logging
 from argparse import Namespace
 from functools import partial
 from typing import Any
 
 from fastapi import FastAPI
 from starlette.datastructures import State
+from starlette.types import ASGIApp
 
-from vllm_voxtalker.engine.front.app import count_load, install_routes, served_names
+from vllm_voxtalker.engine.front.app import (
+    install_routes,
+    keep_names_for_operator,
+    report_open_requests,
+    served_names,
+)
 from vllm_voxtalker.engine.front.connections import guard_connections
-from vllm_voxtalker.engine.front.middleware import workers_folder
+from vllm_voxtalker.engine.front.middleware import (
+    allowed_origins,
+    api_keys,
+    install_middleware,
+    workers_folder,
+)
 from vllm_voxtalker.engine.front.process import supervise
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.entrypoints.cartesia import socket_routes as cartesia_socket
@@ -22,14 +35,19 @@ from vllm_voxtalker.entrypoints.openai import (
     voice_routes,
 )
 from vllm_voxtalker.entrypoints.playground import routes as playground_routes
-from vllm_voxtalker.entrypoints.server.admission import Admission
+from vllm_voxtalker.entrypoints.server.authentication import Authentication
+from vllm_voxtalker.entrypoints.server.browsers import BrowserGuard
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.drain import drain
 from vllm_voxtalker.entrypoints.server.failures import refuse_stock_route
-from vllm_voxtalker.entrypoints.server.tenants.install import install_tenants
-from vllm_voxtalker.entrypoints.server.tenants.open_requests import OpenRequests
-from vllm_voxtalker.serving.service import SpeechService
-from vllm_voxtalker.serving.warm_up import warm_up
+from vllm_voxtalker.entrypoints.server.keys import Keys
+from vllm_voxtalker.entrypoints.server.request_log import RequestLog, caller_of
+from vllm_voxtalker.serving.counters import SharedNumbers
+from vllm_voxtalker.serving.open_requests import OpenRequests
+from vllm_voxtalker.serving.pipeline import Pipeline
+from vllm_voxtalker.tenants.tenant import OPERATOR
+
+logger = logging.getLogger("vllm.voxtalker")
 
 _MODULES = (
     *(speech_routes, batch_routes, voice_routes, socket_routes),
@@ -52,19 +70,40 @@ class SpeechEndpoints:
         if engine is None:
             return
         engine.offer_adapters(state)
-        service = SpeechService(engine)
-        service.voices.folder.check()
-        workers = engine.api_workers
-        open_requests = OpenRequests(engine.api_worker, workers, workers_folder(workers))
-        self._following = install_tenants(self._app, service, open_requests)
-        if (folder := engine.settings.import_voices_from) is not None:
-            service.voices.import_from(folder.expanduser())
-        await service.encoders.start()
-        if service.listener is not None:
-            await service.listener.start()
-        await warm_up(service)
-        admission = Admission(engine.settings, partial(count_load, self._app))
-        state.voxtalker = Context(service, admission, open_requests, served_names(args))
-        guard_connections(self._app, engine.settings.stall_seconds)
-        install_routes(self._app, ROUTES, refuse_stock_route)
-        supervise(self._app, partial(drain, self._app, admission))
+        app, settings, workers = self._app, engine.settings, engine.api_workers
+        numbers = SharedNumbers(engine.api_worker, workers, workers_folder(workers))
+        pipeline = Pipeline(engine, numbers)
+        pipeline.voices.folder.check()
+        self._install_guards(pipeline)
+        await pipeline.start()
+        open_requests = OpenRequests(settings, numbers, engine.replicas)
+        state.voxtalker = Context(pipeline, open_requests, served_names(args))
+        guard_connections(app, settings.stall_seconds)
+        install_routes(app, ROUTES, refuse_stock_route)
+        report_open_requests(app, lambda: open_requests.total)
+        supervise(app, partial(drain, app, open_requests))
+
+    def _install_guards(self, pipeline: Pipeline) -> None:
+        """The request log, the check of keys, and that of browsers' origins."""
+        app, file, voices = self._app, pipeline.settings.tenants_file, pipeline.voices.folder.root
+        keys = Keys(api_keys(app), file and file.expanduser(), voices.folder)
+
+        def guards(inner: ASGIApp) -> ASGIApp:
+            guard = BrowserGuard(inner, allowed_origins(app), keys.are_needed)
+            return Authentication(guard, keys) if keys.are_needed else guard
+
+        install_middleware(app, RequestLog, guards)
+        if not keys.has_tenants:
+            return
+        keep_names_for_operator(
+            app,
+            lambda scope: caller_of(scope).key_owner == OPERATOR,
+            lambda scope, name: caller_of(scope).has_adapter(name),
+        )
+        if OPERATOR not in keys.tenant_names and voices.list().voices:
+            logger.warning(
+                "The voices that were stored with no tenants belong to the tenant %r, which has no "
+                "key. To use them, add it to the tenants_file, or give --api-key.",
+                OPERATOR,
+            )
+        self._following = asyncio.create_task(keys.follow())

@@ -10,13 +10,14 @@ from secrets import token_hex
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vllm_voxtalker.caller import Caller, working_for
 from vllm_voxtalker.engine.front.middleware import needs_key
-from vllm_voxtalker.entrypoints.server.failures import CLIENT_LEFT, ending_of
+from vllm_voxtalker.entrypoints.server.failures import CLIENT_LEFT, outcome_of
 from vllm_voxtalker.serving.metrics import count_request
+from vllm_voxtalker.serving.request import Caller
 
 logger = logging.getLogger("vllm.voxtalker.requests")
 
+_CALLER = "voxtalker.caller"
 _HEADER = b"x-request-id"
 # Visible ASCII with no quote or backslash, which is one word in the log whatever it holds.
 _USABLE_ID = re.compile(rb"[!#-\[\]-~]{1,200}")
@@ -38,7 +39,7 @@ class RequestLog:
         if query := scope.get("query_string"):
             # Some clients put their key there, and uvicorn logs from this very scope.
             scope["query_string"] = _KEY_IN_QUERY.sub(rb"\1=hidden", query)
-        caller = Caller(_id_of(scope))
+        caller = scope[_CALLER] = Caller(_id_of(scope))
         status = CLIENT_LEFT
 
         def send_with_id(message: Message) -> Awaitable[None]:
@@ -50,16 +51,19 @@ class RequestLog:
             return send(message)
 
         try:
-            with working_for(caller):
-                await self._app(scope, receive, send_with_id)
+            await self._app(scope, receive, send_with_id)
         except BaseException:
-            caller.endings.add("error")
+            caller.outcomes.add("error")
             raise
         finally:
             if needs_key(scope):
                 outcome = _outcome(caller, status)
                 count_request(caller, outcome)
                 logger.info("%s", _line(caller, scope, status, outcome))
+
+
+def caller_of(scope: Scope) -> Caller:
+    return scope[_CALLER]
 
 
 def _id_of(scope: Scope) -> str:
@@ -71,10 +75,10 @@ def _id_of(scope: Scope) -> str:
 
 def _outcome(caller: Caller, status: int) -> str:
     if status == CLIENT_LEFT:
-        caller.endings.add("abort")
+        caller.outcomes.add("abort")
     elif status >= 400:
-        caller.endings.add(ending_of(status))
-    return next((ending for ending in _WORST_FIRST if ending in caller.endings), "ok")
+        caller.outcomes.add(outcome_of(status))
+    return next((each for each in _WORST_FIRST if each in caller.outcomes), "ok")
 
 
 def _line(caller: Caller, scope: Scope, status: int, outcome: str) -> str:

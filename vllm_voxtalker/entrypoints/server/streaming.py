@@ -7,9 +7,10 @@ from contextlib import aclosing
 from fastapi import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from vllm_voxtalker.entrypoints.server.admission import cut_off_as_error
 from vllm_voxtalker.entrypoints.server.failures import FAILURES, Failure, failure_response, report
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.serving.hearing.timing import Timestamps, WordTimes, sending_times
+from vllm_voxtalker.serving.open_requests import cut_off_as_error
 
 EVENTS = "text/event-stream"
 UNBUFFERED = {"x-accel-buffering": "no"}  # or nginx holds the stream back
@@ -19,7 +20,8 @@ _LAST_WORDS_SECONDS = 0.25
 
 
 class Streamed(Response):
-    """A body sent as it is made. The 200 waits for the first part, so early errors keep their code.
+    """A body sent as it is made. The 200 and its headers wait for the first part, so early
+    errors keep their code.
 
     After a later failure the body is left unfinished and the server drops the connection, which is
     the one ending that no client can take for success.
@@ -28,12 +30,13 @@ class Streamed(Response):
     def __init__(
         self,
         parts: AsyncGenerator[bytes, None],
-        headers: Mapping[str, str],
+        headers: Callable[[], Mapping[str, str]],
         last_words: Callable[[Failure], bytes] = lambda failure: b"",
     ) -> None:
         self.status_code = 200
         self.background = None
-        self.init_headers(headers)
+        self.raw_headers = []
+        self._get_headers = headers
         self._parts = parts
         self._last_words = last_words
 
@@ -45,15 +48,18 @@ class Streamed(Response):
             except FAILURES as error:
                 await failure_response(error)(scope, receive, send)
                 return
+            self.init_headers(self._get_headers())
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            await send(_more(first))
+            if first:
+                await send(_more(first))
             try:
                 with cut_off_as_error():
                     async for part in parts:
                         if part:
                             await send(_more(part))
             except FAILURES as error:
-                await send(_more(words := self._last_words(report(error))))
+                words = self._last_words(report(error, caller_of(scope)))
+                await send(_more(words))
                 if words:  # Chromium discards what arrives together with the break
                     await asyncio.sleep(_LAST_WORDS_SECONDS)
                 return

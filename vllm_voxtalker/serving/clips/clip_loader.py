@@ -9,12 +9,12 @@ import pybase64
 from cachetools import LRUCache
 
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.engine.front.media import MediaFetcher
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.prompts import as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.clips.upload import decode_recording
+from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.threads import Threads
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};\s?base64,", re.IGNORECASE)
@@ -44,12 +44,12 @@ class ClipLoader:
         )
         self._decoding: WeakValueDictionary[_Key, asyncio.Lock] = WeakValueDictionary()
 
-    async def load(self, url: str) -> Audio:
+    async def load(self, caller: Caller, url: str) -> Audio:
         try:
             if _DATA_URL.match(url):
-                clip = await self._decode_once(url)
+                clip = await self._decode_once(caller, url)
             elif _FETCHED_URL.fullmatch(url):
-                clip = await self._decode_once(await self._fetch(url))
+                clip = await self._decode_once(caller, await self._fetch(caller, url))
             else:
                 raise InvalidRequestError(
                     "ref_audio must be a URL: data:audio/wav;base64,... or http(s):// or file://."
@@ -57,21 +57,21 @@ class ClipLoader:
         except InvalidRequestError as error:
             error.param = "ref_audio"
             raise
-        current_caller().voices["(clip)"] = None
+        caller.voices["(clip)"] = None
         return clip
 
-    async def _fetch(self, url: str) -> bytes:
+    async def _fetch(self, caller: Caller, url: str) -> bytes:
         if not url.lower().startswith("file:"):
             return await self._fetcher.download(url)
-        if not current_caller().is_operator:
+        if not caller.is_operator:
             raise InvalidRequestError(
                 "A file:// clip needs the operator's key. Send a data: URL, or store a voice."
             )
         return await self._fetcher.read_file(url)
 
-    async def _decode_once(self, content: str | bytes) -> Audio:
+    async def _decode_once(self, caller: Caller, content: str | bytes) -> Audio:
         # Comparing a megabyte is far quicker than hashing it, so a sample finds the entry.
-        key = current_caller().tenant_id, content[:: len(content) // _SAMPLED | 1]
+        key = caller.tenant_id, content[:: len(content) // _SAMPLED | 1]
         if clip := self._cached(key, content):
             return clip
         async with self._decoding.setdefault(key, asyncio.Lock()):

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vllm_voxtalker.caller import OPERATOR, current_caller
 from vllm_voxtalker.errors import InvalidRequestError, LimitError, NotFoundError, StorageError
+from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.tenants.tenant import OPERATOR
 from vllm_voxtalker.text.printable import printable
 from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.access import close_to_others
@@ -51,39 +52,39 @@ class VoiceFolder:
         for folder in (self._path, *self._path.glob("tenants/*")):
             _listed(VoiceStore(folder, self._max_voices))  # for its warnings
 
-    def store(self) -> VoiceStore:
-        if (tenant := current_caller().tenant) is None:
+    def store(self, caller: Caller) -> VoiceStore:
+        if (tenant := caller.tenant) is None:
             return self.root
         folder = self._path if tenant.name == OPERATOR else self._path / "tenants" / tenant.folder
         limit = self._max_voices if tenant.max_voices is None else tenant.max_voices
         return VoiceStore(folder, limit)
 
-    async def uploads(self) -> list[VoiceInfo]:
-        return await _LISTERS.run(_listed, self.store())
+    async def uploads(self, caller: Caller) -> list[VoiceInfo]:
+        return await _LISTERS.run(_listed, self.store(caller))
 
-    async def load(self, name: str) -> Voice:
+    async def load(self, caller: Caller, name: str) -> Voice:
         with folder_errors():
-            if (voice := await _READERS.run(self.store().load, name)) is None:
+            if (voice := await _READERS.run(self.store(caller).load, name)) is None:
                 raise _not_found(name)
         return voice
 
-    async def check_free(self, name: str) -> None:
+    async def check_free(self, caller: Caller, name: str) -> None:
         """Spares the work of making a voice. Only `save` can be sure of the name."""
         with folder_errors():
-            await _READERS.run(self.store().check_free, name)
+            await _READERS.run(self.store(caller).check_free, name)
 
-    async def save(self, voice: Voice, overwrite: bool = True) -> VoiceInfo:
-        tenant = current_caller().tenant_id
+    async def save(self, caller: Caller, voice: Voice, overwrite: bool = True) -> VoiceInfo:
+        tenant = caller.tenant_id
         try:
             with folder_errors():
                 async with asyncio.timeout(LOCK_SECONDS), self._turns[tenant]:
-                    return (await _WRITERS.run(self.store().save, voice, overwrite)).info
+                    return (await _WRITERS.run(self.store(caller).save, voice, overwrite)).info
         except VoiceLimitError as error:
             raise (LimitError if tenant else InvalidRequestError)(str(error), "name") from None
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, caller: Caller, name: str) -> None:
         with folder_errors():
-            if not await _WRITERS.run(self.store().delete, name):
+            if not await _WRITERS.run(self.store(caller).delete, name):
                 raise _not_found(name)
 
 

@@ -4,47 +4,42 @@ import asyncio
 import logging
 import os
 from collections import defaultdict
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from secrets import token_hex
 
-import numpy as np
 from cachetools import LRUCache
 
-from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.engine.front.service import SpeechEngine
-from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
-from vllm_voxtalker.engine.shared.urgency import Urgency
+from vllm_voxtalker.engine.shared.scheduling import Urgency
 from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
-from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.serving.chunks import join
 from vllm_voxtalker.serving.clips.builtin_design import BuiltinDesign, builtin_name
 from vllm_voxtalker.serving.clips.upload import Upload, recorded_voice
 from vllm_voxtalker.serving.clips.voice_folder import VoiceFolder, folder_errors
-from vllm_voxtalker.serving.metrics import charge
-from vllm_voxtalker.serving.narration import Narration
-from vllm_voxtalker.serving.options import SayOptions, Sending
-from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt
-from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
+from vllm_voxtalker.serving.request import Caller
+from vllm_voxtalker.serving.speaker_prompt import LoadedVoice
+from vllm_voxtalker.serving.synthesizer import voices_adapter
 from vllm_voxtalker.text.printable import printable
-from vllm_voxtalker.text.reading import Reader, ReadingOptions
 from vllm_voxtalker.threads import Threads
-from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
+from vllm_voxtalker.voices.builtin import RECIPES
 from vllm_voxtalker.voices.file import (
     DEFAULT_VOICE,
     Voice,
     VoiceFileError,
     VoiceInfo,
     fold_name,
+    names_a_voice,
 )
 from vllm_voxtalker.voices.omni import import_omni_voices
-from vllm_voxtalker.voices.store import Stamp, VoiceStore, check_info
+from vllm_voxtalker.voices.store import Stamp, VoiceStore
 
 logger = logging.getLogger("vllm.voxtalker")
 
 _NAMES_IN_AN_ERROR = 100
+_CHECKERS = Threads("looking for voices", 2)
 _READERS = Threads("reading voices", 4)
 _BUILTIN_WRITERS = Threads("storing built-in voices", 2, seconds=3)
 
@@ -63,20 +58,29 @@ class VoiceLibrary:
         self._unstored: dict[str, LoadedVoice] = {}
         self._designing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def find(self, name: str) -> LoadedVoice:
-        """One of the caller's own uploads, or else a built-in voice."""
-        folded = fold_name(name)
-        loaded = await self._upload(name, may_be_builtin=folded in RECIPES)
+    async def find(self, caller: Caller, name: str) -> LoadedVoice:
+        """One of the caller's own uploads, or else a built-in voice, or the model's own choice."""
+        if not names_a_voice(name):
+            return LoadedVoice()
+        folded, store = fold_name(name), self.folder.store(caller)
+        with folder_errors():
+            upload, builtin = await _CHECKERS.run(self._stamps, store, folded)
+            try:
+                loaded = await self._load(store, name, upload, is_builtin=False)
+            except VoiceFileError as error:
+                raise VoiceFileError(f"{error} Store this voice again, or delete it.") from error
         if loaded is None and folded in RECIPES:
-            loaded = await self._builtin(folded)
-        if loaded is not None:
-            self._engine.tied_to(loaded.adapter)  # for its check, before any speech is sent
-            current_caller().voices[folded] = None
-            return loaded
-        raise unknown_voice(name, await self.folder.uploads())
+            loaded = await self._builtin(folded, builtin)
+        if loaded is None:
+            raise unknown_voice(name, await self.folder.uploads(caller))
+        if loaded.adapter is not None:
+            voices_adapter(self._engine, caller, loaded.adapter)  # before any speech is sent
+        caller.voices[folded] = None
+        return loaded
 
     async def record(
         self,
+        caller: Caller,
         info: VoiceInfo,
         data: bytes,
         mime_type: str | None,
@@ -86,17 +90,11 @@ class VoiceLibrary:
     ) -> VoiceInfo:
         """Store the speaker of a recording."""
         if not overwrite:
-            await self.folder.check_free(info.name)
+            await self.folder.check_free(caller, info.name)
         upload = Upload(data, mime_type, prepare)
         limits = self._engine.settings.max_clip_bytes, self._engine.clip_rate
         voice = await recorded_voice(info, upload, self._engine.listener, *limits)
-        return await self.folder.save(voice, overwrite)
-
-    async def design(self, info: VoiceInfo, seed: int | None, overwrite: bool = True) -> VoiceInfo:
-        """Store a voice that fits `info.speaker_description`, saying `info.ref_text` if given."""
-        if not overwrite:
-            await self.folder.check_free(info.name)
-        return await self.folder.save(await self._design(check_info(info), seed), overwrite)
+        return await self.folder.save(caller, voice, overwrite)
 
     def import_from(self, folder: Path) -> None:
         imported, problems = import_omni_voices(
@@ -108,28 +106,30 @@ class VoiceLibrary:
         for problem in problems:
             logger.warning("Not imported: %s", printable(problem))
 
-    async def _upload(self, name: str, may_be_builtin: bool) -> LoadedVoice | None:
-        store = self.folder.store()
-        with folder_errors():
-            try:
-                stamp = store.stamp(name)
-            except OSError:
-                # A folder that is there may hold an upload which takes the built-in voice's place.
-                if not may_be_builtin or os.path.isdir(self.folder.root.folder):  # noqa: PTH112
-                    raise
-                return None
-            try:
-                return await self._load(store, name, stamp, is_builtin=False)
-            except VoiceFileError as error:
-                raise VoiceFileError(f"{error} Store this voice again, or delete it.") from error
+    def _stamps(self, store: VoiceStore, name: str) -> tuple[Stamp | None, Stamp | None]:
+        """Of the upload and of the built-in voice, in one trip to a thread."""
+        try:
+            upload = store.stamp(name)
+        except OSError:
+            # A folder that is there may hold an upload which takes the built-in voice's place.
+            if name not in RECIPES or os.path.isdir(self.folder.root.folder):  # noqa: PTH112
+                raise
+            upload = None
+        return upload, self._builtin_stamp(name) if name in RECIPES else None
 
-    async def _builtin(self, name: str) -> LoadedVoice:
+    def _builtin_stamp(self, name: str) -> Stamp | None:
+        with suppress(OSError):
+            return self.folder.root.stamp(builtin_name(name, self._engine), is_builtin=True)
+        return None
+
+    async def _builtin(self, name: str, stamp: Stamp | None) -> LoadedVoice:
         """It speaks whatever state the folder is in, since its recipe can always make it again."""
         stored_as = builtin_name(name, self._engine)
-        if loaded := await self._known_builtin(stored_as):
+        if loaded := await self._known_builtin(stored_as, stamp):
             return loaded
         async with self._designing[name]:
-            if loaded := await self._known_builtin(stored_as):
+            stamp = await _CHECKERS.run(self._builtin_stamp, name)
+            if loaded := await self._known_builtin(stored_as, stamp):
                 return loaded
             voice = await self._design_builtin(name)
             try:
@@ -141,12 +141,10 @@ class VoiceLibrary:
             logger.info("Designed and stored the built-in voice %s.", name)
             return await _READERS.run(self._as_loaded, voice, True)
 
-    async def _known_builtin(self, stored_as: str) -> LoadedVoice | None:
+    async def _known_builtin(self, stored_as: str, stamp: Stamp | None) -> LoadedVoice | None:
         if stored_as not in self._unstored:
-            root = self.folder.root
             try:
-                stamp = root.stamp(stored_as, is_builtin=True)
-                return await self._load(root, stored_as, stamp, is_builtin=True)
+                return await self._load(self.folder.root, stored_as, stamp, is_builtin=True)
             except (OSError, VoiceFileError) as error:
                 logger.warning("A built-in voice must be designed again: %s", printable(str(error)))
         return self._unstored.get(stored_as)
@@ -173,36 +171,12 @@ class VoiceLibrary:
     async def _design_builtin(self, name: str) -> Voice:
         engine, design = self._engine, BuiltinDesign(name, self._engine)
         for seed in design.seeds:
-            chunks = engine.speak(design.prompt, design.args, seed, Urgency.CONTINUING)
+            chunks = engine.speak(
+                token_hex(16), design.prompt, design.args, seed, Urgency.CONTINUING
+            )
             if voice := design.voice_of(join([chunk async for chunk in chunks])):
                 return voice
         raise design.failure()
-
-    async def _design(self, info: VoiceInfo, seed: int | None) -> Voice:
-        engine = self._engine.tied_to(info.model)
-        text = clean_text(info.ref_text or SAMPLE_TEXT)
-        check_has_speech(text, "ref_text")
-        check_has_speech(info.speaker_description or "", "speaker_description")
-        longest = int(MAX_CLIP_SECONDS * engine.rate) // engine.config.samples_per_patch
-        speaker_prompt = SpeakerPrompt().described(info.speaker_description)
-        options = SayOptions(seed=seed, args=SpeechArgs(max_new_tokens=longest))
-        narration = Narration(engine, speaker_prompt.described, options, Sending.WHOLE)
-        reader = Reader.of(text, ReadingOptions(markup=False))
-        await narration.prepare(reader, self.find)
-        samples = np.concatenate([chunk.audio.samples async for chunk in narration.say(reader)])
-        audio = Audio(samples, engine.rate)
-        try:
-            if narration.finish_reason != "stop":
-                raise InvalidRequestError("Its speech did not end in time.")
-            await _READERS.run(as_model_clip, audio, engine.clip_rate)
-        except InvalidRequestError as error:
-            raise InvalidRequestError(
-                f"No voice could be designed from this description, text and seed. {error}"
-            ) from error
-        caller = current_caller()  # it chose the text, and can download the speech
-        caller.characters += len(text)
-        charge(caller, len(samples) / engine.rate)
-        return Voice(replace(info, ref_text=text, file_size=samples.nbytes), audio)
 
 
 def names_of(uploads: list[VoiceInfo]) -> list[str]:

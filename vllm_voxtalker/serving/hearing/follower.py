@@ -5,11 +5,10 @@ from contextlib import aclosing
 
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.serving.chunks import join
-from vllm_voxtalker.serving.hearing.checking import PieceCheck, Verification
-from vllm_voxtalker.serving.hearing.timing import Said, WordTimes
+from vllm_voxtalker.serving.hearing.checking import PieceCheck
+from vllm_voxtalker.serving.hearing.timing import Said
 from vllm_voxtalker.serving.hearing.wording import Wording
-from vllm_voxtalker.serving.options import SayOptions, Sending
-from vllm_voxtalker.workers.listener.listener import Listener
+from vllm_voxtalker.serving.request import Request
 
 
 class Follower:
@@ -17,11 +16,9 @@ class Follower:
 
     _wording: Wording
 
-    def __init__(self, listener: Listener | None, options: SayOptions, sending: Sending) -> None:
-        self.word_times = WordTimes(listener) if options.word_timestamps else None
-        self.verification = Verification() if options.verify else None
-        self._speed = options.speed
-        self._can_wait = sending in (Sending.WHOLE, Sending.BACKGROUND)
+    def __init__(self, request: Request) -> None:
+        self.word_times, self.verification = request.word_times, request.verification
+        self._speed, self._can_wait = request.output.speed, request.sending.is_file
         self._check: PieceCheck | None = None
         self._runs = self._text_end = 0
 

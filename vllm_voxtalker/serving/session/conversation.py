@@ -3,16 +3,17 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import replace
+from typing import Self
 
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.front.service import Chunk, SpeechEngine
+from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.serving.chunks import consuming
-from vllm_voxtalker.serving.metrics import Meter
-from vllm_voxtalker.serving.narration import FindVoice, Narration
-from vllm_voxtalker.serving.options import SayOptions, Sending
+from vllm_voxtalker.serving.narration import Narration
+from vllm_voxtalker.serving.pipeline import Pipeline
 from vllm_voxtalker.serving.plan import Cue, VoiceName, voice_name_of
+from vllm_voxtalker.serving.request import Caller, Request, SayOptions
 from vllm_voxtalker.serving.session.utterance import Buffering, Utterance
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt
 from vllm_voxtalker.text.reading import ReadingOptions
@@ -26,35 +27,36 @@ class Conversation:
 
     def __init__(
         self,
-        engine: SpeechEngine,
+        pipeline: Pipeline,
+        caller: Caller,
         options: SayOptions,
         reading: ReadingOptions,
         speaker_prompt: SpeakerPrompt,
-        sending: Sending,
-        find: FindVoice,
     ) -> None:
-        self._engine = engine
-        self._options, self._reading = options, reading
-        self._sending = sending
-        self._find = find
+        self.pipeline, self.caller, self.options = pipeline, caller, options
+        self._reading = reading
         self._ended: deque[tuple[Narration, str | None]] = deque()  # each with its description
         self._anchoring = asyncio.Lock()
         self._description: str | None = None
         self._anchors: dict[VoiceName, tuple[Audio, ...]] = {}
         self.speaker_prompt = speaker_prompt
 
+    @classmethod
+    async def open(cls, pipeline: Pipeline, caller: Caller, options: SayOptions) -> Self:
+        """Raises what is wrong with the options."""
+        reading = await pipeline.reading(options)
+        _, speaker_prompt = await pipeline.own_speaker(caller, options)
+        return cls(pipeline, caller, options, reading, speaker_prompt)
+
     def utterance(self, buffering: Buffering) -> Utterance:
         return Utterance(self._reading, buffering)
 
     async def narrate(
-        self, utterance: Utterance, notice: Notice, speed: float | None = None
+        self, request: Request, utterance: Utterance, notice: Notice
     ) -> tuple[Narration, AsyncGenerator[Chunk, None]] | None:
         """Waits until there is something to say. None if the utterance is blank."""
         await self._keep_anchors()
-        options = self._options
-        if speed and speed != options.speed:
-            options = replace(options, speed=speed)
-        narration = Narration(self._engine, self._described, options, self._sending)
+        narration = Narration(request, self._described, self.pipeline.synthesizer)
         cues = _noticed(utterance.cues(narration, self._named), notice)
         if (first := await anext(cues, None)) is None:
             return None
@@ -63,7 +65,6 @@ class Conversation:
         if (description := utterance.reader.description) not in (None, self._description):
             self._description = description
             self._anchors.pop(None, None)
-        narration.meter = Meter(is_streamed=self._sending is Sending.STREAM)
         chunks = narration.read(_starting_with(first, cues))
         return narration, self._remembered(narration, chunks, self._description)
 
@@ -71,7 +72,7 @@ class Conversation:
         self, narration: Narration, chunks: AsyncGenerator[Chunk, None], description: str | None
     ) -> AsyncGenerator[Chunk, None]:
         try:
-            async with consuming(chunks):
+            async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
         finally:
@@ -96,7 +97,7 @@ class Conversation:
 
     async def _named(self, name: str) -> LoadedVoice:
         clips = self._anchors.get(voice_name_of(name))
-        return LoadedVoice(clips) if clips else await self._find(name)
+        return LoadedVoice(clips) if clips else await self.pipeline.voices.find(self.caller, name)
 
 
 async def _noticed(cues: AsyncIterator[Cue | None], notice: Notice) -> AsyncIterator[Cue]:

@@ -2,32 +2,37 @@
 
 import time
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.front.service import Chunk
-from vllm_voxtalker.serving.chunks import consuming
 from vllm_voxtalker.serving.encoding import encode_stream, encode_whole
 from vllm_voxtalker.serving.hearing.timing import Timestamps, sending_times
+from vllm_voxtalker.serving.metrics import accounted
 from vllm_voxtalker.serving.narration import MARGIN_SECONDS, Narration
+from vllm_voxtalker.serving.open_requests import Release
 from vllm_voxtalker.serving.plan import Cue
+from vllm_voxtalker.serving.request import Request, Sending, Usage
 from vllm_voxtalker.serving.session.conversation import Conversation
 from vllm_voxtalker.serving.session.utterance import Buffering
-from vllm_voxtalker.workers.encoders.pool import EncoderPool, Seat
+from vllm_voxtalker.workers.encoders.pool import EncoderPool
+
+# Counts a turn as an open request.
+TakeSlot = Callable[[], Awaitable[Release]]
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What a client's configuration comes to. If not `is_streamed`, a sentence is one file."""
+    """What a client's configuration comes to. With `Sending.PIECES`, a sentence is one file."""
 
     conversation: Conversation
     output: Output
     buffering: Buffering
-    is_streamed: bool = True
+    sending: Sending = Sending.STREAM
 
 
 class Messages(Protocol):
@@ -40,68 +45,61 @@ class Messages(Protocol):
     async def send_times(self, turn: "Turn", timestamps: Timestamps) -> None: ...
 
 
-class Place(Protocol):
-    """Leave for one turn to have speech in the making. Either call may be repeated."""
-
-    async def take(self) -> None: ...
-    def leave(self) -> None: ...
-
-
 class Turn:
     """Call `say`, and then `finish` even if that failed.
 
     Attributes:
         index: Among all of its socket's.
-        narration: None until it has something to say.
+        request: None until it has something to say.
         sentences: How many were begun.
         flushes: How many were answered.
-        seconds: Of the audio that was sent.
         characters: Its text up to here is in sentences that were sent whole.
         is_continued: Whether another turn follows it as a part of the same.
         seconds_before, flushes_before: Those of the turns that it continues.
     """
 
     def __init__(
-        self, context: str | None, index: int, setup: Setup, messages: Messages, place: Place
+        self, context: str | None, index: int, setup: Setup, messages: Messages, take_slot: TakeSlot
     ) -> None:
         self.context, self.index, self.setup = context, index, setup
         self.utterance = setup.conversation.utterance(setup.buffering)
-        self.narration: Narration | None = None
+        self.request: Request | None = None
         self.sentences = self.flushes = self.characters = 0
-        self.seconds = 0.0
         self.has_failed = self.is_continued = False
         self.seconds_before, self.flushes_before = 0.0, 0
         self._earlier: Turn | None = None
-        self._messages, self._place = messages, place
+        self._messages, self._take_slot = messages, take_slot
+        self._release: Release | None = None  # while it has speech in the making or on its way
         self._pieces_cued = self._pieces_sent = 0
         self._flushes_due: deque[int] = deque()  # each after so many pieces
-        self._seconds_made = self._plays_until = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Of the audio that was sent."""
+        return self.request.usage.delivered_seconds if self.request else 0.0
 
     def follow(self, earlier: "Turn") -> None:
         earlier.utterance.end()
         earlier.is_continued, self._earlier = True, earlier
 
-    async def say(self, encoders: EncoderPool) -> None:
+    async def say(self) -> None:
         if earlier := self._earlier:
             self.seconds_before = earlier.seconds_before + earlier.seconds
             self.flushes_before = earlier.flushes_before + earlier.flushes
             self.has_failed, self._earlier = earlier.has_failed, None
         if self.has_failed:
             return
-        conversation, speed = self.setup.conversation, self.setup.output.speed
+        setup, conversation = self.setup, self.setup.conversation
+        request = conversation.pipeline.request(
+            conversation.caller, conversation.options, setup.output, setup.sending
+        )
         try:
-            if speech := await conversation.narrate(self.utterance, self._notice, speed):
-                self.narration, chunks = speech
-                send_times = partial(self._messages.send_times, self)
-                async with (
-                    sending_times(self.narration.word_times, send_times),
-                    encoders.admit(self.setup.output) as seat,
-                    consuming(chunks),
-                ):
-                    async for chunk in chunks:
-                        await self._say_sentence(self._sentence(chunk, chunks), encoders, seat)
+            if speech := await conversation.narrate(request, self.utterance, self._notice):
+                self.request, request.arrived = request, time.monotonic()
+                with accounted(request):
+                    await self._say_all(*speech)
         finally:
-            self._place.leave()
+            self._leave_slot()
 
     async def finish(self) -> None:
         """Returns when the client has ended the utterance. No flush goes without its answer."""
@@ -115,43 +113,53 @@ class Turn:
             await self._answer_flushes()
         elif cue.piece:
             self._pieces_cued += 1
-            await self._place.take()
+            self._release = self._release or await self._take_slot()
+
+    async def _say_all(self, narration: Narration, chunks: AsyncGenerator[Chunk, None]) -> None:
+        """As `Pipeline.speak` does, but each sentence is a stream or a file of its own."""
+        request, send_times = narration.request, partial(self._messages.send_times, self)
+        try:
+            async with (
+                self.setup.conversation.pipeline.admission.admit(request),
+                sending_times(request.word_times, send_times),
+                aclosing(chunks),
+            ):
+                async for chunk in chunks:
+                    await self._say_sentence(narration, _sentence(chunk, chunks))
+        finally:
+            request.usage.characters = self.utterance.characters if self.sentences else 0
 
     async def _say_sentence(
-        self, chunks: AsyncGenerator[Chunk, None], encoders: EncoderPool, seat: Seat | None
+        self, narration: Narration, chunks: AsyncGenerator[Chunk, None]
     ) -> None:
-        assert self.narration is not None
-        piece, output, messages = self.narration.piece, self.setup.output, self._messages
+        piece, request, messages = narration.piece, narration.request, self._messages
         self.sentences += 1
-        self.utterance.charge()
         await messages.open_sentence(self, piece.text if piece else "")
-        size, start, rate = 0, self.seconds, output.bytes_per_second
-        plays_from = max(self._plays_until, time.monotonic())
-        encode = encode_stream if self.setup.is_streamed else _encode_as_one_frame
+        encode = encode_stream if self.setup.sending is Sending.STREAM else _encode_as_one_frame
+        size, encoders = 0, self.setup.conversation.pipeline.encoders
         try:
-            frames = encode(chunks, output, encoders, is_newcomer=False, seat=seat)
-            async with aclosing(frames):
+            async with aclosing(encode(chunks, request, encoders)) as frames:
                 async for frame in frames:
                     if frame:
                         await messages.send_audio(self, frame)
                         size += len(frame)
-                        self.seconds = start + size / rate if rate else self._seconds_made
         except Exception:
             await messages.close_sentence(self, size, "error")
             raise
-        self._plays_until = plays_from + self.seconds - start
         if piece:
             self.characters = piece.span[1]
-        await messages.close_sentence(self, size, self.narration.piece_finish_reason)
+        await messages.close_sentence(self, size, narration.piece_finish_reason)
         if piece:
-            await self._count_piece()
+            self._pieces_sent += 1
+            if self._pieces_sent == self._pieces_cued:
+                self._leave_slot()
+                self.utterance.needed_at(request.clock.ends - MARGIN_SECONDS)
+            await self._answer_flushes()
 
-    async def _count_piece(self) -> None:
-        self._pieces_sent += 1
-        if self._pieces_sent == self._pieces_cued:
-            self._place.leave()
-            self.utterance.needed_at(self._plays_until - MARGIN_SECONDS)
-        await self._answer_flushes()
+    def _leave_slot(self) -> None:
+        if self._release is not None:
+            self._release()
+            self._release = None
 
     async def _answer_flushes(self) -> None:
         while self._flushes_due and self._flushes_due[0] <= self._pieces_sent:
@@ -162,20 +170,16 @@ class Turn:
         self.flushes += 1
         await self._messages.send_flushed(self)
 
-    async def _sentence(
-        self, chunk: Chunk, rest: AsyncGenerator[Chunk, None]
-    ) -> AsyncGenerator[Chunk, None]:
-        speed = self.setup.output.speed
-        while True:
-            self._seconds_made += chunk.audio.seconds / (speed if chunk.patches else 1)
-            yield chunk
-            if chunk.finish_reason:
-                return
-            chunk = await anext(rest)
+
+async def _sentence(chunk: Chunk, rest: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+    yield chunk
+    while not chunk.finish_reason:
+        yield (chunk := await anext(rest))
 
 
 async def _encode_as_one_frame(
-    chunks: AsyncGenerator[Chunk, None], output: Output, pool: EncoderPool, **place: Any
+    chunks: AsyncGenerator[Chunk, None], request: Request, pool: EncoderPool
 ) -> AsyncGenerator[bytes, None]:
-    file = await encode_whole(chunks, output, pool, **place)
-    yield b"".join([block async for block in file.read()])
+    with await encode_whole(chunks, request.output, pool) as file:
+        yield b"".join([block async for block in file.read(Usage())])
+    request.usage.delivered_seconds += file.seconds

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import regex
 
-from vllm_voxtalker.caller import current_caller
 from vllm_voxtalker.serving.narration import FindVoice, Narration
 from vllm_voxtalker.serving.plan import Cue
 from vllm_voxtalker.text.cleaning import has_speech
@@ -44,6 +43,7 @@ class Utterance:
 
     Attributes:
         flushes: How many were asked for.
+        characters: How many it was fed.
         fed_at: When it last had any text.
     """
 
@@ -63,8 +63,7 @@ class Utterance:
         self._needed_at = -math.inf
         self._was_fed_plain = self._is_mid_sentence = False
         self._is_spent = False  # what is left is in an open mark, which only more text can close
-        self._unread = self._uncharged = 0
-        self._is_charged = False
+        self._unread = self.characters = 0
 
     @property
     def held(self) -> int:
@@ -74,10 +73,7 @@ class Utterance:
     def feed(self, fragment: str) -> None:
         if self._is_dropped or not fragment:
             return
-        if self._is_charged:
-            current_caller().characters += len(fragment)
-        else:
-            self._uncharged += len(fragment)
+        self.characters += len(fragment)
         self.reader.feed(fragment)
         self.fed_at, self._is_spent = time.monotonic(), False
         self._unread += len(fragment)
@@ -90,11 +86,6 @@ class Utterance:
                 self.reader.separate()
         if not (self._is_mid_sentence and self._was_fed_plain and self._unread < _MOST_UNREAD):
             self._changed.set()
-
-    def charge(self) -> None:
-        """It has audio, so its text counts as the caller's: that so far, and all that follows."""
-        current_caller().characters += self._uncharged
-        self._uncharged, self._is_charged = 0, True
 
     def flush(self) -> None:
         """Say the text so far, without waiting for more."""
@@ -109,7 +100,7 @@ class Utterance:
         self._changed.set()
 
     def needed_at(self, moment: float) -> None:
-        """No wait ends before the listener needs more speech, as longer pieces are said better."""
+        """No wait ends before the player needs more speech, as longer pieces are said better."""
         self._needed_at = moment
         if min(self._waits_since + self._longest_wait, self._stop_at) < math.inf:
             self._changed.set()

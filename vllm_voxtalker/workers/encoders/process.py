@@ -22,7 +22,7 @@ class EncoderProcess(WorkerProcess):
     def __init__(self) -> None:
         super().__init__("vllm_voxtalker.workers.encoders.worker")
         self.streams: dict[int, RemoteEncoder] = {}
-        self.kinds: Counter[Kind] = Counter()  # of those streams
+        self.kinds: Counter[Kind] = Counter()  # of those that have had work of late
         self.silent_rounds = 0  # since the last message
 
     @property
@@ -32,6 +32,9 @@ class EncoderProcess(WorkerProcess):
 
     def begin_round(self) -> None:
         """Its streams can't be relied on to make it speak: if it hangs, their clients leave."""
+        for stream in self.streams.values():
+            stream.set_counted(stream.has_worked)
+            stream.has_worked = False
         if self.is_ready:
             self.silent_rounds += 1
             self.send(Type.PING, 0)
@@ -68,7 +71,8 @@ class RemoteEncoder:
         self._failure = _DIED if process.ended.is_set() else None
         self._is_closed = False
         process.streams[self._id] = self
-        process.kinds[kind_of(output)] += 1
+        self.has_worked, self._is_counted = True, False
+        self.set_counted(True)
         process.send(Type.OPEN, self._id, json.dumps(output).encode(), is_whole)
 
     async def write(self, samples: Samples, is_pause: bool = False) -> bytes:
@@ -91,9 +95,14 @@ class RemoteEncoder:
 
     def drop(self) -> None:
         del self._process.streams[self._id]
-        self._process.kinds[kind_of(self.output)] -= 1
+        self.set_counted(False)
         if not self._is_closed:
             self._process.send(Type.DROP, self._id)
+
+    def set_counted(self, is_counted: bool) -> None:
+        if is_counted != self._is_counted:
+            self._process.kinds[kind_of(self.output)] += is_counted - self._is_counted
+            self._is_counted = is_counted
 
     def receive(self, message: Message) -> None:
         if message.type == Type.FAILED:
@@ -109,6 +118,8 @@ class RemoteEncoder:
     def _ask(self, type: Type, payload: bytes | memoryview) -> asyncio.Future[Message]:
         if self._failure is not None:
             raise SynthesisError(self._failure)
+        self.has_worked = True
+        self.set_counted(True)
         self._process.send(type, self._id, payload)
         self._answer = asyncio.get_running_loop().create_future()
         return self._answer

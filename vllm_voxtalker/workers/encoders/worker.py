@@ -15,6 +15,7 @@ from contextlib import suppress
 import numpy as np
 
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
+from vllm_voxtalker.audio.playback import PlaybackClock
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
 from vllm_voxtalker.workers.wire import (
@@ -43,7 +44,7 @@ class Stream:
         self._parts: list[bytes] = []
         self._is_closing = self._is_pause = False
         self._length_sent = 0
-        self._plays_until: float | None = None
+        self._clock = PlaybackClock()
 
     def take(self, message: Message) -> None:
         samples = np.frombuffer(message.payload, np.float32)
@@ -55,7 +56,7 @@ class Stream:
     def spare(self, now: float) -> float:
         if self._is_whole:
             return _WHOLE_FILE_SPARE
-        return _OPENING_SPARE if self._plays_until is None else self._plays_until - now
+        return self._clock.buffered(now) if self._clock.has_started else _OPENING_SPARE
 
     @property
     def has_work(self) -> bool:
@@ -75,7 +76,7 @@ class Stream:
         if data:
             seconds = (self._encoder.length - self._length_sent) / self._output.rate
             self._length_sent = self._encoder.length
-            self._plays_until = max(self._plays_until or 0, time.monotonic()) + seconds
+            self._clock.add(seconds, time.monotonic())
         return Type.DATA, data
 
 

@@ -1,1 +1,1 @@
-"""What all WebSockets have, whatever their protocol: pace, deadlines, places and draining."""
+"""What all WebSockets have, whatever their protocol: pace, deadlines, limits and draining."""

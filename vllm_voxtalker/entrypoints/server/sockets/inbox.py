@@ -27,7 +27,7 @@ class Inbox:
     def __init__(self, socket: WebSocket, context: Context) -> None:
         self._socket = socket
         self._collector = context.collector
-        self._share = LoopShare(context.resting)
+        self._share = LoopShare(context.throttle)
         self._ahead: deque[Message] = deque()
         self._bytes_ahead = 0
         self._parsing_seconds = 0.0

@@ -5,19 +5,27 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
 from fastapi import WebSocket, WebSocketDisconnect
 from starlette.websockets import WebSocketState
 
-from vllm_voxtalker.entrypoints.server.admission import STOPPING
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import FAILURES, failure_response
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.sockets.inbox import Inbox
 from vllm_voxtalker.entrypoints.server.sockets.outbox import Closing, Outbox
-from vllm_voxtalker.entrypoints.server.sockets.places import Places, SpeakingPlace
-from vllm_voxtalker.errors import InvalidRequestError, OverloadedError, StoppingError
+from vllm_voxtalker.entrypoints.server.sockets.slots import SocketSlots
+from vllm_voxtalker.errors import (
+    InvalidRequestError,
+    LimitError,
+    OverloadedError,
+    StoppingError,
+    StorageError,
+)
+from vllm_voxtalker.serving.open_requests import STOPPING
 from vllm_voxtalker.serving.session.contexts import Contexts
 from vllm_voxtalker.serving.session.turn import Messages, Setup, Turn
 
@@ -34,17 +42,17 @@ class Session(ABC):
 
     messages: Messages
     # Refused as HTTP, so that a proxy tries elsewhere. Other refusals come on the open socket.
-    denials: tuple[type[Exception], ...] = (StoppingError,)
+    denials: tuple[type[Exception], ...] = (StoppingError, LimitError, StorageError)
 
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
         self.context = Context.of(socket.scope)
-        self.service = self.context.service
+        self.pipeline, self.caller = self.context.pipeline, caller_of(socket.scope)
         self.inbox, self.outbox = Inbox(socket, self.context), Outbox(socket)
         self._tasks = asyncio.TaskGroup()
         self.contexts = Contexts(self._tasks, self._say)
         self._indices = count()
-        self._places = Places(self.context)
+        self._slots = SocketSlots(partial(self.context.open_requests.take, self.caller))
         self.is_closing = self._is_setting_up = False
         # Until it is set, the session may open an utterance even if the server is stopping.
         self._has_begun = asyncio.Event()
@@ -70,7 +78,7 @@ class Session(ABC):
     async def serve(self) -> None:
         with suppress(WebSocketDisconnect):
             try:
-                with self.context.admission.hold():
+                async with self.context.open_requests.hold(self.caller):
                     await self._socket.accept()
                     await self._run()
             except FAILURES as error:
@@ -90,11 +98,11 @@ class Session(ABC):
             reader.cancel()
             self._is_setting_up = False
 
-    def check_room(self, text: str, param: str) -> None:
-        self.service.check_length(self.contexts.held + len(text), param)
+    def check_length(self, text: str, param: str) -> None:
+        self.pipeline.check_length(self.contexts.held + len(text), param)
 
     def begin_turn(self, name: str | None, setup: Setup) -> Turn:
-        if self.context.admission.stopping.is_set() and self._has_begun.is_set():
+        if self.context.open_requests.stopping.is_set() and self._has_begun.is_set():
             raise StoppingError(STOPPING)
         self._has_begun.set()
         return self._add_turn(name, setup)
@@ -106,8 +114,7 @@ class Session(ABC):
         return turn
 
     def _add_turn(self, name: str | None, setup: Setup) -> Turn:
-        place = SpeakingPlace(self._places)
-        turn = Turn(name, next(self._indices), setup, self.messages, place)
+        turn = Turn(name, next(self._indices), setup, self.messages, self._slots.take)
         self.contexts.add(turn)
         return turn
 
@@ -137,7 +144,7 @@ class Session(ABC):
 
     async def _say(self, turn: Turn) -> None:
         try:
-            await turn.say(self.service.encoders)
+            await turn.say()
         except FAILURES as error:
             turn.has_failed = True
             await self.outbox.send_json(self.describe(error, turn))
@@ -146,7 +153,7 @@ class Session(ABC):
 
     async def _keep_time(self) -> None:
         """Ends a session that is idle or doesn't read, and contexts that were abandoned."""
-        settings = self.service.settings
+        settings = self.pipeline.settings
         most_idle, most_stalled = settings.max_idle_seconds, settings.stall_seconds
         while (stalled := self.outbox.stalled_seconds) < most_stalled:
             if (idle := self._idle_seconds()) >= most_idle:
@@ -164,7 +171,7 @@ class Session(ABC):
         return time.monotonic() - max(self.inbox.heard_at, self.outbox.moved_at)
 
     async def _drain(self) -> None:
-        await self.context.admission.stopping.wait()
+        await self.context.open_requests.stopping.wait()
         while not self._has_begun.is_set():
             was_setting_up = self._is_setting_up
             with suppress(TimeoutError):
@@ -185,5 +192,5 @@ class Session(ABC):
             code = Closing.STOPPING
         else:
             code = Closing.FULL if isinstance(error, OverloadedError) else Closing.REFUSED
-        seconds = self.service.settings.stall_seconds
+        seconds = self.pipeline.settings.stall_seconds
         await self.outbox.close_with(self.last_words(error), code, seconds)

@@ -8,16 +8,15 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vllm_voxtalker.caller import OPERATOR, Tenant, current_caller
 from vllm_voxtalker.engine.front.middleware import is_for_operators, needs_key
 from vllm_voxtalker.entrypoints.server.failures import (
     ForbiddenError,
     UnknownKeyError,
     failure_response,
 )
-from vllm_voxtalker.entrypoints.server.tenants.keys import Keys
-from vllm_voxtalker.entrypoints.server.tenants.open_requests import OpenRequests
-from vllm_voxtalker.errors import LimitError, StorageError
+from vllm_voxtalker.entrypoints.server.keys import Keys
+from vllm_voxtalker.entrypoints.server.request_log import caller_of
+from vllm_voxtalker.tenants.tenant import OPERATOR, Tenant
 
 _NO_KEY = "Send a key in a header: Authorization: Bearer KEY, or X-API-Key: KEY."
 
@@ -36,7 +35,7 @@ class Authentication:
     def _answer_for(self, scope: Scope) -> ASGIApp:
         key = _key_in(Headers(scope=scope))
         tenant = self._keys.owner_of(key)
-        current_caller().key_owner = tenant.name if tenant else None
+        caller_of(scope).key_owner = tenant.name if tenant else None
         if not needs_key(scope):
             return self._app
         if not self._keys.has_tenants:
@@ -44,7 +43,7 @@ class Authentication:
         if tenant is None:
             problem = "This key is not known." if key else _NO_KEY
             return failure_response(UnknownKeyError(problem))
-        current_caller().tenant = tenant
+        caller_of(scope).tenant = tenant
         if tenant.name != OPERATOR and is_for_operators(scope):
             return failure_response(ForbiddenError("This route needs the operator's key."))
         if scope["type"] == "websocket":
@@ -56,7 +55,7 @@ class Authentication:
     ) -> None:
         """A socket could outlive its key for ever, so each message is checked against it."""
         code, is_revoked = status.WS_1008_POLICY_VIOLATION, False
-        caller = current_caller()
+        caller = caller_of(scope)
 
         async def receive_while_known() -> Message:
             nonlocal is_revoked
@@ -70,31 +69,11 @@ class Authentication:
 
         await self._app(scope, receive_while_known, send)
         if is_revoked:
-            caller.endings.add("refused")
+            caller.outcomes.add("refused")
             with suppress(OSError, RuntimeError):  # it is closed already
                 await send(
                     {"type": "websocket.close", "code": code, "reason": "The key is revoked."}
                 )
-
-
-class TenantLimit:
-    """Answers 429 before the body is read, so that a refusal costs the others nothing."""
-
-    def __init__(self, app: ASGIApp, open_requests: OpenRequests) -> None:
-        self._app = app
-        self._open_requests = open_requests
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (tenant := current_caller().tenant) is None:
-            return await self._app(scope, receive, send)
-        try:
-            await self._open_requests.enter(tenant)
-        except (LimitError, StorageError) as error:
-            return await failure_response(error)(scope, receive, send)
-        try:
-            await self._app(scope, receive, send)
-        finally:
-            self._open_requests.leave(tenant)
 
 
 def _key_in(headers: Headers) -> str:

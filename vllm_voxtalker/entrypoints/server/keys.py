@@ -12,12 +12,12 @@ from hmac import compare_digest
 from pathlib import Path
 from typing import NamedTuple
 
-from vllm_voxtalker.caller import OPERATOR, Tenant
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.metrics import tenant_series
 from vllm_voxtalker.tenants.file import Listing, TenantsFileError, parse_tenants, still_listed
 from vllm_voxtalker.tenants.identities import Identities, Identity
 from vllm_voxtalker.tenants.register import RegisterError
+from vllm_voxtalker.tenants.tenant import OPERATOR, Tenant
 from vllm_voxtalker.threads import Threads
 
 logger = logging.getLogger("vllm.voxtalker")

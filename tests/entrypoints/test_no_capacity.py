@@ -1,4 +1,4 @@
-"""What each kind of client gets from an engine that has room for one request, which is taken."""
+"""What each kind of client gets from an engine that can run one request, and is running it."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,11 +32,11 @@ def occupy(api):
     return api.open_stream(ENDLESS, inference_timesteps=50)
 
 
-def test_a_newcomer_is_told_to_retry(narrow):
+def test_a_new_request_is_told_to_retry(narrow):
     with occupy(narrow):
         for fields in ({}, {"stream": True}, {"stream": False}, {"input": "Red. " * 300}):
             response = narrow.speech("Red.", **fields)
-            assert "no room" in refusal(response, 503)["message"]
+            assert "no capacity" in refusal(response, 503)["message"]
             assert response.headers["retry-after"] == "1"
 
 
@@ -45,7 +45,7 @@ def test_a_socket_outlives_a_refused_utterance(narrow, stream_audio):
     with narrow.socket({"stream_audio": stream_audio, "max_new_tokens": 2}) as socket:
         with occupy(narrow):
             error, done = socket.say("Red.")
-        assert ("no room" in error["message"], done["finish_reason"]) == (True, "error")
+        assert ("no capacity" in error["message"], done["finish_reason"]) == (True, "error")
         wait_for(lambda: not narrow.running())
         assert frames_of(socket.say("Red."))
 

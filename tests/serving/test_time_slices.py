@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from vllm_voxtalker.serving import pacing
-from vllm_voxtalker.serving.pacing import run_paced
+from vllm_voxtalker.serving import time_slices as pacing
+from vllm_voxtalker.serving.time_slices import run_paced
 
 
 @pytest.fixture

@@ -1,1 +1,0 @@
-"""Keys, whose they are, and each tenant's share of the server."""

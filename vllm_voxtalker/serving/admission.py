@@ -1,0 +1,326 @@
+"""The API process's one gate: which new request may start, and how full the server is.
+
+A request starts while the event loop, the GPU and, if it needs them, the encoders are all below
+a load of 1. Otherwise it waits here, where it costs next to nothing, until its deadline.
+"""
+
+import asyncio
+import math
+import time
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from enum import Enum, auto
+from typing import Any, Protocol, TypeVar
+
+from vllm_voxtalker.engine.shared.scheduling import GPU_FULL, EngineCapacity, Urgency
+from vllm_voxtalker.errors import OverloadedError
+from vllm_voxtalker.serving.counters import SharedNumbers
+from vllm_voxtalker.serving.metrics import series
+from vllm_voxtalker.serving.request import Request, Sending
+
+# Audio needs several passes of the event loop to get out. So only this many requests start in one
+# pass, and none after a pass this long: the loop's time goes to open streams first.
+STARTS_IN_A_PASS = 4
+LONGEST_PASS_SECONDS = 0.015
+# Another worker may free capacity, and can't say so.
+POLL_SECONDS = 0.002
+# A tenant that has all of the running work leaves this much of the capacity to the others, and one
+# that has half of it leaves half as much. So whoever has less always finds capacity first.
+TENANTS_RESERVE = 1 / 8
+# Batches, and pieces that nobody waits for yet, leave this much of the GPU to new requests.
+SPARE_LOAD = 0.5
+# A wait this long means a full server, whatever the other measures say.
+FULL_WAIT_SECONDS = 0.1
+
+_REFUSALS = {
+    "gpu": GPU_FULL,
+    "encoders": "The server's audio encoders are full. Try again soon, or ask for pcm or wav at "
+    "speed 1.",
+    "event_loop": "The server can relay no more streams in time. Try again soon, or on another "
+    "replica.",
+}
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Encoders(Protocol):
+    @property
+    def load(self) -> float: ...
+    @property
+    def busy_seconds(self) -> float: ...
+
+
+class GpuLoad:
+    """The takes that all API workers have in the engines, beside what the engines say fits."""
+
+    def __init__(self, numbers: SharedNumbers, slots: int, engines: int) -> None:
+        """`slots` are each engine's, until one has reported."""
+        self._slots, self._work_in_a_step, self._work_per_second = self._capacity = [
+            numbers[name] for name in EngineCapacity._fields
+        ]
+        self._asked_slots, self._engines = slots, engines
+        self._live, self._live_work, self._done = (numbers[n] for n in ("live", "work", "done"))
+        self._background, self._batched = numbers["background"], numbers["batched"]
+        self._takes: dict[str, tuple[Request, bool]] = {}
+
+    @property
+    def slots(self) -> int:
+        return int(self._slots.total or self._asked_slots) * self._engines
+
+    @property
+    def takes(self) -> float:
+        return self._live.total + self._background.total
+
+    @property
+    def done(self) -> float:
+        """The work since the start."""
+        return self._done.total
+
+    @property
+    def work_per_second(self) -> float:
+        return self._work_per_second.total * self._engines or math.inf
+
+    def live(self, starting: int = 0) -> float:
+        """Background work doesn't count, as the scheduler serves it last."""
+        work = self._work_in_a_step.total * self._engines or math.inf
+        return max((self._live.total + starting) / self.slots, self._live_work.total / work)
+
+    def batches(self, starting: int = 0) -> float:
+        return (self._batched.total + starting) / max(1, int(SPARE_LOAD * self.slots))
+
+    @property
+    def has_spare(self) -> bool:
+        return self.live() + self._background.total / self.slots < SPARE_LOAD
+
+    @contextmanager
+    def running(self, take_id: str, request: Request, urgency: Urgency) -> Iterator[None]:
+        self._takes[take_id] = take = request, urgency is Urgency.BACKGROUND
+        self._count(*take, 1)
+        try:
+            yield
+        finally:
+            self._forget(take_id)
+
+    def note(self, work: int, capacity: EngineCapacity | None) -> None:
+        """Told of each chunk."""
+        self._done.add(work)
+        for number, value in zip(self._capacity, capacity or (), strict=False):
+            number.set(value)
+
+    def keep_only(self, unfinished: Container[str]) -> None:
+        """A client that has stopped reading keeps its take open after the engine has made it."""
+        for take_id in [each for each in self._takes if each not in unfinished]:
+            self._forget(take_id)
+
+    def _forget(self, take_id: str) -> None:
+        if take := self._takes.pop(take_id, None):
+            self._count(*take, -1)
+
+    def _count(self, request: Request, is_background: bool, sign: int) -> None:
+        if is_background:
+            self._background.add(sign)
+            self._batched.add(sign * (request.sending is Sending.BATCH))
+        else:
+            self._live.add(sign)
+            self._live_work.add(sign * request.work)
+
+
+class _Needs(Enum):
+    GPU = auto()
+    GPU_AND_ENCODER = auto()
+    BATCH_SLOT = auto()
+
+
+_QueueKey = tuple[str | None, _Needs]  # a tenant, and what its requests wait for
+
+
+class _Queue:
+    """First in, first out, until one has waited in vain. That shows that not all can be served,
+    so for a while the newest go first: they are in time, and a backlog costs them nothing."""
+
+    def __init__(self) -> None:
+        self.waiting: OrderedDict[asyncio.Future[None], float] = OrderedDict()  # each since when
+        self.newest_first_until = -math.inf
+        self.bars: Counter[str] = Counter()  # how often each resource has held it up
+
+    @property
+    def oldest(self) -> float:
+        return next(iter(self.waiting.values()))
+
+
+class Admission:
+    def __init__(
+        self,
+        gpu: GpuLoad,
+        encoders: Encoders,
+        numbers: SharedNumbers,
+        wait_seconds: float,
+        is_real_time: bool = True,
+        most_queued: int | None = None,
+    ) -> None:
+        """An engine that is not `is_real_time` is waited for without limit. `most_queued` is
+        vLLM's --max-num-queued-reqs."""
+        self.gpu, self._encoders, self._numbers = gpu, encoders, numbers
+        self._wait_seconds, self._is_real_time = wait_seconds, is_real_time
+        self._most_queued = most_queued or math.inf
+        self._queues: dict[_QueueKey, _Queue] = {}
+        self._started = 0  # in this pass of the loop
+        self._is_loop_late = self._is_due = False
+
+    @asynccontextmanager
+    async def admit(self, request: Request) -> AsyncIterator[None]:
+        """Around all of a request's work. Raises `OverloadedError` at its deadline.
+
+        A batch's item starts at once, and each of its takes waits in `batch_slot`.
+        """
+        tenant = request.caller.tenant_id
+        shares = [self._numbers[f"running-{name}"] for name in (tenant, "all")] if tenant else []
+        with series().live.track_inprogress():
+            if request.sending is not Sending.BATCH:
+                needs = _Needs.GPU if request.output.is_cheap else _Needs.GPU_AND_ENCODER
+                request.waited = await self._wait((tenant, needs))
+            for share in shares:
+                share.add(request.work)
+            try:
+                yield
+            finally:
+                for share in shares:
+                    share.add(-request.work)
+
+    async def run_batch(
+        self, say: Callable[[Item], Coroutine[Any, Any, Result]], items: Iterable[Item]
+    ) -> list[Result]:
+        """Each batch has an equal share of items under way, and never less than one."""
+        tasks: list[asyncio.Task[Result]] = []
+        under_way: set[asyncio.Task[Result]] = set()
+        (batches := self._numbers["batches"]).add(1)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for item in items:
+                    while len(under_way) >= max(1, SPARE_LOAD * self.gpu.slots // batches.total):
+                        _, under_way = await asyncio.wait(
+                            under_way, return_when=asyncio.FIRST_COMPLETED
+                        )
+                    tasks.append(group.create_task(say(item)))
+                    under_way.add(tasks[-1])
+                    await asyncio.sleep(0)  # or all would be prepared in one pass of the loop
+        finally:
+            batches.add(-1)
+        return [task.result() for task in tasks]
+
+    async def batch_slot(self, request: Request) -> None:
+        """Only a take holds a slot, so an item that is long, or waits for its clip, blocks none."""
+        await self._wait((request.caller.tenant_id, _Needs.BATCH_SLOT))
+
+    async def watch(self, unfinished: Container[str]) -> None:
+        """Sets `voxtalker_load` each second, to the fullest of the GPU, the encoders and the loop.
+
+        The gate goes by backlogs, which stay small until a resource is full. An autoscaler needs
+        to see that coming, so the share of each one's throughput that is in use counts too.
+        """
+        before = self._totals()
+        while True:
+            await asyncio.sleep(1)
+            self.gpu.keep_only(unfinished)
+            totals = self._totals()
+            elapsed, work, *busy = (new - old for new, old in zip(totals, before, strict=True))
+            before, live = totals, (q for key, q in self._queues.items() if _is_live(key))
+            wait = totals[0] - min((queue.oldest for queue in live), default=totals[0])
+            in_use = max(work / self.gpu.work_per_second, *busy) / elapsed
+            backlog = max(self.gpu.takes / self.gpu.slots, self.gpu.live(), self._encoders.load)
+            series().load.set(min(1, max(in_use, backlog, wait / FULL_WAIT_SECONDS)))
+
+    def _totals(self) -> tuple[float, ...]:
+        return time.monotonic(), self.gpu.done, self._encoders.busy_seconds, time.thread_time()
+
+    async def _wait(self, key: _QueueKey) -> float:
+        """Returns the seconds that it took."""
+        self._dispatch_soon()
+        if not any(map(_is_live, self._queues)) and key not in self._queues and not self._bar(key):
+            self._started += 1
+            return 0
+        queued, is_live = self._numbers["queued"], _is_live(key)
+        if is_live and self.gpu.takes + queued.total >= self._most_queued:
+            raise OverloadedError(GPU_FULL, "gpu")
+        queue, turn = self._queues.setdefault(key, _Queue()), asyncio.Future[None]()
+        began = queue.waiting[turn] = time.monotonic()
+        queued.add(is_live)
+        try:
+            await turn
+        finally:
+            queued.add(-is_live)
+            queue.waiting.pop(turn, None)
+            self._drop_if_empty(key, queue)
+        return time.monotonic() - began
+
+    def _bar(self, key: _QueueKey) -> str | None:
+        """What keeps the next of this queue from starting."""
+        tenant, needs = key
+        most = 1 - TENANTS_RESERVE * self._share(tenant)
+        if needs is _Needs.BATCH_SLOT:
+            if self.gpu.batches(self._started) >= 1:
+                return "gpu"
+        elif self.gpu.live(self._started) >= most:
+            return "gpu"
+        if needs is _Needs.GPU_AND_ENCODER and self._encoders.load >= most:
+            return "encoders"
+        return "event_loop" if self._is_loop_late or self._started >= STARTS_IN_A_PASS else None
+
+    def _share(self, tenant: str | None) -> float:
+        """Of the running work."""
+        if tenant is None:
+            return 0
+        return self._numbers[f"running-{tenant}"].total / (self._numbers["running-all"].total or 1)
+
+    def _dispatch_soon(self, delay: float = 0) -> None:
+        if not self._is_due:
+            self._is_due = True
+            loop, due = asyncio.get_running_loop(), time.monotonic() + delay
+            if delay:
+                loop.call_later(delay, self._dispatch, due)
+            else:
+                loop.call_soon(self._dispatch, due)
+
+    def _dispatch(self, due: float) -> None:
+        """Runs once in each pass of the loop while requests start, and so times the passes."""
+        now = time.monotonic()
+        self._is_due, self._started = False, 0
+        self._is_loop_late = now - due > LONGEST_PASS_SECONDS
+        while free := [key for key in self._queues if not self._bar(key)]:
+            key = min(free, key=lambda key: (self._share(key[0]), self._queues[key].oldest))
+            if turn := self._pop(key, newest=now < self._queues[key].newest_first_until):
+                turn.set_result(None)
+                self._started += 1
+        for key in list(filter(_is_live, self._queues)):
+            self._refuse_overdue(key, now)
+        if self._started or self._is_loop_late:
+            self._dispatch_soon()
+        elif self._queues:
+            self._dispatch_soon(POLL_SECONDS)
+
+    def _refuse_overdue(self, key: _QueueKey, now: float) -> None:
+        queue = self._queues[key]
+        queue.bars[self._bar(key) or "event_loop"] += 1
+        ((cause, _),) = queue.bars.most_common(1)
+        if self._is_real_time or cause == "encoders":
+            while queue.waiting and now - queue.oldest > self._wait_seconds:
+                queue.newest_first_until = now + self._wait_seconds / 2
+                if turn := self._pop(key):
+                    turn.set_exception(OverloadedError(_REFUSALS[cause], cause))
+
+    def _pop(self, key: _QueueKey, newest: bool = False) -> "asyncio.Future[None] | None":
+        """None if its client has just left."""
+        queue = self._queues[key]
+        turn, _ = queue.waiting.popitem(last=newest)
+        self._drop_if_empty(key, queue)
+        return None if turn.done() else turn
+
+    def _drop_if_empty(self, key: _QueueKey, queue: _Queue) -> None:
+        if not queue.waiting and self._queues.get(key) is queue:
+            del self._queues[key]
+
+
+def _is_live(key: _QueueKey) -> bool:
+    return key[1] is not _Needs.BATCH_SLOT
