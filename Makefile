@@ -6,11 +6,12 @@ PYTEST = .venv/bin/pytest -q -rfEs $(if $(QUICK),-m "not slow")
 CLIENT_TESTS = $(if $(CLIENTS),tests/clients)
 HAS_BROWSER = { command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null
 HAS_NGINX = PATH="$$PATH:/usr/sbin:.venv/nginx/usr/sbin" command -v nginx >/dev/null
-TEST_GROUPS = test-server test-engine test-rest test-own-servers test-release test-oldest
+TEST_GROUPS = test-server test-engine test-rest test-own-servers test-dataset test-release test-oldest
 OLDEST_VLLM = 0.35
 OLDEST_TESTS = hooks.py vllm_internals.py start_up.py gpu_choices.py serving.py
 # These use no shared server, so they can run beside the longest group.
 OWN_SERVERS = $(addprefix tests/entrypoints/,tenants cartesia/test_guards.py test_no_capacity.py test_other_model.py)
+DATASET_ON_SERVER = tests/dataset/test_resuming.py
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, vLLM takes minutes to start.
@@ -30,10 +31,13 @@ test: install browser nginx ffprobe
 	  exit $$status
 
 test-server:
-	$(PYTEST) tests/client tests/book $(CLIENT_TESTS) tests/entrypoints $(addprefix --ignore=,$(OWN_SERVERS))
+	$(PYTEST) tests/client tests/book $(DATASET_ON_SERVER) $(CLIENT_TESTS) tests/entrypoints $(addprefix --ignore=,$(OWN_SERVERS))
 
 test-own-servers:
 	$(PYTEST) $(OWN_SERVERS)
+
+test-dataset:
+	$(PYTEST) tests/dataset --ignore=$(DATASET_ON_SERVER)
 
 test-engine:
 	$(PYTEST) tests/engine tests/test_offline.py
@@ -46,7 +50,7 @@ test-oldest: .venv/oldest/.installed
 	.venv/oldest/bin/pytest -q -rfEs $(addprefix tests/engine/test_,$(OLDEST_TESTS))
 
 test-rest:
-	$(PYTEST) $(addprefix --ignore=tests/,client book entrypoints engine test_offline.py release)
+	$(PYTEST) $(addprefix --ignore=tests/,client book dataset entrypoints engine test_offline.py release)
 
 test-clients: install
 	.venv/bin/pytest tests/clients
@@ -92,7 +96,7 @@ ffprobe: nginx
 
 # The makers' package is only compared against, so it comes without its dependencies.
 .venv/.tests: .venv/.runtime
-	.venv/bin/uv pip install --python .venv --group dev
+	.venv/bin/uv pip install --python .venv --group dev --editable '.[dataset]'
 	.venv/bin/uv pip install --python .venv --no-deps voxcpm==2.0.3
 	touch $@
 

@@ -17,6 +17,7 @@ __all__ = [
     "make_params",
     "make_prompt",
     "narrate",
+    "speak_rows",
 ]
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         make_params,
         make_prompt,
         narrate,
+        speak_rows,
     )
 else:
     # Every vLLM process imports this package, whatever its model, and only logs a failure.

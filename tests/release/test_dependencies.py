@@ -15,8 +15,8 @@ from vllm_voxtalker.engine.compat import VERSIONS
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = [each.split()[-1] for each in PROJECT["classifiers"] if ":: Python :: 3." in each]
 LAPTOPS = "aarch64-apple-darwin", "x86_64-apple-darwin", "x86_64-pc-windows-msvc"
-# The `normalize` extra, and what `voxtalker real-weights` and VLLM_USE_MODELSCOPE ask for by name.
-OPTIONAL = {"wetext", "voxcpm", "utmos_pytorch", "modelscope"}
+# The extras, and what `voxtalker real-weights` and VLLM_USE_MODELSCOPE ask for by name.
+OPTIONAL = {"wetext", "ray", "pyarrow", "voxcpm", "utmos_pytorch", "modelscope"}
 
 
 @pytest.mark.slow

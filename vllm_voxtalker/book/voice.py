@@ -1,13 +1,10 @@
 """Who says each passage, and so its request. A speaker with no clip is first given one."""
 
 import io
-import re
 from argparse import Namespace
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import soundfile
 from pydantic import BaseModel, TypeAdapter
@@ -17,7 +14,7 @@ from vllm_voxtalker.audio.write.file import encode_file
 from vllm_voxtalker.book.manuscript import Passage, Text
 from vllm_voxtalker.book.parts import digest
 from vllm_voxtalker.client.api import Api
-from vllm_voxtalker.client.checkpoint import DEFAULT_CHECKPOINT
+from vllm_voxtalker.client.checkpoint import own_engine_stamp
 from vllm_voxtalker.client.files import replacing
 from vllm_voxtalker.client.outcome import CommandError
 from vllm_voxtalker.client.voice_options import data_url, speech_fields
@@ -29,9 +26,6 @@ from vllm_voxtalker.serving.speakers import anchor_from, anchor_text
 from vllm_voxtalker.text.pronunciation.lexicon_files import read_lexicon
 from vllm_voxtalker.voices.builtin import RECIPES
 from vllm_voxtalker.voices.file import fold_name, names_a_voice
-
-# Flags that lead vLLM to files which only it can find.
-_NAMES_FILES = re.compile(r"--conf|lexicon|lora|tokenizer|revision|download|voices.folder")
 
 
 class _Stated(BaseModel):
@@ -52,7 +46,7 @@ class KnownFingerprints:
 
     def __init__(self, args: Namespace, folder: Path) -> None:
         self._path = folder / "fingerprints.json"
-        self._own_engine = None if args.url else _stamp_of_own_engine(args)
+        self._own_engine = None if args.url else own_engine_stamp(args)
 
     @cached_property
     def _stated(self) -> dict[str, _Stated]:
@@ -87,22 +81,6 @@ class KnownFingerprints:
         stated = self._stated.get(options)
         is_first = stated is None or stated.latest == stated.first
         return options if is_first else digest(options, self.latest(options))
-
-
-def _stamp_of_own_engine(args: Namespace) -> str:
-    """It changes whenever that engine's fingerprints could, and needs no vLLM."""
-    if any(map(_NAMES_FILES.search, args.vllm_flags)):
-        return uuid4().hex
-    folder = Path(checkpoint := args.model or DEFAULT_CHECKPOINT)
-    if not folder.is_dir():
-        from huggingface_hub import try_to_load_from_cache  # which a client lacks
-
-        with suppress(ValueError):  # it is no repository's name
-            if isinstance(config := try_to_load_from_cache(checkpoint, "config.json"), str):
-                folder = Path(config).parent
-    files = {str(file.resolve()): file.stat() for file in folder.glob("*") if file.is_file()}
-    changes = {name: (status.st_size, status.st_ctime_ns) for name, status in files.items()}
-    return digest(changes, args.vllm_flags, str(args.voices_folder))
 
 
 # A passage in a <voice> takes none of these from the book's own speaker.

@@ -1,10 +1,18 @@
 """The checkpoint that a command runs."""
 
+import hashlib
+import json
+import re
+from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 from vllm_voxtalker.client.outcome import CommandError
 
 DEFAULT_CHECKPOINT = "openbmb/VoxCPM2"
+# Flags that lead vLLM to files which only it can find.
+_NAMES_FILES = re.compile(r"--conf|lexicon|lora|tokenizer|revision|download|voices.folder")
 
 
 def check_model_folder(model: str) -> None:
@@ -22,3 +30,20 @@ def check_model_folder(model: str) -> None:
         )
     if step != folder:
         raise CommandError(f"{model} is a trainer's output: give one step, such as {step}.")
+
+
+def own_engine_stamp(args: Namespace) -> str:
+    """It changes whenever the fingerprints of a command's own engine could, and needs no vLLM."""
+    if any(map(_NAMES_FILES.search, args.vllm_flags)):
+        return uuid4().hex
+    folder = Path(checkpoint := args.model or DEFAULT_CHECKPOINT)
+    if not folder.is_dir():
+        from huggingface_hub import try_to_load_from_cache  # which a client lacks
+
+        with suppress(ValueError):  # it is no repository's name
+            if isinstance(config := try_to_load_from_cache(checkpoint, "config.json"), str):
+                folder = Path(config).parent
+    files = {str(file.resolve()): file.stat() for file in folder.glob("*") if file.is_file()}
+    changes = {name: (status.st_size, status.st_ctime_ns) for name, status in files.items()}
+    inputs = json.dumps([changes, args.vllm_flags, str(args.voices_folder)], sort_keys=True)
+    return hashlib.sha256(inputs.encode()).hexdigest()[:32]

@@ -1,12 +1,15 @@
-"""The public helpers for `LLM.generate`. They import vLLM only when they are called."""
+"""The public helpers for `LLM.generate` and Ray Data. They import either only when called."""
 
 import os
+from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vllm_voxtalker.audio.read.clip import decode_clip, without_offset
 from vllm_voxtalker.audio.waveform import Audio, Samples
+from vllm_voxtalker.client.checkpoint import DEFAULT_CHECKPOINT
 from vllm_voxtalker.engine.shared.prompts import as_clip, as_model_clip
 from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
@@ -21,6 +24,7 @@ from vllm_voxtalker.text.reading import Reader, ReadingOptions
 from vllm_voxtalker.workers.listener.access import no_listener
 
 if TYPE_CHECKING:
+    from ray.data import Dataset
     from vllm import LLM, CompletionOutput, RequestOutput, SamplingParams
 
 Clip = str | os.PathLike[str] | bytes | Audio | tuple[Samples, int]
@@ -173,6 +177,47 @@ def narrate(
         recogniser is None if word_timestamps else None,
         verification_of(made, reader) if verify else None,
     )
+
+
+def speak_rows(
+    rows: "Dataset",
+    model: str = DEFAULT_CHECKPOINT,
+    *,
+    gpus: int | None = None,
+    batch_size: int = 64,
+    listener: str | None = None,
+    voices_folder: str | os.PathLike[str] | None = None,
+    vllm_flags: Sequence[str] = (),
+    **defaults: Any,
+) -> "Dataset":
+    """Add a step to a Ray Data pipeline that says each row, as `voxtalker dataset` does.
+
+    Rows keep their columns, and get `audio` (a file's bytes), `duration`, `seed`, `finish_reason`,
+    `words`, `verification` (as JSON) and `error`. A bad row has only an `error`, and stops nothing.
+
+    Args:
+        rows: They need a `text` column, and may have an `id` and any of the speech fields.
+        model: The checkpoint. Every node must be able to load it.
+        gpus: How many engines to start, one on each. Absent, all of the cluster's; with 0, or in
+            a cluster that has none, one engine runs on a CPU.
+        batch_size: Rows in a batch. An engine works on eight batches at a time.
+        listener: The Whisper model for `verify` and `word_timestamps`.
+        voices_folder: Where stored voices are kept.
+        vllm_flags: Flags of `vllm serve`, for each engine.
+        defaults: Speech fields for the rows that have none, such as `voice="nova"`. A `seed` is
+            mixed with each row's id, or with its text if it has no id.
+    """
+    from vllm_voxtalker.dataset import cluster
+    from vllm_voxtalker.dataset.engine import engine_arguments
+    from vllm_voxtalker.dataset.fields import read_fields
+    from vllm_voxtalker.dataset.step import SpeechStep
+
+    fields = read_fields(defaults, Path.cwd())
+    args = Namespace(model=model, listener=listener, voices_folder=voices_folder, verbose=False)
+    args.vllm_flags, args.verify = list(vllm_flags), fields.get("verify", False)
+    arguments = engine_arguments(args), fields, Path.cwd()
+    count = cluster.count_gpus() if gpus is None else gpus
+    return cluster.spread(rows, SpeechStep, arguments, count, batch_size)
 
 
 def _load_clips(given: Clip | list[Clip] | None) -> tuple[Audio, ...]:

@@ -47,7 +47,10 @@ def main(argv: list[str] | None = None) -> int:
 def _check_installation(args: Namespace) -> None:
     """On macOS and Windows, only the client's dependencies are installed."""
     is_client = args.command in _CLIENT_COMMANDS
-    if (is_client and args.url) or (sys.platform == "linux" and find_spec("vllm")):
+    has_engine = sys.platform == "linux" and find_spec("vllm")
+    if has_engine and args.command == "dataset" and not all(map(find_spec, ("ray", "pyarrow"))):
+        raise CommandError("`dataset` needs Ray: pip install 'vllm-voxtalker[dataset]'.")
+    if (is_client and args.url) or has_engine:
         return
     if is_client:
         raise CommandError(

@@ -24,7 +24,7 @@ def add_output(parser: ArgumentParser, what: str, *more_formats: str) -> None:
     add("--speed", type=between(MIN_SPEED, MAX_SPEED, float), default=1, help="the pitch stays")
 
 
-def add_voice(parser: ArgumentParser) -> None:
+def add_voice(parser: ArgumentParser, seed: str = "fixes the noise (random)") -> None:
     group = parser.add_argument_group("voice")
     speaker, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
     speaker("--voice", metavar="NAME", help="a stored or built-in voice")
@@ -32,7 +32,7 @@ def add_voice(parser: ArgumentParser) -> None:
     add("--ref-text", metavar="TEXT", help="what the clip says")
     add("--clone-mode", choices=get_args(CloneMode), help="by default chosen to suit the clip")
     add("--instructions", metavar="TEXT", help="describes the voice or the delivery")
-    add("--seed", type=int, help="fixes the noise (random)")
+    add("--seed", type=int, help=seed)
     add(
         "--cfg-value",
         type=between(0, limits.MAX_GUIDANCE, float),

@@ -11,6 +11,7 @@ from typing import NoReturn
 from vllm_voxtalker.bench import options as checks
 from vllm_voxtalker.bench.options import add_encoding_option
 from vllm_voxtalker.entrypoints.cli.book_options import add_book_options
+from vllm_voxtalker.entrypoints.cli.dataset_options import add_dataset_options
 from vllm_voxtalker.entrypoints.cli.options import (
     DEFAULT_CHECKPOINT,
     add_api_key,
@@ -38,7 +39,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = Parser(prog="voxtalker", description="Speech from VoxCPM2, with or without a server.")
     parser.add_argument("--version", action="version", version=version("vllm-voxtalker"))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in (_add_serve, _add_say, _add_book, _add_voices, _add_tenants, _add_tune, _add_checks):
+    speaking = _add_serve, _add_say, _add_book, _add_dataset
+    for add in (*speaking, _add_voices, _add_tenants, _add_tune, _add_checks):
         add(commands.add_parser)
     parser.set_defaults(url=None, voices_folder=None, vllm_flags=[])
     parser.set_defaults(listener=None, verify=False, word_timestamps=False, subtitles=None)
@@ -47,7 +49,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--voices-folder and --vllm-flags can't change the server at --url")
     if args.url and args.listener:
         parser.error("--listener can't change the server at --url, which uses its own")
-    if args.word_timestamps and not args.subtitles:
+    if args.word_timestamps and not args.subtitles and args.command != "dataset":
         parser.error("--word-timestamps needs --subtitles")
     for name, value in vars(args).items():
         if (
@@ -116,6 +118,19 @@ def _add_book(add_parser: AddParser) -> None:
         "          voxtalker book prompts.txt --lines -o prompts/",
     )
     add_book_options(parser)
+
+
+def _add_dataset(add_parser: AddParser) -> None:
+    parser = _command(
+        add_parser,
+        "dataset",
+        "dataset.command:run",
+        "say every row of a table, on this machine's GPUs or a Ray cluster",
+        "A row's own columns win over the flags. Run the same command again to resume.\n\n"
+        "examples: voxtalker dataset rows.jsonl -o out/\n"
+        "          voxtalker dataset rows.parquet -o /shared/out --ray-address auto",
+    )
+    add_dataset_options(parser)
 
 
 def _add_voices(add_parser: AddParser) -> None:
