@@ -57,7 +57,7 @@ def test_a_stored_voice_shows_its_clip_transcript_and_warnings(ui, api, low):
     assert "Harsh" not in ui["voice"].inner_text() and ui["stored"].is_hidden()
 
 
-def test_a_transcript_stays_with_its_clip_and_the_server_says_what_is_taken(ui, api, low, high):
+def test_a_transcript_outlasts_a_save_and_the_server_says_what_is_taken(ui, api, low, high):
     ui.choose("Upload")
     ui["transcript"].fill("Red blue.")
     ui.upload(wav_of(low))
@@ -66,7 +66,6 @@ def test_a_transcript_stays_with_its_clip_and_the_server_says_what_is_taken(ui, 
     ui.choose("Upload")
     assert ui["transcript"].input_value() == "Red blue."
     ui.upload(wav_of(high))
-    assert ui["transcript"].input_value() == ""
     with ui.page.expect_event("dialog") as asked:
         ui.page.once("dialog", lambda dialog: dialog.accept())
         ui.save_voice("Strasse", consent="given")

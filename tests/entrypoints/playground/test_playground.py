@@ -124,6 +124,7 @@ def test_a_designed_voice_is_saved_as_it_was_heard_and_its_name_is_only_text(ui,
     ui.save_voice(name)
     expect(ui["voice-status"]).to_have_text(f"Saved “{name}”.")
     assert stored_voices(api)[name]["file_size"] == size
+    assert stored_voices(api)[name]["ref_text"] == "Red blue."
     assert ui["voice"].locator(":checked").text_content() == name
     assert ui.page.locator("img").count() == 0
     assert ui.hear("Tiger.") == (["tiger"], ["high"])

@@ -7,6 +7,16 @@ export const chosen = (id) => $(id).querySelector(":checked").value;
 
 export const typed = (id) => $(id).value.trim() || undefined;
 
+/** A number field's value, or undefined if it is empty. */
+export function numberIn(id) {
+  const { value, valueAsNumber: number, validity, min, max, step, labels } = $(id);
+  if (value === "" && !validity.badInput) return undefined;
+  const isWhole = step !== "any";
+  if (number >= min && number <= max && (!isWhole || Number.isInteger(number))) return number;
+  const [name, kind] = [labels[0].textContent.trim(), isWhole ? "a whole number" : "a number"];
+  throw new Error(`${name} must be ${kind} from ${min} to ${max}.`);
+}
+
 export const element = (tag, textContent) =>
   Object.assign(document.createElement(tag), { textContent });
 
@@ -17,9 +27,20 @@ export function onChange(listener) {
   for (const type of ["input", "choice"]) document.addEventListener(type, listener);
 }
 
+/** What the page said of the user's last action no longer holds once they begin another. */
+export function clearMessages() {
+  for (const id of ["speech-error", "voice-error", "voice-status"]) $(id).textContent = "";
+  document.dispatchEvent(new Event("messagescleared"));
+}
+
+/** Run an action of the user's on the voice, and show its failure there. */
+export function voiceAction(work) {
+  clearMessages();
+  return reporting("voice-error", work);
+}
+
 /** Run `work`, and show its failure in the element `id`. */
 export async function reporting(id, work) {
-  $(id).textContent = "";
   try {
     await work();
   } catch (error) {

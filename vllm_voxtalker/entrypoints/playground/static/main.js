@@ -1,11 +1,13 @@
 // Connects to the server, and ties the controls to the cards.
 
 import { apiKey, fetchModels } from "./api.js";
-import { $, reporting } from "./dom.js";
+import { $, chosen, clearMessages, reporting } from "./dom.js";
 import { chosenRequest, showSnippet } from "./request_panel.js";
 import { speak, stopSpeech } from "./speech_panel.js";
-import { forgetVoices, goneError, loadVoices } from "./voice_list.js";
+import { forgetVoices, loadVoices, refreshChosen } from "./voice_list.js";
 import "./voice_saving.js";
+
+let isConnected = false;
 
 async function loadModels() {
   const [models, selected] = [await fetchModels(), $("model").value];
@@ -15,9 +17,12 @@ async function loadModels() {
 }
 
 async function connect() {
+  isConnected = false;
+  $("server-error").textContent = "";
   await reporting("server-error", async () => {
     await loadModels();
     await loadVoices();
+    isConnected = true;
   });
   showKeyForm();
 }
@@ -36,26 +41,22 @@ function completeRequest() {
   return request;
 }
 
-async function dropDeletedVoice() {
-  const name = $("voice").value;
-  await loadVoices();
-  if ($("voice").value !== name) $("speech-error").textContent = goneError(name).message;
-}
-
 $("key").addEventListener("input", () => (apiKey.value = $("key").value.trim()));
 $("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
+  clearMessages();
   forgetVoices(); // another key may be another tenant's
   connect();
 });
 $("speech-form").addEventListener("submit", async (event) => {
   event.preventDefault();
   // The key may have been typed without pressing Connect.
-  if ($("server-error").textContent) connect();
-  $("speech").scrollIntoView({ block: "nearest" });
+  if (!isConnected) connect();
   const failure = await speak(completeRequest);
   showKeyForm();
-  if (failure?.param === "voice") await reporting("server-error", dropDeletedVoice);
+  // Another client may have replaced or deleted the voice that was asked for.
+  if (failure?.param === "voice") await reporting("speech-error", refreshChosen);
+  if (!failure && chosen("modes") === "pick") await reporting("voice-error", refreshChosen);
 });
 $("stop").addEventListener("click", stopSpeech);
 document.addEventListener("keydown", (event) => {

@@ -1,23 +1,26 @@
 // The Request card: what the controls ask for, shown as code to copy.
 
 import { apiKey, urlOf } from "./api.js";
-import { $, chosen, onChange } from "./dom.js";
+import { $, chosen, numberIn, onChange } from "./dom.js";
 import { asCurl, asPython } from "./snippets.js";
 import { shownTake } from "./speech_panel.js";
 import { chosenVoice } from "./voice_panel.js";
 
 /** As `chosenVoice`, with all the other fields. Those left empty are undefined. */
 export function chosenRequest() {
-  const number = (id) => ($(id).value === "" ? undefined : $(id).valueAsNumber);
   const voice = chosenVoice();
   const fields = {
     model: $("model-field").hidden ? undefined : $("model").value,
     input: $("text").value,
     ...voice.fields,
-    seed: number("seed"),
-    cfg_value: number("guidance"),
-    inference_timesteps: number("steps"),
   };
+  try {
+    fields.seed = numberIn("seed");
+    fields.cfg_value = numberIn("guidance");
+    fields.inference_timesteps = numberIn("steps");
+  } catch (error) {
+    return { ...voice, fields, missing: error.message };
+  }
   return { ...voice, fields };
 }
 

@@ -1,13 +1,14 @@
 // The Speech card: one take at a time, from its first audio to its file.
 
 import { streamSpeech } from "./api.js";
-import { $, announceChange, offer } from "./dom.js";
+import { $, announceChange, clearMessages, offer } from "./dom.js";
 import { LivePlayer } from "./player.js";
 import { wavFile } from "./wav.js";
 import { Waveform } from "./waveform.js";
 import { Words } from "./words.js";
 
 const STATES = {
+  none: "Nothing yet",
   waiting: "Waiting for audio…",
   streaming: "Streaming…",
   finished: "Finished",
@@ -21,12 +22,16 @@ const words = new Words($("words"));
 let current = null; // the AbortController of the take that is arriving or playing
 let playhead = null; // the function that gives its position
 
-/** The `{request, seed, parts, state}` of the take on show. A new one's first audio replaces it. */
+/** The `{request, seed, parts, state, transcript}` on show, until the next take's first audio. */
 export let shownTake = null;
 
-export function stopSpeech() {
+const players = [...document.querySelectorAll("audio")];
+
+export const stopSpeech = () => silenceAllBut(null);
+
+function silenceAllBut(player) {
   current?.abort();
-  for (const audio of document.querySelectorAll("audio")) audio.pause();
+  for (const other of players) if (other !== player) other.pause();
 }
 
 /** Say what `makeRequest()` describes. Gives the error, if it fails. */
@@ -35,9 +40,10 @@ export async function speak(makeRequest) {
   const take = (current = new AbortController());
   const aborted = new Promise((resolve) => take.signal.addEventListener("abort", resolve));
   const [player, earlier] = [new LivePlayer(), shownTake];
-  $("speech-error").textContent = "";
-  $("stop").disabled = false;
+  clearMessages();
+  showStop();
   showState("waiting");
+  for (const id of ["speech", "finished"]) $(id).scrollIntoView({ block: "nearest" });
   try {
     await receive(makeRequest(), take.signal, player);
     await Promise.race([player.drained(), aborted]);
@@ -45,14 +51,18 @@ export async function speak(makeRequest) {
     if (current !== take) return; // a newer take has the card
     const state = take.signal.aborted ? "stopped" : "failed";
     if (shownTake !== earlier) shownTake.state = state;
-    showState(shownTake?.state ?? state);
+    showState(state);
     if (state === "stopped") return;
     $("speech-error").textContent = error.message;
     return error;
   } finally {
     take.abort();
     player.close();
-    if (current === take) release();
+    if (current === take) {
+      current = null;
+      words.dropEstimates();
+      showStop();
+    }
   }
 }
 
@@ -75,6 +85,8 @@ async function receive(request, signal, player) {
   });
   $("made-in").textContent = `${((madeAt - began) / 1000).toFixed(2)} s`;
   waveform.close();
+  words.dropEstimates();
+  take.transcript = $("words").textContent;
   offer(wavFile(take.parts, "speech.wav"), $("replay"), $("download"));
   $("finished").classList.remove("pending");
   showState((take.state = reason === "stop" ? "finished" : "cut"));
@@ -83,7 +95,7 @@ async function receive(request, signal, player) {
 function show(take, firstAudioMs) {
   shownTake = take;
   waveform.clear();
-  words.clear();
+  words.expect(take.request.fields.input);
   offer(null, $("replay"), $("download"));
   $("finished").classList.add("pending");
   $("first-audio").textContent = `${Math.round(firstAudioMs)} ms`;
@@ -102,20 +114,38 @@ function follow(position) {
   if (seconds !== null) requestAnimationFrame(() => playhead === position && follow(position));
 }
 
-function release() {
-  current = null;
-  if (document.activeElement === $("stop")) $("speak").focus({ preventScroll: true });
-  $("stop").disabled = $("replay").paused;
+function showStop() {
+  const isSilent = !current && players.every((player) => player.paused);
+  if (isSilent && document.activeElement === $("stop")) $("speak").focus({ preventScroll: true });
+  $("stop").disabled = isSilent;
 }
 
+/** The status is that of the last Speak, which may have left an earlier take on show. */
 function showState(state) {
-  $("speech").dataset.state = state;
+  $("status").dataset.state = state;
   $("status").textContent = STATES[state];
+  $("waveform").dataset.state = state === "streaming" ? state : shownTake?.state;
 }
 
+/** The card grows as it fills, which would push Download off a small screen. */
+function keepDownloadInView() {
+  let height = $("speech").offsetHeight;
+  new ResizeObserver(() => {
+    const growth = $("speech").offsetHeight - height;
+    height += growth;
+    const overhang = $("finished").getBoundingClientRect().bottom - innerHeight;
+    if (overhang > 0 && overhang <= growth) $("finished").scrollIntoView({ block: "nearest" });
+  }).observe($("speech"));
+}
+
+for (const player of players) {
+  player.addEventListener("play", () => player.paused || silenceAllBut(player));
+  for (const type of ["play", "pause", "emptied"]) player.addEventListener(type, showStop);
+}
 $("replay").addEventListener("play", ({ target: replay }) => {
-  current?.abort();
-  $("stop").disabled = false;
   follow(() => (replay.paused ? null : replay.currentTime));
 });
-$("replay").addEventListener("pause", () => current || release());
+document.addEventListener("messagescleared", () => {
+  if ($("status").dataset.state === "failed") showState(shownTake?.state ?? "none");
+});
+keepDownloadInView();

@@ -1,6 +1,6 @@
 // The Voice controls: picking, designing, recording and uploading.
 
-import { $, announceChange, chosen, offer, reporting, typed } from "./dom.js";
+import { $, announceChange, chosen, offer, typed, voiceAction } from "./dom.js";
 import { recordClip, recordingObstacle } from "./recorder.js";
 import { stopSpeech } from "./speech_panel.js";
 import { DEFAULT_VOICE, maxClipBytes } from "./voice_list.js";
@@ -11,8 +11,9 @@ const MISSING = {
   upload: "Choose an audio file first.",
 };
 
-const transcripts = new WeakMap(); // by clip
-let shownClip;
+const transcripts = {}; // by mode, for those that are not on show
+let shownMode;
+let describedClip; // the one that the transcript was last typed for or shown with
 let recordedClip;
 let recording = null; // an AbortController, while the microphone is on
 
@@ -34,18 +35,24 @@ export function showMode() {
     element.hidden = !element.dataset.modes.split(" ").includes(mode);
   }
   if (mode !== "record") recording?.abort();
+  transcripts[shownMode] = { text: $("transcript").value, clip: describedClip };
+  if (["record", "upload"].includes(mode) && transcripts[mode]?.text) {
+    ({ text: $("transcript").value, clip: describedClip } = transcripts[mode]);
+  }
+  shownMode = mode;
   $("consent").required = mode !== "design";
   $("stored-audio").pause();
   $("voice-status").textContent = $("voice-error").textContent = "";
   showClip();
 }
 
-/** A transcript stays with its clip. One that was typed before any clip goes to the next. */
+/** What was typed is never erased. A wrong transcript loses words, so a new clip gets a note. */
 function showClip() {
   const { clip } = chosenVoice();
-  if (shownClip) transcripts.set(shownClip, $("transcript").value);
-  if (shownClip || transcripts.has(clip)) $("transcript").value = transcripts.get(clip) ?? "";
-  shownClip = clip;
+  if (clip && describedClip && clip !== describedClip && typed("transcript")) {
+    $("voice-status").textContent = "Check that the transcript matches this clip.";
+  }
+  describedClip = clip ?? describedClip;
   offer(clip, $("clip-audio"), $("clip-download"));
   $("clip-download").download = clip?.name ?? "";
   $("clip").hidden = !clip;
@@ -90,8 +97,9 @@ async function toggleRecording() {
 
 $("modes").addEventListener("change", showMode);
 addEventListener("pageshow", showMode); // Back restores the controls with no event of their own
-$("file").addEventListener("change", () => reporting("voice-error", takeFile));
-$("record").addEventListener("click", () => reporting("voice-error", toggleRecording));
+$("transcript").addEventListener("input", () => (describedClip = chosenVoice().clip));
+$("file").addEventListener("change", () => voiceAction(takeFile));
+$("record").addEventListener("click", () => voiceAction(toggleRecording));
 
 if (recordingObstacle()) {
   $("record").disabled = true;

@@ -1,7 +1,7 @@
 // Stores the chosen voice under a name.
 
 import { RATE, postVoice } from "./api.js";
-import { $, reporting, typed } from "./dom.js";
+import { $, numberIn, typed, voiceAction } from "./dom.js";
 import { shownTake } from "./speech_panel.js";
 import { DEFAULT_VOICE, loadVoices } from "./voice_list.js";
 import { chosenVoice, showMode } from "./voice_panel.js";
@@ -9,6 +9,7 @@ import { wavFile } from "./wav.js";
 
 const [LEAST_SECONDS, MOST_SECONDS] = [3, 15]; // of a design's speech, to make a clip
 const SCRIPT_WORDS = 30;
+const RESPELT = /<(sub|spell|say-as)\b/i; // what is said is then not what was written
 
 let saving = null; // an AbortController, until the server has answered
 let hasMovedOn = false; // whether the user has changed a control since pressing Save
@@ -28,16 +29,18 @@ function sampleFields() {
   if (missing) throw new Error(missing);
   if (clip) return { audio_sample: clip, consent: $("consent").value, ref_text: fields.ref_text };
   const isHeard = shownTake?.request.fields.instructions === fields.instructions;
-  const speaker = isHeard ? speakerOf(shownTake) : { seed: typed("seed") };
+  const speaker = isHeard ? speakerOf(shownTake) : { seed: numberIn("seed") };
   return { speaker_description: fields.instructions, ...speaker };
 }
 
 /** A description fits many speakers, and the user means the one just heard. */
-function speakerOf({ request, seed, parts, state }) {
+function speakerOf({ request, seed, parts, state, transcript }) {
   const [samples, bytesPerSecond] = [new Blob(parts), 2 * RATE];
   if (state === "finished" || samples.size >= LEAST_SECONDS * bytesPerSecond) {
     const audio_sample = wavFile([samples.slice(0, MOST_SECONDS * bytesPerSecond)], "speech.wav");
-    return { audio_sample, consent: "Designed from a description" };
+    const isWhole = state === "finished" && samples.size <= MOST_SECONDS * bytesPerSecond;
+    const ref_text = isWhole && !RESPELT.test(request.fields.input) ? transcript : undefined;
+    return { audio_sample, consent: "Designed from a description", ref_text };
   }
   // Too little was heard to clone. The same seed and words bring the same speaker.
   return { seed, ref_text: request.fields.input.trim().split(/\s+/, SCRIPT_WORDS).join(" ") };
@@ -92,5 +95,5 @@ $("controls").addEventListener("input", () => (hasMovedOn = true));
 $("cancel-save").addEventListener("click", () => saving?.abort());
 $("save-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!saving) reporting("voice-error", saveVoice);
+  if (!saving) voiceAction(saveVoice);
 });
