@@ -111,18 +111,21 @@ async def refuse_stock_route(request: Request) -> JSONResponse:
     return failure_response(InvalidRequestError(message))
 
 
+def not_json(reason: str) -> InvalidRequestError:
+    return InvalidRequestError(f"This is not valid JSON: {reason}.")
+
+
 def schema_error(problems: Sequence[Mapping[str, Any]], depth: int = 1) -> InvalidRequestError:
     """The first of pydantic's problems, without the value, which can be megabytes of base64."""
     problem = problems[0]
     if isinstance(cause := problem.get("ctx", {}).get("error"), InvalidRequestError):
         return cause
     if problem["type"] == "json_invalid":
-        return InvalidRequestError(f"This is not valid JSON: {problem['ctx']['error']}.")
+        return not_json(problem["ctx"]["error"])
     # A path opens with `depth` parts such as "body", and may name a branch of a union.
     path = [str(part)[:100] for part in problem["loc"][depth:] if part != "constrained-str"]
     if not path:
-        hint = "Send a JSON object as application/json. " if problem["loc"] else ""
-        return InvalidRequestError(f"{hint}{problem['msg']}.")
+        return InvalidRequestError(f"{problem['msg']}.")
     param = ".".join(path)
     reason = "There is no such field" if problem["type"] == "extra_forbidden" else problem["msg"]
     return InvalidRequestError(f"{param}: {reason}.", param)

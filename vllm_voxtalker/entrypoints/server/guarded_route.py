@@ -1,14 +1,18 @@
 """What all our HTTP routes have: limits, one shape of error, and an end when the client goes."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import cached_property
+from json import JSONDecodeError
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -21,6 +25,7 @@ from vllm_voxtalker.entrypoints.server.failures import (
     FAILURES,
     SlowRequestError,
     failure_response,
+    not_json,
     report,
     schema_error,
 )
@@ -31,6 +36,7 @@ from vllm_voxtalker.errors import InvalidRequestError, StoppingError, TooLargeEr
 from vllm_voxtalker.settings import Settings
 
 _SKIP_SECONDS = 0.5
+_JSON_TYPE = re.compile(r"\s*application/([^;]*\+)?json\s*(;|$)", re.IGNORECASE)
 
 
 class _AnyName(PathConvertor):
@@ -52,7 +58,8 @@ class GuardedRoute(APIRoute):
             _check_size(int(Headers(scope=scope).get("content-length", 0)), settings)
             async with context.open_requests.hold(caller) as take_bytes:
                 await client.read_body(take_bytes)
-                await client.serve(super().handle(scope, client.replay, client.send))
+                answer = super().handle if self._json_model is None else self._answer_json
+                await client.serve(answer(scope, client.replay, client.send))
         except StoppingError as error:
             if client.status is None:
                 await client.skip_body()
@@ -66,6 +73,29 @@ class GuardedRoute(APIRoute):
                 await Response(status_code=CLIENT_LEFT)(scope, receive, send)
         if client.status != 200:
             context.collector.refused(len(client.body))
+
+    @cached_property
+    def _json_model(self) -> type[BaseModel] | None:
+        """Of an endpoint whose parameters are `body` and the HTTP request."""
+        return self.endpoint.__annotations__.get("body")
+
+    async def _answer_json(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """FastAPI's general way to call an endpoint would be a tenth of a short request's cost."""
+        assert self._json_model is not None
+        request = _QuickRequest(scope, receive)
+        try:
+            is_json = _JSON_TYPE.match(request.headers.get("content-type", ""))
+            fields = await parse_json(body) if is_json and (body := await request.body()) else None
+            if not isinstance(fields, dict):
+                raise InvalidRequestError("Send a JSON object as application/json.")
+            response = await self.endpoint(self._json_model.model_validate(fields), request)
+        except FAILURES as error:
+            response = failure_response(error)
+        except ValidationError as error:
+            response = failure_response(schema_error(error.errors(include_input=False), depth=0))
+        except JSONDecodeError as error:
+            response = failure_response(not_json(error.msg))
+        await response(scope, receive, send)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -88,9 +118,6 @@ class GuardedRoute(APIRoute):
 class _QuickRequest(Request):
     async def body(self) -> bytes:
         return (await self.receive())["body"]  # Starlette would copy it
-
-    async def json(self) -> Any:
-        return await parse_json(await self.body())
 
     async def form(self, **_: Any) -> Any:  # type: ignore[override]
         form = await read_form(self)
