@@ -11,13 +11,13 @@ from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.chunks import capped, cut, join, silence
-from vllm_voxtalker.serving.hearing.checking import PieceCheck
 from vllm_voxtalker.serving.hearing.follower import Follower
 from vllm_voxtalker.serving.hearing.wording import Wording
 from vllm_voxtalker.serving.metrics import count_audio, series
 from vllm_voxtalker.serving.piece_maker import PieceMaker
-from vllm_voxtalker.serving.plan import Cue, OwnPrompt, Plan, Take, VoiceName, plausible_patches
+from vllm_voxtalker.serving.plan import Cue, OwnPrompt, Plan, Take, VoiceName
 from vllm_voxtalker.serving.request import Request, Sending
+from vllm_voxtalker.serving.retakes import PieceTakes, has_run_away, is_last, plausible_patches
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice
 from vllm_voxtalker.serving.synthesizer import Synthesizer
 from vllm_voxtalker.serving.time_slices import run_paced
@@ -94,18 +94,13 @@ class Narration:
     @cached_property
     def _maker(self) -> PieceMaker:
         """It holds nothing that leads back here, so an ended text needs no garbage collection."""
-        plan, reader, is_checked = self.plan, self._reader, self.request.verification is not None
+        return PieceMaker(self.request, self.plan, self._synthesizer, self._reader)
 
-        def new_check(piece: Piece) -> PieceCheck | None:
-            return PieceCheck(plan, Wording(piece, reader)) if is_checked else None
-
-        return PieceMaker(self.request, plan, self._synthesizer, new_check)
-
-    def _begin(self, cue: Cue, check: PieceCheck | None) -> None:
+    def _begin(self, cue: Cue, takes: PieceTakes | None) -> None:
         self.piece = cue.piece
         if self._follower and cue.piece:
-            wording = check.wording if check else Wording(cue.piece, self._reader)
-            self._follower.expect(wording, check)
+            wording = (takes and takes.wording) or Wording(cue.piece, self._reader)
+            self._follower.expect(wording, takes)
 
     def _step(self, reader: Reader) -> bool:
         has_more, most = reader.step(), _MOST_GROWTH * self._engine.settings.max_text_characters
@@ -141,7 +136,7 @@ class Narration:
                 elif (spare := self._spare_seconds()) > 0:
                     await asyncio.wait([recording.task], timeout=spare)
                 chunks = capped(recording.follow(), cap - usage.patches)
-                self._begin(cue, recording.check)
+                self._begin(cue, recording)
                 async with aclosing(self._send(recording.take, chunks)) as sent:
                     async for chunk in sent:
                         yield chunk
@@ -173,7 +168,8 @@ class Narration:
                         continue
                     chunk, held = join(held), []
                     is_cut = chunk.finish_reason == "length"
-                    if is_cut and self.plan.retake(take, made, chunk.text_tokens):
+                    whole = chunk._replace(patches=made)
+                    if is_cut and has_run_away([whole]) and not is_last(take):
                         chunk = cut(chunk, max(1, chunk.patches - (made - plausible)))
                 if chunk.finish_reason and self.request.is_counted:
                     seconds = made * self._engine.config.patch_seconds

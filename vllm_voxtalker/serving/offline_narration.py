@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.chunks import silence
 from vllm_voxtalker.serving.clips.builtin_design import BuiltinDesign, builtin_name
 from vllm_voxtalker.serving.clips.voice_library import unknown_voice
-from vllm_voxtalker.serving.hearing.checking import PieceCheck, Verification
+from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.timing import Said
 from vllm_voxtalker.serving.hearing.wording import TimedWord, Wording
-from vllm_voxtalker.serving.plan import Cue, Plan, Take
+from vllm_voxtalker.serving.plan import Cue, Plan
+from vllm_voxtalker.serving.retakes import PieceTakes
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice
 from vllm_voxtalker.text.reading import Reader
 from vllm_voxtalker.voices.builtin import RECIPES
@@ -33,7 +35,7 @@ class Made(NamedTuple):
 
     cue: Cue
     chunk: Chunk | None = None
-    check: PieceCheck | None = None
+    takes: PieceTakes | None = None
 
 
 def say_whole(
@@ -60,14 +62,11 @@ def say_whole(
     cues = list(iter(lambda: plan.next_cue(reader), None))
     made: list[Made] = []
     for batch in _batches([cue for cue in cues if cue.piece], plan, engine.slots):
-        if checker is None:
-            chunks = _say(engine, plan, batch, args)
-            made += map(Made, batch, chunks)
-        else:
-            checks = [PieceCheck(plan, Wording(cue.piece, reader)) for cue in batch if cue.piece]
-            chunks = _say_checked(engine, list(map(plan.begin, batch)), checks, args, checker)
-            made += map(Made, batch, chunks, checks)
-        for cue, chunk in zip(batch, chunks, strict=True):
+        wordings = (Wording(c.piece, reader) if checker and c.piece else None for c in batch)
+        pieces = list(map(partial(PieceTakes, plan.seed), map(plan.begin, batch), wordings))
+        _say(engine, pieces, args, checker)
+        for cue, takes in zip(batch, pieces, strict=True):
+            made.append(Made(cue, chunk := takes.chunks[0], takes))
             plan.speakers[cue.voice_name] = plan.speakers[cue.voice_name].anchored([chunk.audio])
     said = iter(made)
     return [next(said) if cue.piece else Made(cue) for cue in cues]
@@ -83,30 +82,29 @@ def audio_from(made: list[Made], rate: int) -> Audio:
 
 def verification_of(made: list[Made], reader: Reader) -> Verification:
     verification = Verification()
-    for said, check in _placed(made, reader):
-        assert check is not None
-        verification.add(check, said.start, said.end)
+    for said, takes in _placed(made, reader):
+        verification.add(takes, said.start, said.end)
     return verification
 
 
 def words_of(made: list[Made], reader: Reader, recogniser: "Recogniser | None") -> list[TimedWord]:
     pieces = list(_placed(made, reader))
-    hearings: list[Hearing | None] = [each.best.hearing if each else None for _, each in pieces]
+    hearings: list[Hearing | None] = [takes.hearing for _, takes in pieces]
     if recogniser is not None and not any(hearings):
         hearings = [*recogniser.hear([(said.audio, said.wording.spoken) for said, _ in pieces])]
     timed = (said.timestamps(hearing) for (said, _), hearing in zip(pieces, hearings, strict=True))
     return [word for timestamps in timed for word in timestamps.words]
 
 
-def _placed(made: list[Made], reader: Reader) -> Iterator[tuple[Said, PieceCheck | None]]:
+def _placed(made: list[Made], reader: Reader) -> Iterator[tuple[Said, PieceTakes]]:
     start, after = 0.0, 0
-    for cue, chunk, check in made:
+    for cue, chunk, takes in made:
         start += cue.pause
-        if cue.piece and chunk:
-            wording = check.wording if check else Wording(cue.piece, reader)
+        if cue.piece and chunk and takes:
+            wording = takes.wording or Wording(cue.piece, reader)
             said = Said(wording, chunk.audio, chunk.finish_reason == "length", start, after=after)
             start, after = said.end, wording.span[1]
-            yield said, check
+            yield said, takes
 
 
 def _batches(cues: list[Cue], plan: Plan, most: int) -> Iterator[list[Cue]]:
@@ -124,38 +122,21 @@ def _batches(cues: list[Cue], plan: Plan, most: int) -> Iterator[list[Cue]]:
         yield batch
 
 
-def _say(engine: OfflineEngine, plan: Plan, cues: list[Cue], args: SpeechArgs) -> list[Chunk]:
-    said: dict[int, Chunk] = {}  # a retake replaces its piece, and keeps its place
-    takes = list(map(plan.begin, cues))
-    while takes:
-        chunks = engine.speak([take.prompt for take in takes], args, [take.seed for take in takes])
-        made = list(zip(takes, chunks, strict=True))
-        said.update((take.piece, chunk) for take, chunk in made)
-        takes = [again for t, c in made if (again := plan.retake(t, c.patches, c.text_tokens))]
-    return list(said.values())
-
-
-def _say_checked(
-    engine: OfflineEngine,
-    firsts: list[Take],
-    checks: list[PieceCheck],
-    args: SpeechArgs,
-    checker: "Recogniser",
-) -> list[Chunk]:
-    due = dict(zip(checks, firsts, strict=True))
+def _say(
+    engine: OfflineEngine, due: list[PieceTakes], args: SpeechArgs, checker: "Recogniser | None"
+) -> None:
     while due:
-        takes = due.values()
-        spoken = engine.speak([take.prompt for take in takes], args, [take.seed for take in takes])
-        chunks = dict(zip(due, spoken, strict=True))
-        heard = [each for each in due if each.is_worth_hearing(due[each], chunks[each])]
-        found = checker.hear([(chunks[each].audio, each.wording.spoken) for each in heard])
-        hearings = dict(zip(heard, found, strict=True))
-        due = {
-            each: again
-            for each, take in due.items()
-            if (again := each.offer(take, chunks[each], hearings.get(each)))
+        prompts, seeds = [each.take.prompt for each in due], [each.take.seed for each in due]
+        for each, chunk in zip(due, engine.speak(prompts, args, seeds), strict=True):
+            each.chunks.append(chunk)
+        heard = {
+            each: (each.chunks[0].audio, each.wording.spoken)
+            for each in due
+            if each.wording and each.needs_hearing()
         }
-    return [check.best.chunk for check in checks]
+        found = checker.hear(list(heard.values())) if checker else []
+        hearings = dict(zip(heard, found, strict=True))
+        due = [each for each in due if each.offer(hearings.get(each))]
 
 
 def _find(engine: OfflineEngine, name: str) -> LoadedVoice:

@@ -3,35 +3,32 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.chunks import join
-from vllm_voxtalker.serving.hearing.checking import PieceCheck
+from vllm_voxtalker.serving.hearing.wording import Wording
 from vllm_voxtalker.serving.metrics import series
 from vllm_voxtalker.serving.plan import Cue, Plan, Take, VoiceName
 from vllm_voxtalker.serving.request import Request
+from vllm_voxtalker.serving.retakes import PieceTakes
 from vllm_voxtalker.serving.synthesizer import Synthesizer
-from vllm_voxtalker.text.script import Piece
+from vllm_voxtalker.text.reading import Reader
 from vllm_voxtalker.threads import Threads
 
 _RETRY_SECONDS = 0.1
 _ANCHORING = Threads("making anchors", 2)
 
-# None for a piece that is not to be checked.
-NewCheck = Callable[[Piece], PieceCheck | None]
 
-
-class Recording:
-    """A piece being made: its latest take, and what there is of that so far."""
+class Recording(PieceTakes):
+    """A piece being made, whose chunks can be followed as they come."""
 
     task: "asyncio.Task[None]"
 
-    def __init__(self, take: Take, check: PieceCheck | None) -> None:
-        self.take, self.check = take, check
-        self.chunks: list[Chunk] = []
+    def __init__(self, seed: int, first: Take, wording: Wording | None) -> None:
+        super().__init__(seed, first, wording)
         self.is_heard = False  # from then on, its take stands
         self.changed = asyncio.Event()
 
@@ -52,9 +49,9 @@ Started = tuple[Cue, Recording | None]
 
 class PieceMaker:
     def __init__(
-        self, request: Request, plan: Plan, synthesizer: Synthesizer, new_check: NewCheck
+        self, request: Request, plan: Plan, synthesizer: Synthesizer, reader: Reader
     ) -> None:
-        self._request, self._plan, self._new_check = request, plan, new_check
+        self._request, self._plan, self._reader = request, plan, reader
         self._synthesizer, self._engine = synthesizer, synthesizer.engine
         self._unanchored: dict[VoiceName, Recording] = {}  # yet to be offered as an anchor
         self._open: deque[Recording] = deque()  # started, and not yet heard to the end
@@ -130,7 +127,8 @@ class PieceMaker:
 
     def _start(self, cue: Cue) -> Recording:
         assert cue.piece is not None
-        recording = Recording(self._plan.begin(cue), self._new_check(cue.piece))
+        wording = Wording(cue.piece, self._reader) if self._request.options.verify else None
+        recording = Recording(self._plan.seed, self._plan.begin(cue), wording)
         recording.task = asyncio.create_task(self._make(recording))
         recording.task.add_done_callback(lambda _: recording.changed.set())
         recording.task.add_done_callback(lambda _: self._changed.set())
@@ -157,34 +155,20 @@ class PieceMaker:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            if recording.check is None:
-                take = self._retake(recording)
-            else:
-                take = await self._check(recording, recording.check)
-            if take is None:
+            if recording.is_heard or not await self._is_retaken(recording):
                 return
-            recording.take, recording.chunks = take, []
 
-    def _retake(self, recording: Recording) -> Take | None:
-        if recording.is_heard:
-            return None
-        patches = sum(chunk.patches for chunk in recording.chunks)
-        take = self._plan.retake(recording.take, patches, recording.chunks[-1].text_tokens)
-        series().retakes.inc(take is not None)
-        return take
-
-    async def _check(self, recording: Recording, check: PieceCheck) -> Take | None:
-        """The next take. If there is none, the recording is left with its best."""
-        whole, hearing = join(recording.chunks), None
-        if check.is_worth_hearing(recording.take, whole):
-            assert self._engine.listener is not None
-            hearing = await self._engine.listener.hear(whole.audio, check.wording.spoken)
-        if take := check.offer(recording.take, whole, hearing):
-            series().retakes.inc(hearing is None)
-            return take
-        best = check.best
-        recording.take, recording.chunks = best.take, [best.chunk]
-        series().verified.inc()
-        series().retaken.inc(check.takes > 1)
-        series().in_doubt.inc(bool(best.hearing.doubts))
-        return None
+    async def _is_retaken(self, recording: Recording) -> bool:
+        hearing, counts = None, series()
+        if recording.needs_hearing():
+            assert self._engine.listener is not None and recording.wording is not None
+            audio = join(recording.chunks).audio
+            hearing = await self._engine.listener.hear(audio, recording.wording.spoken)
+        if recording.offer(hearing):
+            counts.retakes.inc(hearing is None)
+            return True
+        if recording.hearing is not None:
+            counts.verified.inc()
+            counts.retaken.inc(recording.count > 1)
+            counts.in_doubt.inc(bool(recording.hearing.doubts))
+        return False

@@ -1,4 +1,4 @@
-"""The decisions about a text: its pieces and pauses, their voices and seeds, and the retakes.
+"""The decisions about a text: its pieces and pauses, and their voices and seeds.
 
 Nothing here waits or imports vLLM. `Narration` carries a plan out in a server, and `narrate` does
 so offline.
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vllm_voxtalker.model.limits import PATCHES_PER_TOKEN, patch_cap
 from vllm_voxtalker.serving.budget import TextBudget
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt, speaker_prompt_for
 from vllm_voxtalker.serving.speakers import Speaker
@@ -19,8 +18,6 @@ from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name
 
 if TYPE_CHECKING:
     from vllm_voxtalker.engine.front.service import Engine
-
-TAKES = 3  # as in the reference
 
 # A folded name from a <voice> tag, or None for the request's own voice.
 VoiceName = str | None
@@ -124,10 +121,6 @@ class Plan:
             speaker_prompt.for_text(cue.piece.text), seed, piece, adapter=speaker_prompt.adapter
         )
 
-    def retake(self, take: Take, patches: int, text_tokens: int) -> Take | None:
-        """The next take, if this one ran away and was not the last."""
-        return next_take(self.seed, take) if has_run_away(patches, text_tokens) else None
-
     def _budget(self, voice_name: VoiceName) -> TextBudget:
         speaker = self.speakers[voice_name]
         return speaker.budget if voice_name in self._opened else speaker.opening_budget
@@ -135,23 +128,6 @@ class Plan:
 
 def new_seed(engine: "Engine") -> int:
     return engine.seeds.getrandbits(53)  # which survive JavaScript's JSON numbers
-
-
-def has_run_away(patches: int, text_tokens: int) -> bool:
-    """The reference's test."""
-    return patches >= PATCHES_PER_TOKEN * text_tokens
-
-
-def next_take(seed: int, take: Take) -> Take | None:
-    """None after the last."""
-    if (number := take.number + 1) == TAKES:
-        return None
-    return take._replace(seed=seed_of(seed, take.piece, number), number=number)
-
-
-def plausible_patches(text_tokens: int) -> int:
-    """The length past which a take may be running away: the cap of a text half as long."""
-    return patch_cap((text_tokens + 1) // 2)
 
 
 def voice_name_of(name: str | None) -> VoiceName:

@@ -4,7 +4,8 @@ from vllm_voxtalker.engine.front.service import Chunk, Engine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import SynthesisError
 from vllm_voxtalker.model.limits import DEFAULT_FLOW_STEPS
-from vllm_voxtalker.serving.plan import TAKES, has_run_away, seed_of
+from vllm_voxtalker.serving.plan import seed_of
+from vllm_voxtalker.serving.retakes import TAKES, has_run_away
 from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.voices.builtin import RECIPES, SAMPLE_TEXT
 from vllm_voxtalker.voices.file import Voice, VoiceInfo
@@ -25,7 +26,7 @@ class BuiltinDesign:
         self.seeds = [seed_of(seed, 0, take) for take in range(TAKES)]
 
     def voice_of(self, take: Chunk) -> Voice | None:
-        if take.finish_reason != "stop" or has_run_away(take.patches, take.text_tokens):
+        if take.finish_reason != "stop" or has_run_away([take]):
             return None
         info = VoiceInfo(
             name=builtin_name(self._name, self._engine),

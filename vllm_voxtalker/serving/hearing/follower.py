@@ -5,10 +5,10 @@ from contextlib import aclosing
 
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.serving.chunks import join
-from vllm_voxtalker.serving.hearing.checking import PieceCheck
 from vllm_voxtalker.serving.hearing.timing import Said
 from vllm_voxtalker.serving.hearing.wording import Wording
 from vllm_voxtalker.serving.request import Request
+from vllm_voxtalker.serving.retakes import PieceTakes
 
 
 class Follower:
@@ -19,11 +19,11 @@ class Follower:
     def __init__(self, request: Request) -> None:
         self.word_times, self.verification = request.word_times, request.verification
         self._speed, self._can_wait = request.output.speed, request.sending.is_file
-        self._check: PieceCheck | None = None
+        self._takes: PieceTakes | None = None
         self._runs = self._text_end = 0
 
-    def expect(self, wording: Wording, check: PieceCheck | None) -> None:
-        self._wording, self._check = wording, check
+    def expect(self, wording: Wording, takes: PieceTakes | None) -> None:
+        self._wording, self._takes = wording, takes
 
     async def watch(self, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
         speech: list[Chunk] = []
@@ -49,15 +49,15 @@ class Follower:
 
     async def _note(self, speech: list[Chunk], start: float) -> float:
         """Returns when the piece ends."""
-        wording, check = self._wording, self._check
+        wording, takes = self._wording, self._takes
         whole = join(speech)
         place = start, self._speed, self._text_end, self._runs
         said = Said(wording, whole.audio, whole.finish_reason == "length", *place)
         self._text_end = wording.span[1]
-        if self.verification is not None and check is not None:
-            self.verification.add(check, start, said.end)
+        if self.verification is not None and takes is not None:
+            self.verification.add(takes, start, said.end)
         if self.word_times is not None:
             if self._can_wait:
                 await self.word_times.room()
-            self.word_times.add(said, check.best.hearing if check else None)
+            self.word_times.add(said, takes.hearing if takes else None)
         return said.end
