@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from vllm_voxtalker.entrypoints.server import loop_share
-from vllm_voxtalker.entrypoints.server.loop_share import FLOODS_SHARE, LoopShare
+from vllm_voxtalker.entrypoints.server.sockets import inbox as loop_share
+from vllm_voxtalker.entrypoints.server.sockets.inbox import FLOODS_SHARE, LoopShare
 
 WORK = 200e-6
 

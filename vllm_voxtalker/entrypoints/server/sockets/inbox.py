@@ -1,5 +1,6 @@
 """The receiving half of a socket: messages in, at a pace that spares other clients."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +13,6 @@ from starlette.types import Message
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import schema_error
 from vllm_voxtalker.entrypoints.server.fields import check_json_size
-from vllm_voxtalker.entrypoints.server.loop_share import LoopShare
 from vllm_voxtalker.errors import InvalidRequestError
 
 _MOST_BYTES_AHEAD = 8 << 20
@@ -21,6 +21,41 @@ _BYTES_OF_A_MESSAGE = 256  # beside its text
 _LONGEST_WORK_SECONDS = 0.002
 
 T = TypeVar("T")
+# One client may take this share for good, which is hundreds of messages a second.
+FREE_SHARE = 0.02
+BURST_SECONDS = 0.01
+# All who want more get this share between them.
+FLOODS_SHARE = 0.2
+_PASS_SECONDS = 0.001
+_TRANSPORT_SECONDS = 20e-6  # about what a message has cost before it reaches us
+
+
+class LoopShare:
+    """Keeps a client that sends without pause to a small share of the event loop.
+
+    Yielding is not enough: the loop's passes would stay long, and hold up new requests.
+    """
+
+    def __init__(self, throttle: asyncio.Lock) -> None:
+        """All clients have the same `throttle`, and so wait one after another."""
+        self._throttle = throttle
+        self._owed = self._since_pass = 0.0
+        self._counted_at = time.monotonic()
+
+    async def spend(self, seconds: float) -> None:
+        """Count one message's work. A client within its share is hardly ever held up."""
+        seconds += _TRANSPORT_SECONDS
+        self._owed = max(0, self._owed - FREE_SHARE * (time.monotonic() - self._counted_at))
+        self._owed += seconds
+        self._since_pass += seconds
+        if self._owed > BURST_SECONDS:
+            async with self._throttle:
+                await asyncio.sleep(self._owed * (1 / FLOODS_SHARE - 1))
+            self._owed = self._since_pass = 0
+        elif self._since_pass > _PASS_SECONDS:
+            self._since_pass = 0
+            await asyncio.sleep(0)
+        self._counted_at = time.monotonic()  # being held up earns nothing
 
 
 class Inbox:

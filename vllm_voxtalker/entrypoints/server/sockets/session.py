@@ -3,7 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -17,7 +17,6 @@ from vllm_voxtalker.entrypoints.server.failures import FAILURES, failure_respons
 from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.sockets.inbox import Inbox
 from vllm_voxtalker.entrypoints.server.sockets.outbox import Closing, Outbox
-from vllm_voxtalker.entrypoints.server.sockets.slots import SocketSlots
 from vllm_voxtalker.errors import (
     InvalidRequestError,
     LimitError,
@@ -25,7 +24,7 @@ from vllm_voxtalker.errors import (
     StoppingError,
     StorageError,
 )
-from vllm_voxtalker.serving.open_requests import STOPPING
+from vllm_voxtalker.serving.open_requests import STOPPING, Release
 from vllm_voxtalker.serving.session.contexts import Contexts
 from vllm_voxtalker.serving.session.turn import Messages, Setup, Turn
 
@@ -35,6 +34,35 @@ FIRST_UTTERANCE_SECONDS = 2
 CLOSING_SECONDS = 10
 
 T = TypeVar("T")
+# Another API worker may end a request, and can't say so.
+_RETRY_SECONDS = 0.1
+
+
+class SocketSlots:
+    """Contexts that speak at once count as that many open requests.
+
+    The socket's own count serves one turn, and any other is counted as a further request.
+    Past a limit it waits, as a refusal could fall in mid-utterance.
+    """
+
+    def __init__(self, take_another: Callable[[], Release]) -> None:
+        self._take_another = take_another
+        self._own = asyncio.Lock()
+        self._line = asyncio.Lock()  # only the first who waits tries again
+
+    async def take(self) -> Release:
+        async with self._line:
+            while self._own.locked():
+                with suppress(LimitError, OverloadedError):
+                    return self._take_another()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RETRY_SECONDS):
+                        return await self._take_own()
+            return await self._take_own()
+
+    async def _take_own(self) -> Release:
+        await self._own.acquire()
+        return self._own.release
 
 
 class Session(ABC):
