@@ -58,7 +58,7 @@ class Settings(BaseModel):
     max_open_requests: int = Field(2048, ge=1)
     # The longest step to admit streams for. See `engine.shared.scheduling.step_budget`.
     max_step_seconds: float | None = Field(None, gt=0, allow_inf_nan=False)
-    # How long a newcomer may wait for room before it gets 503.
+    # How long a new request may wait for capacity before it gets 503.
     max_wait_seconds: float = Field(2, gt=0, allow_inf_nan=False)
     # A player that reads in real time can leave a full socket unwritable for minutes.
     stall_seconds: float = Field(300, gt=0, allow_inf_nan=False)

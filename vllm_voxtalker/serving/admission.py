@@ -288,27 +288,28 @@ class Admission:
         now = time.monotonic()
         self._is_due, self._started = False, 0
         self._is_loop_late = now - due > LONGEST_PASS_SECONDS
-        while free := [key for key in self._queues if not self._bar(key)]:
-            key = min(free, key=lambda key: (self._share(key[0]), self._queues[key].oldest))
-            if turn := self._pop(key, newest=now < self._queues[key].newest_first_until):
-                turn.set_result(None)
-                self._started += 1
-        for key in list(filter(_is_live, self._queues)):
-            self._refuse_overdue(key, now)
+        for key in sorted(self._queues, key=lambda k: (self._share(k[0]), self._queues[k].oldest)):
+            queue, bar = self._queues[key], None
+            while queue.waiting and not (bar := self._bar(key)):
+                if turn := self._pop(key, newest=now < queue.newest_first_until):
+                    turn.set_result(None)
+                    self._started += 1
+            if bar and _is_live(key):
+                queue.bars[bar] += 1
+                self._refuse_overdue(key, queue, now)
         if self._started or self._is_loop_late:
             self._dispatch_soon()
-        elif self._queues:
-            self._dispatch_soon(POLL_SECONDS)
+        elif self._queues:  # however many tenants wait, looking takes a tenth of the loop at most
+            self._dispatch_soon(max(POLL_SECONDS, 10 * (time.monotonic() - now)))
 
-    def _refuse_overdue(self, key: _QueueKey, now: float) -> None:
-        queue = self._queues[key]
-        queue.bars[self._bar(key) or "event_loop"] += 1
-        ((cause, _),) = queue.bars.most_common(1)
-        if self._is_real_time or cause == "encoders":
-            while queue.waiting and now - queue.oldest > self._wait_seconds:
-                queue.newest_first_until = now + self._wait_seconds / 2
-                if turn := self._pop(key):
-                    turn.set_exception(OverloadedError(_REFUSALS[cause], cause))
+    def _refuse_overdue(self, key: _QueueKey, queue: _Queue, now: float) -> None:
+        while queue.waiting and now - queue.oldest > self._wait_seconds:
+            ((cause, _),) = queue.bars.most_common(1)
+            if not self._is_real_time and cause != "encoders":
+                return
+            queue.newest_first_until = now + self._wait_seconds / 2
+            if turn := self._pop(key):
+                turn.set_exception(OverloadedError(_REFUSALS[cause], cause))
 
     def _pop(self, key: _QueueKey, newest: bool = False) -> "asyncio.Future[None] | None":
         """None if its client has just left."""

@@ -28,8 +28,8 @@ class Speaker:
     """Until it is settled, its pieces go one at a time, and each is offered to `anchored`.
 
     Attributes:
-        opening_room: For its first piece.
-        room: For the others. It allows for the longest anchor, so no cut depends on any speech.
+        opening_budget: For its first piece.
+        budget: For the others. It allows for the longest anchor, so no cut depends on any speech.
     """
 
     speaker_prompt: SpeakerPrompt

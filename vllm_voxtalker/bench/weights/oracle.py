@@ -1,4 +1,4 @@
-"""The makers' `voxcpm` package, made to start from this engine's noise."""
+"""OpenBMB's `voxcpm` package, made to start from this engine's noise."""
 
 import importlib.util
 import json
@@ -28,7 +28,7 @@ class Take(NamedTuple):
 def require_voxcpm() -> None:
     if importlib.util.find_spec("voxcpm") is None:
         raise CheckError(
-            "The comparison needs the makers' package: "
+            "The comparison needs OpenBMB's package: "
             "pip install --no-deps voxcpm==2.0.3 && pip install librosa matplotlib"
         )
 

@@ -34,7 +34,7 @@ _VLLMS_COORDINATOR = DPCoordinatorProc.run_coordinator
 
 
 def drain_seconds(config: VllmConfig) -> int:
-    """--shutdown-timeout. vLLM's default of 0 would cut every listener off."""
+    """--shutdown-timeout. vLLM's default of 0 would cut every stream off."""
     flags = sys.argv[1:]
     if "--config" in flags[:-1]:
         flags += FlexibleArgumentParser().load_config_file(flags[flags.index("--config") + 1])

@@ -223,6 +223,6 @@ def _add_checks(add_parser: AddParser) -> None:
         add_api_key(parser.add_argument)
     checks.add_speed_options(bench)
     checks.add_plan_options(load)
-    summary = "check a checkpoint against the makers' package, Whisper and UTMOS"
+    summary = "check a checkpoint against OpenBMB's package, Whisper and UTMOS"
     real_weights = _command(add_parser, "real-weights", "bench.weights.command:run", summary)
     checks.add_real_weights_options(real_weights)

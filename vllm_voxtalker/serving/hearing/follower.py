@@ -58,6 +58,6 @@ class Follower:
             self.verification.add(takes, start, said.end)
         if self.word_times is not None:
             if self._can_wait:
-                await self.word_times.room()
+                await self.word_times.catch_up()
             self.word_times.add(said, takes.hearing if takes else None)
         return said.end

@@ -68,8 +68,8 @@ class Said(NamedTuple):
     def _estimated(self) -> list[Span]:
         words = self.wording.spoken
         if self.is_cut:
-            room = self.audio.seconds * LETTERS_A_SECOND
-            words = words[: 1 + sum(letters < room for letters in accumulate(map(weigh, words)))]
+            most = self.audio.seconds * LETTERS_A_SECOND
+            words = words[: 1 + sum(letters < most for letters in accumulate(map(weigh, words)))]
         return estimate_times(self.audio, words)
 
     def _heard(self, hearing: Hearing) -> list[Span]:
@@ -108,7 +108,7 @@ class WordTimes:
             self._warn(f"The listener is over {MOST_UNHEARD_SECONDS} s behind.")
         self._queue.put_nowait(said.timestamps(hearing))
 
-    async def room(self) -> None:
+    async def catch_up(self) -> None:
         """For audio that is sent whole, and so loses nothing by waiting."""
         while self._unheard_seconds >= MOST_UNHEARD_SECONDS:
             self._has_heard.clear()
