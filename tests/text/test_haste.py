@@ -25,6 +25,7 @@ def said(reader):
     ("text", "haste", "now", "rest"),
     [
         ("Sure.", Haste.SENTENCES, ["Sure."], []),
+        ("It is on its way!", Haste.SENTENCES, ["It is on its way!"], []),
         ("Sure! Let me che", Haste.SENTENCES, ["Sure!"], ["Let me che"]),
         ("**Sure.** Let", Haste.SENTENCES, ["Sure."], ["Let"]),
         ("好的。", Haste.SENTENCES, ["好的。"], []),
@@ -52,7 +53,7 @@ def test_what_haste_takes(options, text, haste, now, rest):
 @pytest.mark.parametrize("granularity", ["none", "sentence"])
 def test_a_cut_keeps_the_voice_and_what_is_hidden(granularity):
     reader, heard = Reader(ReadingOptions(), granularity), []
-    for text in ('<voice name="ash">Yes', ", red <think>not th", "is</thi", "nk>blue</voice> no"):
+    for text in ("<think>not th", "is</thi", 'nk><voice name="ash">Yes', ", blue</voice> no"):
         reader.feed(text)
         reader.cut()
     reader.flush()
@@ -60,7 +61,7 @@ def test_a_cut_keeps_the_voice_and_what_is_hidden(granularity):
         heard.append([(piece.text, piece.voice) for piece in pieces(reader)])
         assert reader.is_at_cut
         reader.is_at_cut = False
-    assert heard == [[("Yes", "ash")], [("red", "ash")], [], [("blue", "ash"), ("no", None)]]
+    assert heard == [[], [], [("Yes", "ash")], [("blue", "ash"), ("no", None)]]
     assert not pieces(reader)
     assert (reader.is_finished, reader.pending) == (True, 0)
 

@@ -9,7 +9,7 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.text.markup import inlines
 from vllm_voxtalker.text.pronunciation import normalising
 from vllm_voxtalker.text.pronunciation.lexicon import Lexicon
-from vllm_voxtalker.text.reading import Reader, ReadingOptions
+from vllm_voxtalker.text.reading import Haste, Reader, ReadingOptions
 from vllm_voxtalker.text.script import Pause, Piece
 
 LEXICON = Lexicon({"new york": "Noo Yawk", "red. two": "both", "SQL": "{S IY1 K W AH0 L}"})
@@ -21,6 +21,17 @@ TOKENS = [
     *("*", "**", "_", "~~", "`", "```", "# ", "#", "- ", "---", "===", "> ", "1. ", "|", "|-|-|"),
     *("[", "]", "](", "](http://a.b)", "![", "[1]", "[^a]", "[x] ", "【1†a】", "http://a.b"),
     *("<", ">", "<b>", "<p>", "<a ", "b=c", "<think>", "</think>", "<!--", "-->", "<http://a.b>"),
+    *("~~~", "~~~py", "$$", "\\(", "\\)", "x^2", "✅", "<sup>", "</sup>", "<spell>", "</spell>"),
+    *(
+        "<tool_call>",
+        "</tool_call>",
+        '{"a": 1}',
+        "[a]: /b",
+        "*Waves* ",
+        "<pre>",
+        "<code>",
+        "</pre>",
+    ),
     *('<voice name="a">', "</voice>", "<break/>", "[pause:1s]", "<sub alias='x y'>z</sub>"),
 ]
 
@@ -64,10 +75,10 @@ def test_piece_comes_with_the_character_that_ends_it(text, piece):
     ],
 )
 def test_granularity(granularity, early, rest):
-    text = "(A calm, low and steady voice. Slow.) Hi. One two three, four five six seven. Bye."
+    text = "(A calm, low and steady voice. Slow) Hi. One two three, four five six seven. Bye."
     reader = live(granularity)
     assert (shown(feed(reader, text)), shown(finish(reader))) == (early, rest)
-    assert reader.description == "A calm, low and steady voice. Slow."
+    assert reader.description == "A calm, low and steady voice. Slow"
 
 
 def test_quotation_keeps_its_speaker():
@@ -82,6 +93,24 @@ def test_quotation_keeps_its_speaker():
 def test_tiny_last_sentence_joins_the_one_before(text, normalize):
     reader = live(normalize=normalize)
     assert shown(feed(reader, [text]) + finish(reader)) == [text]
+
+
+@pytest.mark.parametrize("is_hurried", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "我们去公园散步吧。\n\n谢谢。",
+        "今天的天气非常好，我们一起去公园散步吧，然后再去吃饭好不好。谢谢。",
+        "The car is very red.\n\nThank you!",
+    ],
+)
+def test_tiny_last_sentence_of_a_message_is_joined_as_in_a_whole_text(text, is_hurried):
+    reader = live()
+    parts = feed(reader, [text], 18)
+    if is_hurried:
+        reader.hurry(Haste.SENTENCES)
+        parts += feed(reader, [""], 18)
+    assert shown(parts + finish(reader, 18)) == shown(finish(Reader.of(text, ReadingOptions()), 18))
 
 
 @pytest.mark.parametrize("opening", ["", "(", "*", "**", "`", "[", "[a](", "<a b='", "a | ", "{"])
@@ -143,13 +172,13 @@ def test_normalising_is_done_as_pieces_are_taken(monkeypatch):
 
 
 def heard(fragments, granularity, options):
-    """The description, and each pause and spoken character, with its voice and span."""
+    """The description, omissions, pauses, and each spoken character with its voice and span."""
     reader = live(granularity, **options)
     try:
         parts = feed(reader, fragments) + finish(reader)
     except InvalidRequestError as error:
         return str(error).rpartition(" at character ")[2]
-    sounds = [reader.description]
+    sounds = [reader.description, reader.omissions]
     for part in parts:
         if isinstance(part, Pause):
             sounds.append(part)
@@ -170,7 +199,8 @@ def test_fragmentation_changes_nothing(seed):
         text = "".join(chance.choices(tokens, k=chance.choice([8, 30])))
         cuts = sorted(chance.choices(range(len(text)), k=len(text) // 4))
         fragments = [text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
-        whole = heard([text], "none", options)
+        # Live text looks for the end of a block only so far.
+        whole = heard([text], "none" if len(text) < 300 else "sentence", options)
         assert heard(text, "sentence", options) == whole, text
         assert heard(fragments, "clause", options) == whole, text
 

@@ -5,12 +5,13 @@ import unicodedata
 import regex
 from rapidfuzz.distance import Levenshtein
 
-_UNIT = regex.compile(r"\p{Han}|[^\W\p{Han}]+")
+from vllm_voxtalker.text.words import split_words
 
 
 def units_of(text: str) -> list[str]:
-    """Words, or characters in Chinese, without case or punctuation."""
-    return _UNIT.findall(regex.sub("['’]", "", unicodedata.normalize("NFKC", text).casefold()))
+    """Words, or characters in Chinese and Japanese, without case or punctuation."""
+    text = regex.sub("['’]", "", unicodedata.normalize("NFKC", text).casefold())
+    return [word.strip() for word in split_words(regex.sub(r"\W", " ", text))]
 
 
 def count_errors(text: str, transcript: str) -> int:

@@ -14,7 +14,7 @@ from vllm_voxtalker.client.subtitles import Subtitle, clock
 from vllm_voxtalker.text.cuts.weighing import weigh_stretch
 from vllm_voxtalker.text.printable import printable
 from vllm_voxtalker.text.splitting import split_text
-from vllm_voxtalker.workers.listener.spelling import split_words
+from vllm_voxtalker.text.words import split_words
 
 SUBTITLE_WORDS = 16  # about two lines
 

@@ -38,6 +38,8 @@ _LINE_BREAKS = {"\r\n": "\n", "\r": "\n", "\v": "\n", "\x85": "\n", "\u2028": "\
 _LINE_BREAKS |= {"\f": "\n\n", "\u2029": "\n\n"}
 # "(1)", "(b)", "(iv)" and "(三)" number a list, and "(555)" starts a phone number.
 _LABEL = re.compile(r"[\W\d_]*(?:[a-z]|[ivx]{2,4}|[一二三四五六七八九十]+)?[\W\d_]*", re.IGNORECASE)
+# A sentence, or a citation such as "(Smith, 2012)".
+_ASIDE = regex.compile(r"(?r)[\p{Sentence_Terminal}…][\p{Pe}\p{Pf}\"'*_ ]*|, \d{4}[a-z]?")
 
 
 def clean_text(text: str) -> str:
@@ -88,13 +90,13 @@ def split_description(text: str) -> tuple[str | None, str]:
     """Split clean `(description)text` in two, or return `(None, text)`.
 
     Brackets hold text to speak, not a description, if they never close, hold only a list label,
-    or have nothing to say after them.
+    end as a sentence does, or have nothing to say after them.
     """
     end = _end_of_opening_brackets(text)
     if end is None:
         return None, text
     description = " ".join(text[1 : end - 1].split())
-    if len(description) <= 16 and _LABEL.fullmatch(description):
+    if (len(description) <= 16 and _LABEL.fullmatch(description)) or _ASIDE.match(description):
         return None, text
     return description, text[end:].lstrip()
 

@@ -36,8 +36,32 @@ _SCRIPTS = {
     "el": regex.compile(r"\p{Greek}"),
     "sk": regex.compile("[čďěľňřšťůžőű]"),
 }
+_YES_AND_NO = {
+    **{"en": "yes no", "de": "ja nein", "es": "sí no", "fr": "oui non", "it": "sì no"},
+    **{"nl": "ja nee", "pt": "sim não", "pl": "tak nie", "tr": "evet hayır", "ru": "да нет"},
+    **{"ja": "はい いいえ", "ko": "예 아니요", "zh": "是 否"},
+}
+_EASTERN = {
+    "ja": regex.compile(r"[\p{Hiragana}\p{Katakana}]"),
+    "ko": regex.compile(r"\p{Hangul}"),
+    "zh": regex.compile(r"\p{Han}"),
+}
+_VARIABLE = regex.compile(r"\b[\p{Latin}\p{Greek}]\b")
 # "ve" in "we've" is no word.
 _WORD = regex.compile(r"(?<![\p{L}\p{N}]|\p{L}['’](?=ve\b))\p{L}+")
+
+
+def is_english(text: str) -> bool:
+    """Whether a symbol after `text` is said in English, as it is when nothing shows otherwise."""
+    return lean_to_english(_VARIABLE.sub("", text)) >= 0
+
+
+def yes_or_no(is_yes: bool, before: str) -> str | None:
+    """The word in the language of the text `before` it, if that is known."""
+    languages = ["en"] if is_english(before) else []
+    languages += [language for language, script in _EASTERN.items() if script.search(before)]
+    languages += sorted(guess_languages(before) & _YES_AND_NO.keys() - {"en"})
+    return _YES_AND_NO[languages[0]].split()[not is_yes] if languages else None
 
 
 @lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import regex
 
+from vllm_voxtalker.text.languages import is_english
 from vllm_voxtalker.text.script import HEADING_PAUSE, LINE_PAUSE, PARAGRAPH_PAUSE, RULE_PAUSE, Pause
 from vllm_voxtalker.text.tracing import Traced
 
@@ -14,6 +15,8 @@ GLUE = "\u2060"
 # Of a longer row of punctuation, the rest is left out.
 _MAX_UNSPOKEN = 64
 _MAX_TITLE_LENGTH = 60
+_RECENT = 200
+_SPELLED = {"-": "dash", ".": "dot", "@": "at", "_": "underscore", "/": "slash", "+": "plus"}
 
 _ODD_SPACE = re.compile(r"\s{2,}|[^\S ]")
 _UNSPOKEN = re.compile(rf"(?<![\W_])[\W_]{{{_MAX_UNSPOKEN + 1},}}")
@@ -21,6 +24,8 @@ _UNSPOKEN_END = regex.compile(r"(?r)[^\p{L}\p{N}]*")
 _STOPPED = regex.compile(r"(?r)[\p{Terminal_Punctuation}…—–][\p{Pe}\p{Pi}\p{Pf}\"'*_ ]*")
 _CLOSING = regex.compile(r"[\p{Terminal_Punctuation}\p{Pe}…]")
 _FUSES = regex.compile(r"[^\s\p{Ps}\p{Pi}\p{Han}\p{Hira}\p{Kana}\"'，。！？\u2060][\p{L}\p{N}]")
+_MARK = regex.compile(r"\p{M}")
+_SENTENCE_END = regex.compile(r"(?r)[\p{Sentence_Terminal}…][\p{Pe}\p{Pf}\"' ]*")
 _STOPS = (
     (regex.compile(r"(?r)[\p{Han}\p{Hiragana}\p{Katakana}ー]\P{L}*"), "。"),
     (regex.compile(r"(?r)[\p{Devanagari}\p{Bengali}]\P{L}*"), "।"),
@@ -66,33 +71,70 @@ class Prose:
 
     Attributes:
         voice: Who says the text after the next joint.
+        recent: The end of what has been written, which shows its language.
     """
 
     def __init__(self) -> None:
         self.voice: str | None = None
         self._written: list[Traced | Joint] = []
-        self._tail = ""
+        self.recent = self._tail = ""
         self._length = self._unspoken = self._source_end = 0
         # What goes before the next text. A stop may yet have to go first.
         self._separator = ""
         self._is_after_gap = False
+        # While text is spelled, what goes before its next character.
+        self._between_letters: str | None = None
 
     @property
     def is_empty(self) -> bool:
         """Whether nothing has been written since the last joint."""
         return not self._tail
 
+    @property
+    def is_at_sentence_start(self) -> bool:
+        return self.is_empty or _SENTENCE_END.match(self._tail) is not None
+
     def collect(self) -> list[Traced | Joint]:
         written, self._written = self._written, []
         return written
 
+    def spell(self, is_on: bool) -> None:
+        """From here on, text is written character by character, or no longer."""
+        self._between_letters = "" if is_on else None
+        self.leave_gap()
+
     def write(self, text: Traced) -> None:
+        if self._between_letters is None:
+            return self._write(text)
+        for at, character in enumerate(text.text):
+            if _MARK.match(character):
+                self._write(text[at : at + 1])
+            elif not character.isspace():
+                if character in _SPELLED and is_english(self.recent):
+                    character = _SPELLED[character]
+                elif character.isascii():
+                    character = character.upper()
+                if self._between_letters:
+                    self.separate(self._between_letters)
+                self._between_letters = ", "
+                self._write(text.replacing(at, at + 1, character))
+        return None
+
+    def _write(self, text: Traced) -> None:
         if _ODD_SPACE.search(text.text):
             text = text.edited((*space.span(), " ") for space in _ODD_SPACE.finditer(text.text))
         starts_spaced, ends_spaced = text.text.startswith(" "), text.text.endswith(" ")
         if starts_spaced:
             self.separate()
         words = text[starts_spaced : -1 if ends_spaced else None]
+        # The gap goes on past a dot, so that "5" and ".5" don't become one figure.
+        while self._is_after_gap and words.text.startswith((".", ",", ":")):
+            self._separator = ""
+            self._append(words[:1])
+            words = words[1:]
+            if words.text.startswith(" "):
+                self.separate()
+                words = words[1:]
         if words.text:
             if self._is_after_gap and _CLOSING.match(words.text):
                 self._separator = ""
@@ -101,8 +143,8 @@ class Prose:
             self._add(self._separator)
             self._separator, self._is_after_gap = "", False
             self._append(words)
-            if ends_spaced:
-                self.separate()
+        if ends_spaced:
+            self.separate()
 
     def separate(self, separator: str = " ") -> None:
         if self.is_empty or self._tail.endswith((" ", GLUE)):
@@ -119,9 +161,12 @@ class Prose:
     def glue(self) -> None:
         self._add(GLUE)
 
-    def end_block(self, joint: Joint) -> None:
+    def end_sentence(self) -> None:
         if self._lacks_stop():
             self._add(missing_stop(self._tail))
+
+    def end_block(self, joint: Joint) -> None:
+        self.end_sentence()
         self.join(joint)
 
     def end_paragraph(self) -> None:
@@ -143,6 +188,7 @@ class Prose:
 
     def _append(self, text: Traced) -> None:
         self._tail = (self._tail + text.text)[-8:]
+        self.recent = (self.recent + text.text)[-_RECENT:]
         length = len(text.text)
         self._length += length
         self._source_end = text.ends[-1]

@@ -1,6 +1,6 @@
 """Reading a text, whole or as it is written, into pieces and pauses.
 
-The text passes through `cleaning`, `markup`, `prose`, `rewriting` and `sections`. Each holds back
+The text passes through `cleaning`, `markup`, `prose`, `edits` and `sections`. Each holds back
 only what more text could change, so the words, pauses and voices don't depend on the fragments.
 """
 
@@ -13,12 +13,13 @@ from io import SEEK_END, StringIO
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.text.cleaning import Cleaner, check_has_speech, clean_text
 from vllm_voxtalker.text.cuts.boundaries import Break
+from vllm_voxtalker.text.edits import Rewriter
 from vllm_voxtalker.text.markup.directions import MAX_TOTAL_PAUSE_SECONDS
+from vllm_voxtalker.text.markup.escaping import prose_as_markdown
 from vllm_voxtalker.text.markup.scanning import Markup, NoMarkup
 from vllm_voxtalker.text.omissions import Omission
 from vllm_voxtalker.text.pronunciation import normalising
 from vllm_voxtalker.text.pronunciation.lexicon import Lexicon
-from vllm_voxtalker.text.pronunciation.rewriting import Rewriter
 from vllm_voxtalker.text.prose import CUT, Joint, Prose
 from vllm_voxtalker.text.script import Pause, Piece
 from vllm_voxtalker.text.sections import Sections, WordLimit
@@ -39,7 +40,8 @@ class ReadingOptions:
     normalize: bool = False
     max_total_pause_seconds: float = MAX_TOTAL_PAUSE_SECONDS
     keep_source: bool = False  # for `Reader.source`
-    prose: bool = False  # as in a .txt: directions and emphasis work, but nothing is code
+    # As in a .txt: directions and emphasis work, but nothing is code. Feed it in whole lines.
+    prose: bool = False
 
 
 class Haste(Enum):
@@ -72,10 +74,10 @@ class Reader:
         self._source = StringIO(newline="") if options.keep_source else None
         self._fragments: deque[str | _Mark] = deque()
         self._unread = self._offset = self._read = 0
-        self._is_flushed = self._is_parsed = False
+        self._is_flushed = self._is_parsed = self._is_last = self._is_cut = False
         self._cleaner, self._prose = Cleaner(), Prose()
         self._markup = (
-            Markup(self._prose, options.max_total_pause_seconds)
+            Markup(self._prose, options.max_total_pause_seconds, granularity != "none")
             if options.markup
             else NoMarkup(self._prose)
         )
@@ -133,7 +135,8 @@ class Reader:
     def feed(self, fragment: str) -> None:
         if fragment:
             self.is_blank = self.is_blank and fragment.isspace()
-            self._fragments.append(fragment)
+            is_prose = self._options.prose and self._options.markup
+            self._fragments.append(prose_as_markdown(fragment, True) if is_prose else fragment)
             self._unread += len(fragment)
             if self._source is not None:
                 self._source.seek(0, SEEK_END)
@@ -147,6 +150,7 @@ class Reader:
 
     def flush(self) -> None:
         self._is_flushed = True
+        self._markup.expect_no_more()
 
     def cut(self) -> None:
         """The text so far is read as if it ended here, but for its voice and its open block."""
@@ -162,8 +166,9 @@ class Reader:
         """For when `take` gives nothing. A mark that is still open stays unread."""
         if haste is Haste.ALL:
             self._markup.feed(self._cleaner.feed("", is_last=True), is_last=False)
-            self._prose.join(CUT)
-        elif haste is Haste.SENTENCES and self._is_after_sentence():
+        self._markup.hurry()
+        self._collect(is_last=False)
+        if haste is Haste.ALL or (haste is Haste.SENTENCES and self._is_after_sentence()):
             self._prose.join(CUT)
         else:
             self._sections.haste = Break.CHARACTER if haste is Haste.WORDS else Break.INNER_STOP
@@ -175,19 +180,29 @@ class Reader:
         Raises:
             InvalidRequestError: A direction has a bad value.
         """
-        if self._is_parsed or self.is_at_cut or not (self._unread or self._is_flushed):
+        markup = self._markup
+        if self._is_parsed or self.is_at_cut:
             return False
-        text, mark = self._next_text()
-        self.is_at_cut = mark is _Mark.CUT
-        is_last = self._is_parsed = self._is_flushed and not (self._unread or self.is_at_cut)
-        clean = self._cleaner.feed(text, is_last or mark is not None)
-        if mark is _Mark.SPACE:
-            clean.extend(Traced.standing_for(" ", self._read, self._read))
-        self._markup.feed(clean, is_last, self.is_at_cut)
+        if markup.is_behind:
+            markup.read_on()
+        elif self._unread or self._is_flushed:
+            text, mark = self._next_text()
+            self._is_cut = mark is _Mark.CUT
+            self._is_last = self._is_flushed and not (self._unread or self._is_cut)
+            clean = self._cleaner.feed(text, self._is_last or mark is not None)
+            if mark is _Mark.SPACE:
+                clean.extend(Traced.standing_for(" ", self._read, self._read))
+            markup.feed(clean, self._is_last, self._is_cut)
+        else:
+            return False
+        is_behind = markup.is_behind
+        if not is_behind:
+            self._is_parsed, self.is_at_cut, self._is_cut = self._is_last, self._is_cut, False
         if self.is_at_cut:
             self._prose.join(CUT)
-        self._collect(is_last)
-        return self._unread > 0 and not self.is_at_cut
+        self._collect(self._is_parsed)
+        is_end_unread = self._is_flushed and not self._is_parsed
+        return (is_behind or self._unread > 0 or is_end_unread) and not self.is_at_cut
 
     def take(self, max_words: WordLimit) -> Piece | Pause | None:
         """The next part. None if it needs more text or steps, or if the reader `is_finished`."""

@@ -8,13 +8,7 @@ import regex
 from vllm_voxtalker.text.cleaning import has_speech
 from vllm_voxtalker.text.splitting import split_text
 from vllm_voxtalker.text.tracing import Traced
-
-_ALONE = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_WORD = regex.compile(
-    rf"[\p{{Ps}}\p{{Pi}}--{{]*[{_ALONE}][\p{{M}}ー\p{{P}}--\p{{Ps}}\p{{Pi}}]*"
-    rf"|(?:\{{[^{{}}]*\}}|[^\s{_ALONE}])+",
-    regex.V1,
-)
+from vllm_voxtalker.text.words import WRITTEN_WORD
 
 
 class Word(NamedTuple):
@@ -51,7 +45,9 @@ class Piece:
         return pieces
 
     def words(self) -> list[Word]:
-        return [self._place(word) for word in _WORD.finditer(self.text) if has_speech(word[0])]
+        return [
+            self._place(word) for word in WRITTEN_WORD.finditer(self.text) if has_speech(word[0])
+        ]
 
     def _place(self, word: regex.Match[str]) -> Word:
         """Punctuation is in a word's span only where it touches the word in the source too."""

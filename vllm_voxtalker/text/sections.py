@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from vllm_voxtalker.text.cleaning import has_speech
 from vllm_voxtalker.text.cuts.boundaries import Break
-from vllm_voxtalker.text.cuts.weighing import WORD, weigh_stretch
+from vllm_voxtalker.text.cuts.weighing import WORD, surely_fits, weigh_stretch
 from vllm_voxtalker.text.prose import GLUE, Hold, Joint
 from vllm_voxtalker.text.script import NOTHING_TO_SAY, Pause, Piece
 from vllm_voxtalker.text.splitting import (
@@ -16,6 +16,7 @@ from vllm_voxtalker.text.splitting import (
     choose_cut,
     choose_hasty_cut,
     choose_live_cut,
+    ends_sentence,
     is_tiny,
     may_hold_pause,
 )
@@ -93,7 +94,8 @@ class Sections:
             self._separate(last)
             return
         else:
-            self._close(last, last.is_tiny and last.may_join_back and hold is Hold.FIRM)
+            has_company = hold is Hold.FIRM or (hold is Hold.CUT and len(self._sections) > 1)
+            self._close(last, last.is_tiny and last.may_join_back and has_company)
             last = _Section(may_join_back=True, may_start_stranded=hold in _PARTING)
             self._sections.append(last)
         last.voice = joint.voice
@@ -123,11 +125,20 @@ class Sections:
                 length = self._choose_length(section, max_words, coming)
                 if length is None or self.pending - length < keeping:
                     break
+                if section.taken + length == len(section.text) and self._may_be_joined(coming):
+                    break
                 part = self._take_piece(section, length)
             elif not section.is_closed:
                 break
             self._drop_finished()
         return part
+
+    def _may_be_joined(self, coming: str) -> bool:
+        """Whether all that follows the first section is a tiny sentence, which may be the last."""
+        last = self._sections[-1]
+        if len(self._sections) != 2 or self.haste is not None or last.is_closed:
+            return False
+        return last.is_tiny and last.may_join_back and ends_sentence(last.text.text + coming)
 
     def _separate(self, section: _Section) -> None:
         self.pending -= len(section.text)
@@ -158,6 +169,8 @@ class Sections:
         if is_short and self.haste is None and not may_hold_pause(text[start:], granularity):
             return None
         size = PieceSize(max_words(section.voice))
+        if granularity == "none" and section.is_closed and surely_fits(text, start, size.most):
+            return len(text) - start
         stretch = weigh_stretch(text, start, size.horizon)
         room = size.horizon - stretch.size[-1]
         section.short_length = len(stretch.text) + room // WORD

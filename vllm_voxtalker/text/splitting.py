@@ -1,5 +1,6 @@
 """Cutting text into pieces that the model says well: neither long nor tiny."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Literal
@@ -14,6 +15,7 @@ from vllm_voxtalker.text.cuts.weighing import WORD, Stretch, weigh_stretch
 _MIN_WORDS = 4
 _MAY_PAUSE = regex.compile(r"[[\p{P}\p{Thai}\p{Lao}]--['’\-]]", regex.V1)
 _ENDS_IN_STOP = regex.compile(r"(?r)\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'*]*")
+_FOUR_WORDS = re.compile(rf"(?:[A-Za-z0-9][!-z]*+ ){{{_MIN_WORDS - 1}}}[A-Za-z0-9]")
 _MAY_BE_DECIMAL = regex.compile(r"(?r)\d\.")
 
 # Where live text is cut as soon as it can be. With "none", it waits for its end.
@@ -51,6 +53,8 @@ def split_text(text: str, max_words: int) -> Iterator[str]:
 
 def is_tiny(text: str) -> bool:
     """Whether the model would babble if it had to say this alone."""
+    if _FOUR_WORDS.match(text, 0, 10 * _MIN_WORDS):
+        return False
     stretch = weigh_stretch(text, 0, _MIN_WORDS * WORD)
     if stretch.spoken[-1] < _MIN_WORDS * WORD and len(stretch.text) < len(text):
         stretch = weigh_stretch(text, 0, 10 * _MIN_WORDS * WORD)
@@ -81,14 +85,17 @@ def choose_live_cut(
     if not cuts:
         is_full = stretch.size[-1] > size.horizon
         return choose_cut(stretch, size) if is_full or coming is None else None
-    if stretch.size[-1] > size.most or spoken[-1] - spoken[cuts[0]] >= size.least:
+    if stretch.size[-1] > size.horizon or spoken[-1] - spoken[cuts[0]] >= size.least:
         return cuts[0]
-    # A tiny sentence that is already here may be the last, so it goes with this one.
+    # A tiny sentence that is already here may be the last, so it goes with this one, or with this
+    # one's last clause if there is no room.
     if coming is None:
-        return len(text)
+        return choose_cut(stretch, size)
     rest = text[cuts[-1] :] + coming
     if has_speech(rest) and _ENDS_IN_STOP.match(rest) and is_tiny(text[cuts[0] :] + coming):
         return None
+    if stretch.size[-1] > size.most and ends_in_stop(rest) and has_speech(rest):
+        return choose_cut(stretch, size)
     return cuts[-1]
 
 

@@ -10,19 +10,19 @@ class Traced:
     """`text[i]` stands for the source's characters from `starts[i]` up to `ends[i]`."""
 
     text: str = ""
-    starts: "array[int]" = field(default_factory=lambda: array("q"))
-    ends: "array[int]" = field(default_factory=lambda: array("q"))
+    starts: "array[int]" = field(default_factory=lambda: array("I"))
+    ends: "array[int]" = field(default_factory=lambda: array("I"))
 
     @classmethod
     def copied(cls, text: str, start: int) -> "Traced":
         """Text as it stands in the source, from `start`."""
-        places = array("q", range(start, start + len(text) + 1))
+        places = array("I", range(start, start + len(text) + 1))
         return cls(text, places[:-1], places[1:])
 
     @classmethod
     def standing_for(cls, text: str, start: int, end: int) -> "Traced":
         """Text of which every character stands for one whole span of the source."""
-        return cls(text, array("q", [start]) * len(text), array("q", [end]) * len(text))
+        return cls(text, array("I", [start]) * len(text), array("I", [end]) * len(text))
 
     def __len__(self) -> int:
         return len(self.text)
@@ -31,7 +31,10 @@ class Traced:
         return Traced(self.text[part], self.starts[part], self.ends[part])
 
     def extend(self, more: "Traced") -> None:
-        self.text += more.text
+        # Python grows a string in place only if a local name alone holds it.
+        text, self.text = self.text, ""
+        text += more.text
+        self.text = text
         self.starts += more.starts
         self.ends += more.ends
 

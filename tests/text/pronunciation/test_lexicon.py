@@ -108,6 +108,8 @@ FILES = {
     "a.csv": 'Word,Pronunciation\ncafé, "caf, fay"\n#1,first,\n,\na=b,{EY1}\n',
     "semicolons.CSV": "café;caf, fay\n#1;first\na=b;{EY1}\n",
     "named.csv": "note;say;term\nx;caf, fay;café\n;first;#1\n;{EY1};a=b\n",
+    "from.csv": 'from,to\ncafé,"caf, fay"\n#1,first\na=b,{EY1}\n',
+    "reversed.csv": "Sounds like;Product name\ncaf, fay;café\nfirst;#1\n{EY1};a=b\n",
     "a.tsv": "café\tcaf, fay\n#1\tfirst\na=b\t{EY1}\n",
 }
 
@@ -125,13 +127,15 @@ def test_files(tmp_path, name, encoding):
         ("a.txt", None, "No such file"),
         ("a.txt", b"a = b\nsql sequel", "line 2 is not phrase = spelling"),
         ("a.csv", b"a,b,c", "line 1 is not .* two columns"),
+        ("a.csv", b"Brand,How to say it\na,b", "line 1 may be a header or an entry"),
+        ("a.csv", b"Word,Heard\na,b", "line 1 may be a header or an entry"),
         ("a.csv", b'a,"b', "unexpected end"),
         ("a.json", b'{"a": "b",\n"c"}', "line 2"),
         ("a.json", b'{"a": "b", "a": "c"}', "two spellings for 'a'"),
         ("a.json", b"[" * 100_000, "decoding a JSON array"),
         ("a.txt", b"caf\xe9 = caffay", "not text in UTF-8"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_bad_file_is_named_with_its_fault(tmp_path, name, content, cause):
     if content:

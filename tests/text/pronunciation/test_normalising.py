@@ -32,6 +32,11 @@ READINGS = {
     "10%-15%": "ten to fifteen percent",
     "(555) 010-4477": "five five five, zero one zero, four four seven seven",
     "[sigh] {EH1 N} {n 3} 4 [take-2]": "[sigh] {EH1 N} {n 3} four [take-2]",
+    "Wait...5 more, or .5": "Wait...five more, or zero point five",
+    "11/17/05": "November seventeenth, oh five",
+    "25/12/00": "December twenty fifth, two thousand",
+    "Call 555-1234, pages 3-5": "Call five five five, one two three four, pages three to five",
+    "5M users in the 1984 elections": "five million users in the nineteen eighty four elections",
     "José has 3 cats in the sun.": "José has three cats in the sun.",
     "2024年3月2日下午2点05分": "二零二四年三月二日下午两点零五分",
     "第2名买了2个，花了12.5元。": "第二名买了两个，花了十二点五元。",
@@ -46,6 +51,10 @@ UNCHANGED = [
     "这儿的花儿真好看，對嗎？",
     "Get v2.1.3 as mp3 from 192.168.1.1, me2@a.com or http://a.com/5/x?y=3.",
     "It took 10s for 5m users to pay R$40.",
+    *("7-2=5", "2+2=4", "3-4=1", "10^6", "10⁶", "3×4", "2½", "x*.5", "我们算7-2=5。"),
+    *("03/05/2024", "2024-03", "They won 3-2.", "due 3/4", "9/3", "class of '05", "那是11/17/05。"),
+    *("250-1250", "a ratio of 1:10", "0:45", "10.30 am", "1 000 000", "1234 items"),
+    *("4K", "300K", "3M", "401k", "#123456", "¥500"),
     "Ich habe 3 Katzen.",
     "3 gatos viven en la casa.",
     "У меня 3 кошки.",
@@ -72,7 +81,7 @@ def test_edits_are_narrow():
 
 
 def test_any_text_is_read_and_fragments_change_nothing():
-    tokens = [*"012٣２$€%-+#.:/(){}'sk年个。", "12", "1990", ",000", "[a", "]", "th", "km", "pm"]
+    tokens = [*"=^012٣２$€%-+#.:/(){}'sk年个。", "12", "1990", ",000", "[a", "]", "th", "km", "pm"]
     tokens += [" ", " ", " ", ". ", "May ", "Dec", " the ", " und ", '"', "\\"]
     choose = random.Random(0)
     for _ in range(300):

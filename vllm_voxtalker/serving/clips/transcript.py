@@ -12,9 +12,9 @@ from rapidfuzz.distance import Levenshtein
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.text.cleaning import has_speech
+from vllm_voxtalker.text.words import split_words
 from vllm_voxtalker.voices.file import ClipWarning
 from vllm_voxtalker.workers.listener.listener import Listener
-from vllm_voxtalker.workers.listener.spelling import split_words
 
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{N}]+")
 _ENDS_IN_PAUSE = regex.compile(r"(?r)\p{Terminal_Punctuation}\p{P}*")

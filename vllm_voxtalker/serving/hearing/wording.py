@@ -9,9 +9,10 @@ import regex
 
 from vllm_voxtalker.text.reading import Reader
 from vllm_voxtalker.text.script import Piece
+from vllm_voxtalker.text.words import split_words
 from vllm_voxtalker.workers.listener.estimate import weigh
 from vllm_voxtalker.workers.listener.heard import Span
-from vllm_voxtalker.workers.listener.spelling import is_tag, split_words
+from vllm_voxtalker.workers.listener.spelling import is_tag
 
 _SURROGATE = regex.compile(r"\p{Cs}")  # no JSON can hold one
 

@@ -5,7 +5,6 @@ from enum import IntEnum
 import regex
 
 from vllm_voxtalker.text.cuts import abbreviations
-from vllm_voxtalker.text.cuts.enclosures import TITLE, find_labels, is_enclosed
 from vllm_voxtalker.text.edits import BRACES
 from vllm_voxtalker.text.languages import guess_languages, lean_to_english
 
@@ -61,6 +60,28 @@ _ENDS_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}]")
 _BLANK_LINE = regex.compile("\n\n")
 _GRAPHEME = regex.compile(r"\X")
 
+# A mark that opened further back holds nothing, so one that never closes delays little.
+_QUOTE_REACH = 120
+_LIST_REACH = 200
+_TITLE = regex.compile(r"《[^《》\n]{0,40}+(?:》|\Z)|〈[^〈〉\n]{0,40}+(?:〉|\Z)")
+
+# Which way a quotation mark faces depends on the language, so its neighbours decide.
+_LAST_QUOTE = regex.compile(
+    r"(?r)(?P<opens>[„「『]|“(?=[\w¿¡])|(?<![^\s(\[:：—])(?:«|[\"»”](?=[\w¿¡])))|[\"“”«»」』\n]"
+)
+_LAST_BRACKET = regex.compile(r"(?r)(?P<opens>(?<![:;-])[(（])|[)）\n]")
+
+_BULLET = r"[•⁃◦▪‣*-]"
+_LABEL = regex.compile(
+    rf"(?<!\S)(?P<bullet>{_BULLET} ?)?"
+    r"(?P<name>[0-9]{1,2}|[A-Za-z])(?P<mark>\.\)?|\))(?=[ \u2060])"
+)
+_ITEM_START = regex.compile(r"(?<=^|\n|(?:[!?。]|(?<!\b\p{L}{1,3})\.)[\p{Pe}\p{Pf}\"]? )")
+# "Turn the dial to 2. Then wait" has no second item.
+_TAKES_NUMBER = regex.compile(
+    r"(?i)(?<=\b(?:to|of|is|are|was|at|by|and|or|than|step|page|level|number|press|option) )"
+)
+
 
 def find_pauses(text: str) -> dict[int, Break]:
     """The ends of clauses, sentences and paragraphs in clean text, by offset, in order.
@@ -68,8 +89,8 @@ def find_pauses(text: str) -> dict[int, Break]:
     `text` may be unfinished. A pause is reported only once enough follows it to be sure, so more
     text never moves, weakens or removes one.
     """
-    labels = find_labels(text)
-    whole = _inside(text, BRACES) | _inside(text, TITLE)
+    labels = _find_labels(text)
+    whole = _inside(text, BRACES) | _inside(text, _TITLE)
     whole.update(at for label in labels for at in range(*label.span()))
     pauses = {space.start(): Break.SENTENCE for space in _THAI_SPACE.finditer(text)}
     decided = len(text)
@@ -85,7 +106,7 @@ def find_pauses(text: str) -> dict[int, Break]:
             break
         if pause:
             end, kind = pause
-            is_inner = kind == Break.SENTENCE and is_enclosed(text, end)
+            is_inner = kind == Break.SENTENCE and _is_enclosed(text, end)
             pauses[end] = Break.INNER_STOP if is_inner else kind
     for label in labels:
         # After a stop or a colon, the punctuation has been judged already. Within an item that
@@ -116,7 +137,7 @@ def find_gaps(text: str) -> dict[int, Break]:
             gaps[offset] = Break.CHARACTER
         else:
             gaps[offset] = Break.INSIDE_WORD
-    gaps.update((at, Break.INSIDE_WORD) for at in _inside(text, TITLE) & gaps.keys())
+    gaps.update((at, Break.INSIDE_WORD) for at in _inside(text, _TITLE) & gaps.keys())
     for braces in BRACES.finditer(text):
         inside = gaps.keys() & range(braces.start() + 1, braces.end())
         if _PHONEMES.fullmatch(braces[0]):
@@ -255,3 +276,36 @@ def _judge_unspaced(text: str, match: regex.Match[str]) -> tuple[int, Break] | N
         end += 1
     goes_on = match["quotes"] and _QUOTING.match(following)
     return end, Break.SENTENCE if _STOP.match(last) and not goes_on else Break.CLAUSE
+
+
+def _is_enclosed(text: str, at: int) -> bool:
+    """Whether a quotation or a bracket that opened shortly before `at` is still open."""
+    marks = (
+        last.search(text, max(0, at - _QUOTE_REACH), at) for last in (_LAST_QUOTE, _LAST_BRACKET)
+    )
+    return any(mark and mark["opens"] for mark in marks)
+
+
+def _find_labels(text: str) -> list[regex.Match[str]]:
+    """The numbers and letters of list items, as in "Do this: 1. Mix 2. Bake"."""
+    labels = []
+    expected, reach = None, 0
+    for label in _LABEL.finditer(text):
+        name, start = label["name"], label.start()
+        place = int(name) if name.isdigit() else ord(name)
+        is_first = name in ("1", "a", "A") and text[max(0, start - 2) : start] in (": ", ". ")
+        # A capital may be an initial, and a dash a minus or a range.
+        is_next = (place, label["mark"]) == expected and start <= reach and not name.isupper()
+        is_bulleted = label["bullet"] and label["bullet"][0] not in "*-"
+        is_opening = is_first or is_bulleted or _ITEM_START.match(text, start)
+        if is_opening or (is_next and not _is_part_of_sentence(text, start)):
+            labels.append(label)
+            expected, reach = (place + 1, label["mark"]), start + _LIST_REACH
+    return labels
+
+
+def _is_part_of_sentence(text: str, start: int) -> bool:
+    if not text[start - 2].isalnum():
+        return False
+    before = text[max(0, start - _LIST_REACH) : start]
+    return _TAKES_NUMBER.match(text, start) is not None or abbreviations.has_dotted_ordinals(before)

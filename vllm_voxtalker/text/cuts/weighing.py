@@ -4,6 +4,7 @@ The unit is a tenth of an English word, about 40 ms. The weights are estimates f
 rates. A word between spaces counts as at least one word, and for more if its characters add up so.
 """
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,6 +21,7 @@ _WEIGHTS = (
     (regex.compile(r"[\p{Hiragana}\p{Katakana}\p{Hangul}ー]"), 4),
     (regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"), 2),
 )
+_DIGIT = re.compile("[0-9]")
 _PINYIN = regex.compile(r"(?r)\b[a-zü]{1,6}")
 _SPOKEN = regex.compile(r"[\p{L}\p{M}\p{N}]")
 
@@ -65,6 +67,14 @@ def weigh_stretch(text: str, start: int, limit: int) -> Stretch:
         if size[-1] > limit:
             break
     return Stretch(text[start : start + len(size) - 1], size, spoken)
+
+
+def surely_fits(text: str, start: int, limit: int) -> bool:
+    """A quick look, which spares most short English texts their weighing."""
+    if len(text) - start > limit or not (rest := text[start:]).isascii() or "{" in rest:
+        return False
+    size = sum([len(word) if len(word) > WORD else WORD for word in rest.split()])
+    return size + (_SYLLABLE - 1) * len(_DIGIT.findall(rest)) <= limit
 
 
 def _weigh_phoneme(text: str, opening: int, index: int) -> int | None:

@@ -3,8 +3,9 @@
 import re
 from enum import Enum, auto
 
-from vllm_voxtalker.text.markup.commonmark import LineHead, read_line_head
+from vllm_voxtalker.text.markup.commonmark import MAX_MARK_LENGTH, LineHead, read_line_head
 from vllm_voxtalker.text.markup.cursor import Cursor
+from vllm_voxtalker.text.omissions import Reason
 from vllm_voxtalker.text.prose import BEFORE_HEADING, HEADING, LINE, PARAGRAPH, RULE, Joint, Prose
 
 _MARKS = r"(?:[^\S\n]|[-+*•◦▪‣>#_=~`|:.)0-9])*"
@@ -14,16 +15,25 @@ _UNFINISHED_LINE = re.compile(".*")
 _BULLETS = str.maketrans(dict.fromkeys("•◦▪‣", "-") | dict.fromkeys("\xa0\u3000", " "))
 _NUMBER = re.compile(r"[0-9]+[.)]")
 _UNDERLINE = re.compile(r"==+|--+")
-_ORNAMENT = re.compile(r"={3,}|~{4,}")
+_ORNAMENT = re.compile(r"={3,}|~[~* ]+~")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|: \t]+")
 # A table need not start its rows with a bar. The line under its first row then tells.
 _UNFINISHED_ROW = re.compile(r"(?:[^\n.!?]|[.!?](?!\s))*+(?:\n[-|: \t]*)?")
 _FIRST_ROW = re.compile(r"(?:[^\n.!?]|[.!?](?!\s))*+\n[ |:]*-[-: ]*\|[-|: \t]*\n")
 _BOLD_LINE = re.compile(r"\n\*\*[^*\n]+\*\*:? *\Z")
 _CLOSING_HASHES = re.compile(r"#+[ \t]*")
-# Books indent their paragraphs too, so an indent alone doesn't make code.
-_CODE = re.compile(r"(?!(?:[\w'’]+[,;]? ){4}[^=(]*$)[a-z$#/@}]|.*(?: = |\w\(.*\);?$|\{$)")
-_END_OF_INDENT = re.compile(r"(?=\n[ \t]{0,40}\n|\n {0,3}[^ \t\n])")
+# Books indent their verse and part their scenes with tildes, so neither alone makes code.
+_CODE = re.compile(
+    r"[a-z_][\w.\[\]]* [-+*:]?= (?!.*[A-Za-z]+ [A-Za-z]+ [A-Za-z]).+|[a-z_][\w.]*\((?!e?s\)).*\);?"
+    r"|.*[\w)] ?\{|\$ [a-z.].*|#!/.*|#include ?[<\"].*|(?:def|class) \w+(?:\(.*\).*)?:"
+    r"|(?:const|let|var|int) \w+ = .*|import [a-z_][\w.]*(?: as \w+)?|from [\w.]+ import [\w, *]+"
+    r"|(?:sudo|pip3?|npm|npx|apt|apt-get|curl|wget|docker|kubectl|mkdir|chmod) [-a-z].*"
+    r"|git (?:clone|add|commit|push|pull|checkout|status)\b.*",
+    re.ASCII,
+)
+_WORDS = re.compile(r"[\"“‘]?[A-Z][a-z'’]*[,;]? |(?:[\w'’]+[,;]? ){3}[^=(]*$|[^\x00-\x7f]|[$\d]\d")
+_UNFINISHED_FENCE = re.compile(r".*(?:\n.*)?")
+_LANGUAGE = re.compile(r"[a-z{][\w+#.{}-]*(?: +\w+=.*)?", re.ASCII)
 
 
 class _Block(Enum):
@@ -36,18 +46,26 @@ class _Block(Enum):
 _ENDINGS = {_Block.ITEM: LINE, _Block.HEADING: HEADING, _Block.ROW: LINE}
 
 
+def _closer_of(fence: str, is_quoted: bool) -> re.Pattern[str]:
+    """A block never closes if its quotation ends first, or another fence names a language."""
+    start = rf"\n[ \t>]{{0,40}}{fence}"
+    end = rf"{start}{fence[0]}{{0,20}}[ \t]{{0,40}}(?=\n)"
+    never = f"{start}[A-Za-z]" + r"|\n[^ \t>]" * is_quoted
+    return re.compile(f"{end}|(?P<never>(?={never}))")
+
+
 class Blocks:
     """Knows which block the cursor is in, and ends each with its stop and pause.
 
     Attributes:
-        is_in_xml: The text is SSML, whose indents mean nothing.
+        is_in_xml: The text has directions, whose indents mean nothing.
     """
 
     def __init__(self, cursor: Cursor, prose: Prose) -> None:
         self._cursor, self._prose = cursor, prose
         self._block: _Block | None = None
         self._is_in_list = self._is_in_table = self._is_in_quote = self._has_margin = False
-        self._is_labelled = self.is_in_xml = False
+        self._is_labelled = self._is_in_code = self.is_in_xml = False
 
     @property
     def is_plain(self) -> bool:
@@ -59,18 +77,22 @@ class Blocks:
         head = _HEAD.match(line)[0]  # type: ignore[index]
         marks = head.lstrip()
         indent = head[: len(head) - len(marks)]
-        if head == line and self._read_bare(marks.strip("> \t")):
-            cursor.at += len(line)
-        elif len(indent.expandtabs(4)) >= (8 if self._is_in_list else 4) and self._is_code():
-            cursor.skip_past(_END_OF_INDENT)
-        elif not marks:
-            cursor.at += len(indent)
+        is_deep = len(indent.expandtabs(4)) >= (8 if self._is_in_list else 4)
+        if is_deep and (code := self._find_code()):
+            cursor.skip(len(code), Reason.CODE)
+            self._is_in_code = True
+            return
+        if not marks and head != line:
+            cursor.skip(len(indent))
             self._start_text(bool(indent), line[len(indent) :])
-        else:
-            is_all_needed = head == line or "```" in marks or "~~~" in marks
-            text = line[len(indent) :] if is_all_needed else f"{marks}x"
-            cursor.at += len(indent)
-            self._read_marks(read_line_head(text.translate(_BULLETS)), text, bool(indent), line)
+        elif not (("```" in marks or "~~~" in marks) and self._read_fence(line, len(indent))):
+            if head == line and self._read_bare(marks.strip("> \t")):
+                cursor.skip(len(line))
+            else:
+                cursor.skip(len(indent))
+                text = marks if head == line else f"{marks}x"
+                self._read_marks(read_line_head(text.translate(_BULLETS)), text, bool(indent), line)
+        self._is_in_code &= not line.strip()
 
     def end_line(self) -> None:
         if self._block in (_Block.HEADING, _Block.ROW):
@@ -94,7 +116,7 @@ class Blocks:
             if not _FIRST_ROW.match(self._cursor.ahead(_UNFINISHED_ROW)):
                 return False
             self._block = _Block.ROW
-        self._cursor.at += 1
+        self._cursor.skip(1)
         self._prose.separate(", ")
         return True
 
@@ -104,7 +126,7 @@ class Blocks:
             return False
         rest = self._cursor.ahead(_CLOSING_HASHES).partition("\n")[0]
         if is_closing := bool(_CLOSING_HASHES.fullmatch(rest)):
-            self._cursor.at += len(rest)
+            self._cursor.skip(len(rest))
         return is_closing
 
     def _read_bare(self, marks: str) -> bool:
@@ -125,20 +147,48 @@ class Blocks:
             return False
         return True
 
-    def _is_code(self) -> bool:
+    def _find_code(self) -> str | None:
+        """The indented line at the cursor, if it is surely code."""
         if self._block or self.is_in_xml or not self._has_margin:
+            return None
+        line = self._cursor.ahead(_UNFINISHED_LINE).partition("\n")[0]
+        text = line.strip()
+        is_code = _CODE.fullmatch(text) or (self._is_in_code and not _WORDS.match(text))
+        return line if text and is_code and len(line) < MAX_MARK_LENGTH else None
+
+    def _read_fence(self, line: str, indent: int) -> bool:
+        """Read a fence. Its block is left out only if it closes."""
+        cursor, text = self._cursor, line[indent:]
+        if not (fence := read_line_head(text.translate(_BULLETS)).fence):
             return False
-        return bool(_CODE.match(self._cursor.ahead(_UNFINISHED_LINE).partition("\n")[0].strip()))
+        before, _, info = text.partition(fence)
+        is_code = fence[0] == "`" or _LANGUAGE.fullmatch(info.strip())
+        if not (is_code or info.strip()):
+            lines = cursor.ahead(_UNFINISHED_FENCE).split("\n")
+            is_code = lines[1:] and _CODE.fullmatch(lines[1].strip("> \t"))
+        closer = _closer_of(fence[:20], is_quoted=">" in before)
+        closes = is_code and cursor.closes(len(line), closer, may_wait=fence[0] == "`")
+        self.end(PARAGRAPH if is_code or info.strip() else RULE)
+        cursor.skip(indent)
+        self._read_numbers(before)
+        if closes:
+            cursor.skip_past(len(fence + info), closer, Reason.CODE)
+        else:
+            cursor.skip(len(fence))
+            if info.strip():
+                self._start_text(bool(indent), info)
+        return True
+
+    def _read_numbers(self, marks: str) -> None:
+        """Of the marks that open a line, only a list's numbers are said."""
+        written = self._cursor.take(len(marks))
+        for number in _NUMBER.finditer(marks):
+            self._prose.write(written[number.start() : number.end()])
+            self._prose.glue()
 
     def _read_marks(self, head: LineHead, text: str, is_indented: bool, line: str) -> None:
-        cursor, blocks = self._cursor, head.blocks
-        numbers = list(_NUMBER.finditer(text, 0, head.length))
-        if head.fence and not (head.fence[0] == "~" and text.count("~") > len(head.fence)):
-            self.end(PARAGRAPH)
-            fence = f"{head.fence[0]}{{{min(len(head.fence), 20)},40}}"
-            cursor.skip_past(re.compile(rf"\n[ \t>]{{0,40}}{fence}[ \t]{{0,40}}(?=\n)"))
-            return
-        if head.fence or (numbers and not self._may_number(numbers[0][0])):
+        blocks, number = head.blocks, _NUMBER.search(text, 0, head.length)
+        if head.fence or (number and not self._may_number(number[0])):
             self._start_text(is_indented, text)
             return
         if "hr" in blocks:
@@ -154,10 +204,7 @@ class Blocks:
                 self.end(LINE)
             self._start_text(is_indented, line[len(line) - len(line.lstrip()) + head.length :])
         self._is_in_quote |= "blockquote_open" in blocks
-        marks = cursor.take(head.length)
-        for number in numbers:
-            self._prose.write(marks[number.start() : number.end()])
-            self._prose.glue()
+        self._read_numbers(text[: head.length])
 
     def _may_number(self, number: str) -> bool:
         """A wrapped line may start with a number that ends a sentence."""

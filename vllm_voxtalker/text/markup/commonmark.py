@@ -14,6 +14,8 @@ from markdown_it.parser_inline import RuleFuncInlineType
 from markdown_it.rules_inline import StateInline, autolink, backtick, escape, image, link
 from markdown_it.rules_inline.state_inline import Scanned
 
+from vllm_voxtalker.text.omissions import Reason
+
 # The most characters for which a mark can stay open, and so hold back speech.
 MAX_MARK_LENGTH = 300
 
@@ -29,6 +31,10 @@ _SPECIAL_NAMES = ("init", "main", "name", "file", "str", "repr", "dict", "future
 _PYTHON_NAME = re.compile("|".join(f"__{name}__|(?<=__{name})__" for name in _SPECIAL_NAMES))
 _GLOB = re.compile(r"\*\.[a-z]")
 _LABEL = re.compile(r"\](?P<label>\[[^\[\]]+\])|(?P<text>\[[^\[\]]+\])(?=\[\])")
+# As in: [Ctrl][C]
+_KEYS = re.compile(r"\[\w+\](\[[A-Z]\w*\])")
+_GAPS = ("image", "link_open", "s_open", "s_close")
+_REASONS = {"image": Reason.IMAGE, "link_close": Reason.LINK}
 _INLINE_TOKEN = re.compile(
     r"(?P<block>\n[ \t>]*(?:\n|(?:[-*+]|#+|\d+[.)]) |\||```))"
     r"|(?P<whole>\\.?|&#?\w+;?|&#?|<[^\s<>]*>?)|`+|\*+|_+|~+|\][(\[]?|[\[()]",
@@ -49,6 +55,7 @@ class Mark(NamedTuple):
 
     end: int
     text: str | None = ""
+    reason: Reason = Reason.MARKUP
 
 
 class Extent(NamedTuple):
@@ -188,10 +195,11 @@ def find_marks(text: str) -> dict[int, Mark]:
     """The inline marks after the first character, by where each starts."""
     # A reference's definition may come at the very end, so `[text][label]` is taken on trust.
     labels = (found["label"] or found["text"] for found in _LABEL.finditer(text))
+    keys = _KEYS.findall(text)
     references = {
         normalizeReference(label[1:-1]): {"href": "", "title": ""}
         for label in labels
-        if label[1:-1].isdigit() or not _NO_LINK.match(label)
+        if label[1:-1].isdigit() or not (_NO_LINK.match(label) or label in keys)
     }
     state = _State(text, _PARSER, {"references": references}, [])
     state.pos = at = 1
@@ -205,6 +213,7 @@ def find_marks(text: str) -> dict[int, Mark]:
         if token.type == "hardbreak":
             marks[at] = Mark(at + 1)
         elif token.type != "text":
-            marks[at] = Mark(end, None if token.type == "image" else token.content)
+            said = None if token.type in _GAPS else token.content
+            marks[at] = Mark(end, said, _REASONS.get(token.type, Reason.MARKUP))
         at = end
     return marks

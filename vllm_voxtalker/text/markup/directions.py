@@ -2,16 +2,29 @@
 
 import html
 import re
+from functools import cache
 from typing import NamedTuple
 
 from vllm_voxtalker.text.cleaning import clean_text
 from vllm_voxtalker.text.markup.commonmark import MAX_MARK_LENGTH
+from vllm_voxtalker.text.omissions import Reason
 
 MAX_PAUSE_SECONDS = 10
 MAX_TOTAL_PAUSE_SECONDS = 600
 MAX_VOICES = 32
 # These stand for a name.
 COMMENT, LONG_TAG = "<!--", "<"
+# Elements that are left out whole, provided that they close.
+HIDDEN = {
+    **dict.fromkeys(("think", "thinking", "thought", "reasoning", "seed:think"), Reason.REASONING),
+    **dict.fromkeys(("tool_call", "tool_calls", "tool_use", "tool_code"), Reason.TOOL_CALL),
+    **dict.fromkeys(("function_call", "function_calls", "toolcall"), Reason.TOOL_CALL),
+    **dict.fromkeys(("tool_response", "tool_result"), Reason.TOOL_CALL),
+    **dict.fromkeys(("pre", "script", "style"), Reason.CODE),
+}
+# The types of `<details>` that chat applications fold away.
+HIDDEN_DETAILS = {"reasoning": Reason.REASONING, "code_interpreter": Reason.CODE}
+HIDDEN_DETAILS |= {"tool_calls": Reason.TOOL_CALL}
 
 _STRENGTHS = {"none": 0, "x-weak": 0.1, "weak": 0.25, "medium": 0.5, "strong": 0.75, "x-strong": 1}
 _TIME = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(ms|s)\s*", re.ASCII | re.IGNORECASE)
@@ -19,6 +32,7 @@ _NAME = r"[A-Za-z][\w:.-]*+"
 _ATTRIBUTE = rf"""\s*+({_NAME})\s*+=\s*+("[^"<]*"|'[^'<]*'|“[^”<]*”|(?:[^\s"'<>/]|/(?!>))++)"""
 _TAG = re.compile(rf"<(?P<end>/?)(?P<name>{_NAME})(?P<all>(?:{_ATTRIBUTE})*+)\s*(?P<empty>/?)>")
 _DECLARATION = re.compile(r"<(?:\?xml|!doctype)[^<>]*>", re.IGNORECASE)
+_DETAILS = re.compile(rf"<details type=\"({'|'.join(HIDDEN_DETAILS)})\"")
 _DIRECTION = re.compile(r"<(?:break|voice|sub)(?:\s+\w+\s*=|\s[^<>]*/>)", re.IGNORECASE)
 # The start of something that may yet become a tag.
 UNFINISHED_TAG = re.compile(
@@ -29,9 +43,10 @@ UNFINISHED_TAG = re.compile(
 # With no attribute, and outside SSML, any other name is text, as in `List<String>`.
 _KNOWN = re.compile(
     r"speak|voice|break|sub|sup|[pswabiuq]|emphasis|prosody|say-as|phoneme|audio|desc|mark|lang"
-    r"|token|spell|think|thinking|answer|response|br|hr|em|strong|del|ins|code|kbd|pre|span|div"
+    r"|token|spell|answer|response|br|hr|em|strong|del|ins|code|kbd|span|div"
     r"|small|cite|center|h[1-6]|[uod]l|li|d[td]|table|t[rdh]|thead|tbody|blockquote|details|summary"
-    r"|html|body|section|figure|figcaption|picture|video|img|script|style|(?:amazon|mstts|google):.*"
+    r"|html|body|section|figure|figcaption|picture|video|img|(?:amazon|mstts|google):.*"
+    rf"|{'|'.join(HIDDEN)}"
 )
 
 
@@ -56,8 +71,11 @@ def read_tag(text: str, is_in_xml: bool) -> Tag | None:
     if not (found := _TAG.match(text)):
         if _DIRECTION.match(text):
             raise DirectionError("the tag is malformed or never ends")
-        is_long = len(text) == MAX_MARK_LENGTH and "=" in text and UNFINISHED_TAG.fullmatch(text)
-        return Tag(LONG_TAG, 0, {}) if is_long else None
+        if len(text) < MAX_MARK_LENGTH or "=" not in text or not UNFINISHED_TAG.fullmatch(text):
+            return None
+        if details := _DETAILS.match(text):
+            return Tag("details", details.end(), {"type": details[1]})
+        return Tag(LONG_TAG, 1, {})
     name = found["name"].lower()
     if not (is_in_xml or found["end"] or found["all"] or found["empty"] or _KNOWN.fullmatch(name)):
         return None
@@ -66,6 +84,13 @@ def read_tag(text: str, is_in_xml: bool) -> Tag | None:
         for key, value in re.findall(_ATTRIBUTE, found["all"])
     }
     return Tag(name, found.end(), attributes, bool(found["end"]), bool(found["empty"]))
+
+
+@cache
+def closer_of(name: str, unless: str = "(?!)") -> re.Pattern[str]:
+    """What ends a tag or its element, for `Cursor.closes`. `unless` must not come first."""
+    end = {COMMENT: "-->", LONG_TAG: ">"}.get(name, rf"(?i:</{name}\s{{0,40}}>)")
+    return re.compile(f"{end}|(?P<never>(?={unless}))")
 
 
 def _decode(value: str) -> str:

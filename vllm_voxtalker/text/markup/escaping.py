@@ -9,13 +9,17 @@ from vllm_voxtalker.text.markup.inlines import EMOJI
 _MARK = regex.compile(
     r"[\\`*~\[<|]|(?<![\p{L}\p{N}])_|_(?![\p{L}\p{N}])|&(?=#?\w+;)|\$(?=\S*\$|[^\d])|(?<=\S)\$"
     r"|^[-+>#=:(]|(?<=^\d+)[.)](?!\S)|(?<= )#(?=#*$)"
-    r"|(?P<wide>^[•◦▪‣（]|【(?=[\d:]+†)|(?<=[.,;!?”。][⁰¹²³⁴-⁹]{0,2})[⁰¹²³⁴-⁹])"
+    r"|(?P<wide>^[•◦▪‣（]|【(?=[\d:]+†)|[⁰¹²³⁴-⁹](?<=[.,;!?”。•◦▪‣（][⁰¹²³⁴-⁹]{1,40}))"
     rf"|(?P<emoji>{EMOJI.pattern}+)",
     regex.V1 | regex.MULTILINE,
 )
-_FENCE = regex.compile(r"(?m)^([^\S\n]|[-+*•◦▪‣>#.)0-9])*+\K(?:`{3,}+|~{3,}+)(?P<bare>[^\S\n]*$)?")
-_INDENT = regex.compile(r"(?m)^[^\S\n]+")
-_APOSTROPHE = regex.compile(r"(?<=[\p{L}\p{N}])`+(?=[\p{L}\p{N}])")
+# What could be taken for code.
+_CODE = regex.compile(
+    r"(?P<rule>(?<=^[ \t>]{0,80})(?:`{3,}+|~{3,}+)(?=[ \t]*$))|(?P<apostrophe>(?<=\w)`(?=\w))"
+    r"|(?P<space>~{3,}|^[^\S\n\r\v\f\x85\u2028\u2029]{2,}|^\t|(?<=\w)`+(?=\w))|`+"
+    r"|</?(?P<tag>pre|script|style)\b>?",
+    regex.MULTILINE | regex.WORD | regex.IGNORECASE,
+)
 
 
 def escape(text: str) -> str:
@@ -29,7 +33,16 @@ def _escaped(mark: regex.Match[str]) -> str:
     return f"&#{ord(mark[0])};" if mark["wide"] else f"\\{mark[0]}"
 
 
-def prose_as_markdown(text: str) -> str:
-    """Markdown that is read as this text is with `ReadingOptions.prose`."""
-    text = _FENCE.sub(lambda fence: "***" if fence["bare"] is not None else "", text)
-    return _INDENT.sub(" ", _APOSTROPHE.sub("'", text).replace("`", ""))
+def prose_as_markdown(text: str, keeps_offsets: bool = False) -> str:
+    """Markdown that is read as this text is with `ReadingOptions.prose`: none of it is code.
+
+    With `keeps_offsets`, an invisible character stands for each that is taken out.
+    """
+
+    def plain(code: regex.Match[str]) -> str:
+        if code["tag"]:
+            return regex.sub("[</>]", " ", code[0])
+        kept = {"rule": "***", "apostrophe": "'", "space": " "}.get(code.lastgroup or "", "")
+        return kept.ljust(len(code[0]), "\u200b") if keeps_offsets else kept
+
+    return _CODE.sub(plain, text)

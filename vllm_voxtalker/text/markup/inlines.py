@@ -13,10 +13,11 @@ from vllm_voxtalker.text.markup.commonmark import (
     read_delimiters,
 )
 from vllm_voxtalker.text.markup.cursor import Cursor, UndecidedError
+from vllm_voxtalker.text.omissions import Reason
 from vllm_voxtalker.text.prose import Prose
 
 EMOJI = regex.compile(
-    r"[[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u20e3✓✗♩-♬]"
+    r"[[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u20e3✓✗✘♩-♬]"
     r"--[©®™‼⁉↔-↙〰]]",
     regex.V1,
 )
@@ -24,19 +25,36 @@ UNFINISHED_BRACKETS = re.compile(
     r"!|!?\[[^\]\n]*(?:\](?:\([^\s)]*|: *[^\s]{0,8})?)?|【[\d:]*(?:†[^】\n]*)?"
 )
 _UNFINISHED_RUN = re.compile(r"\*+|_+|~+")
-_FOOTNOTE = re.compile(
-    r"\[\^[^\]\s]+\]|\[(?:[1-9]\d{0,2}|citation needed|note \d+)\](?!\()|【[\d:]+†[^】\n]*】"
+_FOOTNOTE = re.compile(r"\[\^[^\]\s]+\]|\[(?:citation needed|note \d+)\](?!\()|【[\d:]+†[^】\n]*】")
+_NUMBERS = re.compile(r"\[\d{1,3}(?:[,–-] ?\d{1,3})*\](?!\()")
+# A number in brackets is a note's mark only where it hangs on a word or a stop. Text without spaces
+# shows that only by what follows, and "按[1]" is "press 1".
+_BEFORE_NUMBERS = regex.compile(r"(?r)(?:\[(?:[\d,– -]+|\^[^\]\s]+)\][,–-]?)*")
+_NOTED = regex.compile(
+    r"(?r)[.,;!?。，；！？”’)）]|\S[\"'*_]|[\p{L}\p{M}--\p{Han}\p{Hira}\p{Kana}]", regex.V1
 )
-_CITATIONS = re.compile(r"\[\d{1,3}(?:[,–-] ?\d{1,3})+\](?!\()")
-_INDEXED = re.compile(r"(?:(?<![\w'’])[A-Za-z]|\w_[^\W_]+|\b(?:arr|array|argv|args))(?:\[\w+\])*\Z")
+_NOTED_UNSPACED = regex.compile(r"(?![按选择入])[\p{Han}\p{Hira}\p{Kana}][。，；、\[\n]")
+_INDEXED = re.compile(
+    r"(?:(?<![\w'’])[A-Za-z]|\w_[^\W_]+|\b(?:arr|array|argv|args|items|list))(?:\[\w+\])*\Z"
+)
+_LATIN = re.compile(r"\w", re.ASCII)
 _LINE_START = re.compile(r"\n[ >]*\Z")
-_DEFINITION = re.compile(r"\[[^\]^][^\]]*\]: *<?(?:https?://|www\.|mailto:|[#/]\w|\.\.?/)")
+_DEFINED = r"\[[^\]^\n][^\]\n]*\]: *<?(?:https?://|www\.|mailto:|[#/]\w|\.\.?/)"
+_DEFINITION = re.compile(rf"""{_DEFINED}[!-~]*(?: +(?:".*"|'.*'|\(.*\)))? *(?=\n|\Z)""")
+_UNFINISHED_DEFINITION = re.compile(f"{_DEFINED}.*")
 _ALERT = re.compile(r"\[!(NOTE|TIP|IMPORTANT|WARNING|CAUTION)\]")
 _TASK = re.compile(r"\[[ xX]\](?= )")
 _BULLET = re.compile(r"\n[ \t>]*[-+*] +\Z")
-_LONG_LINK = re.compile(r"!?\[([^\[\]\n]*)\]\((?:https?://|data:)[^\s)]*\Z")
-_END_OF_ADDRESS = re.compile(r"\)|(?=\s)")
-_END_OF_LINE = re.compile(r"(?=\n)")
+_LONG_LINK = re.compile(r"!?\[([^\[\]\n]*)\]\((?:https?://|data:)[!-(*-~]*\Z")
+_END_OF_ADDRESS = re.compile(r"\)|(?=[^!-~])")
+# As in: *Waves a hand* Nice to meet you. But not: *Poor* Tom, or *In that case* I will.
+_UNFINISHED_ACTION = re.compile(r"\*(?:[^\W\d_][^*\n]{0,100}(?:(?<=\w)\*(?: [\"“]?\w?)?)?)?")
+_ACTION = regex.compile(
+    r"\*(?=\p{L})(?P<action>[^*\n]{0,100}\p{L})\* "
+    r"[\"“]?(?:(?P<i>I\b)|\p{Lu}|(?<=\p{Han}\* )\p{Han})"
+)
+_VERB = regex.compile(r"\p{Ll}|\p{Han}|(?!This|Thus|Miss|Does)\p{L}{3,}(?:s|ing)\b")
+_PHRASE = regex.compile(r".* \p{Ll}\S*")
 
 
 class Inlines:
@@ -45,7 +63,7 @@ class Inlines:
         # These count from the start of the whole text.
         self._marks: dict[int, Mark] = {}
         self._known = 0
-        self._long_address_at = self._long_emphasis_at = -1
+        self._long_address_at = self._long_emphasis_at = self._stop_at = -1
         self._unpaired = ""
 
     def read(self) -> None:
@@ -53,18 +71,29 @@ class Inlines:
         cursor = self._cursor
         character, place = cursor.text[cursor.at], cursor.passed + cursor.at
         if place == self._long_address_at:
-            return cursor.skip_past(_END_OF_ADDRESS)
+            return cursor.skip_past(0, _END_OF_ADDRESS, Reason.LINK)
         if character in "[!【" and self._read_brackets(place):
             return None
+        if character == "*" and self._prose.is_at_sentence_start and cursor.behind(1) != "*":
+            self._find_action(place)
         if place >= self._known and place not in self._marks and self._may_open(character):
             self._parse(place)
         if mark := self._marks.pop(place, None):
-            self._apply(mark.end - place, mark.text)
+            self._apply(mark.end - place, mark.text, mark.reason)
+            if place == self._stop_at:
+                self._prose.end_sentence()
         elif character in "*_~":
             self._read_unpaired(place)
         else:
             self._prose.write(cursor.take(1))
         return None
+
+    def _find_action(self, place: int) -> None:
+        """A stage direction between stars is a sentence of its own."""
+        if found := _ACTION.match(self._cursor.ahead(_UNFINISHED_ACTION)):
+            action = found["action"]
+            if _VERB.match(action) or (_PHRASE.fullmatch(action) and not found["i"]):
+                self._stop_at = place + found.end("action")
 
     def _may_open(self, character: str) -> bool:
         return character not in "]>!【" or self._cursor.ahead(limit=2) == "!["
@@ -82,18 +111,22 @@ class Inlines:
             self._long_emphasis_at = place
         if extent.has_marks:
             for at, mark in find_marks(text[: extent.end]).items():
-                self._marks[start + at] = Mark(start + mark.end, mark.text)
+                self._marks[start + at] = mark._replace(end=start + mark.end)
 
-    def _apply(self, length: int, text: str | None) -> None:
-        written = self._cursor.take(length)
+    def _apply(self, length: int, text: str | None, reason: Reason = Reason.MARKUP) -> None:
+        cursor = self._cursor
+        written = cursor.ahead(limit=length).replace("\n", " ")
         if text is None or EMOJI.fullmatch(text):
+            cursor.skip(length, reason)
             self._prose.leave_gap()
-        elif len(text) > 1 and (start := written.text.replace("\n", " ").find(text)) >= 0:
-            self._prose.write(written[start : start + len(text)])
+        elif len(text) > 1 and (at := written.find(text)) >= 0:
+            cursor.skip(at)
+            self._prose.write(cursor.take(len(text)))
+            cursor.skip(length - at - len(text))
         elif text:
-            self._prose.write(
-                written.replacing(0, length, " " * text.isspace() or clean_text(text))
-            )
+            self._prose.write(cursor.replace(length, " " * text.isspace() or clean_text(text)))
+        else:
+            cursor.skip(length, reason)
 
     def _read_unpaired(self, place: int) -> None:
         """Drop the marks of emphasis that is long, or that starts or ends in another text."""
@@ -109,32 +142,48 @@ class Inlines:
         elif can_open or not can_close or not is_double:
             paired = (at for at in range(1, length) if place + at in self._marks)
             return self._prose.write(cursor.take(next(paired, length)))
-        cursor.at += length
+        cursor.skip(length)
+        if can_open:
+            self._prose.leave_gap()
         return None
 
     def _read_brackets(self, place: int) -> bool:
         """Read brackets that CommonMark doesn't know, or could tell only much later."""
         cursor = self._cursor
-        ahead, behind = cursor.ahead(UNFINISHED_BRACKETS), cursor.behind(32)
-        if _DEFINITION.match(ahead) and _LINE_START.search(behind):
-            cursor.skip_past(_END_OF_LINE)
-        elif (found := _ALERT.match(ahead)) and _LINE_START.search(behind):
+        ahead, behind = cursor.ahead(UNFINISHED_BRACKETS), cursor.behind(64)
+        is_line_start = _LINE_START.search(behind) is not None
+        if is_line_start and (found := _DEFINITION.match(cursor.ahead(_UNFINISHED_DEFINITION))):
+            if found.end() < MAX_MARK_LENGTH:
+                cursor.skip(found.end(), Reason.LINK)
+            else:
+                cursor.skip_past(found.end(), _END_OF_ADDRESS, Reason.LINK)
+        elif is_line_start and (found := _ALERT.match(ahead)):
             self._apply(found.end(), f"{found[1].capitalize()}:")
-        elif found := _find_unread(ahead, behind):
-            is_note = ahead.startswith("]:", found.end() - 1) and _LINE_START.search(behind)
-            self._apply(found.end() + bool(is_note), None)
+        elif found := _FOOTNOTE.match(ahead):
+            has_colon = is_line_start and ahead.startswith("]:", found.end() - 1)
+            self._apply(found.end() + has_colon, None, Reason.NOTE)
+        elif (found := _NUMBERS.match(ahead)) and not _INDEXED.search(behind):
+            return self._read_numbers(found.end(), ahead, behind)
+        elif (found := _TASK.match(ahead)) and _BULLET.search(behind):
+            self._apply(found.end(), None)
         elif len(ahead) == MAX_MARK_LENGTH and (found := _LONG_LINK.match(ahead)):
             self._long_address_at = place + found.end(1)
-            self._apply(found.end(1) if ahead[0] == "!" else 1, None)
+            self._apply(found.end(1) if ahead[0] == "!" else 1, None, Reason.IMAGE)
         else:
             return False
         return True
 
-
-def _find_unread(ahead: str, behind: str) -> re.Match[str] | None:
-    """A footnote's mark, or the box of a task in a list."""
-    if found := _FOOTNOTE.match(ahead):
-        return None if ahead[1].isdigit() and _INDEXED.search(behind) else found
-    if found := _TASK.match(ahead):
-        return found if _BULLET.search(behind) else None
-    return _CITATIONS.match(ahead) if behind[-1] in ".,;!?。" else None
+    def _read_numbers(self, length: int, ahead: str, behind: str) -> bool:
+        """Read `[1]`: a note's mark, or a number to say. The model takes brackets for a sound."""
+        before = behind[: _BEFORE_NUMBERS.match(behind).start()]
+        after = ahead[length : length + 1] or "\n"
+        if ahead[1] != "0" and (_NOTED.match(before) or _NOTED_UNSPACED.match(before[-1:] + after)):
+            self._apply(length, None, Reason.NOTE)
+        elif ahead[:length].strip("[]").isdigit() and not _LATIN.match(before[-1:]):
+            self._prose.leave_gap()
+            self._cursor.skip(1)
+            self._prose.write(self._cursor.take(length - 2))
+            self._apply(1, None)
+        else:
+            return False
+        return True

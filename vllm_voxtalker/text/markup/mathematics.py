@@ -1,10 +1,33 @@
-"""Saying mathematics. latex2mathml parses TeX, and its MathML is read from left to right."""
+"""Finding and saying mathematics. latex2mathml parses TeX, and we read out its MathML."""
 
 import html
 import re
 import unicodedata
+from contextlib import suppress
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+MAX_FORMULA_LENGTH = 1000
+
+_CLOSERS = {"$$": "$$", "$": "$", r"\(": r"\)", r"\[": r"\]"}
+# Commands and their words belong to a formula. Words without one show that this is prose.
+_TOKEN = re.compile(
+    r"\\(?:text\w*|math\w+|mbox|operatorname)\{[^{}$\n]*|\\[A-Za-z]+|\\.|\$\$?"
+    r"|(?P<prose>\n[ \t]*\n|[A-Za-z]{2,}+ [A-Za-z]{2,}+ [A-Za-z]{2}|[\u0400-\u1fff\u3000-\uffef])"
+    r"|(?P<stop>\n|[.?]\s)|(?P<price>!\s| (?=[A-Za-z]{2}))",
+    re.DOTALL,
+)
+_OPERATOR = re.compile(r"\\[A-Za-z]|[\^_=+<>]")
+_LONG_WORD = re.compile(r"[A-Za-z]{3}")
+_ASCII_WORD = re.compile(r"\w", re.ASCII)
+# What people mean where TeX would differ: a word, a whole exponent, a price and a percentage.
+_LOOSE = re.compile(
+    r"(?P<kept>\\(?:begin|end|text\w*|mbox|operatorname|color)\{[^{}]*\})"
+    r"|\\math(?:rm|it|bf|sf)\{(?P<name>[A-Za-z]{2,})\}|\\\$(?P<price>\d+(?:[.,]\d+)*)"
+    r"|\\[A-Za-z]+|\\.|(?P<word>[A-Za-z]{4,}|sin|cos|tan|log)|(?<=[\^_])(?P<figure>-?\d+)|%"
+)
+# A few nested definitions could expand without end.
+_DEFINES = re.compile(r"\\(?:[egx]?def|let|(?:re)?new[a-z]+|Declare\w+)(?<!newline)\b")
 _WORDS = {
     **{"+": "plus", "-": "minus", "−": "minus", "±": "plus or minus", "∓": "minus or plus"},
     **dict.fromkeys("×·⋅*∗", "times"),
@@ -37,15 +60,66 @@ _GREEK = re.compile(r"GREEK (?:SMALL|CAPITAL) LETTER (?:FINAL )?(\w+)")
 _FIGURE = re.compile(r"(?<=\d) ([,.]) (?=\d{3}\b)|(?<=\() | (?=[),.;:])")
 
 
+class Formula(NamedTuple):
+    """With no `length`, there is none."""
+
+    length: int = 0
+    tex: str = ""
+
+
+def find_formula(text: str, before: str, is_whole: bool) -> Formula | None:
+    """The formula that `text` starts with, or None until more text shows whether it is one."""
+    if len(text) < 2 and not is_whole:
+        return None
+    opener = text[:2] if text[:2] in _CLOSERS else text[0]
+    if opener not in _CLOSERS or (opener == "$" and _ASCII_WORD.match(before)):
+        return Formula()
+    endings = {"prose"} | ({"stop"} if opener == "$" else set())
+    if opener == "$" and text[1:].lstrip(" ")[:1].isdigit():
+        endings.add("price")
+    for token in _TOKEN.finditer(text, len(opener)):
+        if token.lastgroup in endings:
+            return Formula()
+        if token[0] == _CLOSERS[opener] or token[0][0] == "$":
+            if token[0] == "$" and token.end() == len(text) and not is_whole:
+                return None
+            tex, after = text[len(opener) : token.start()], text[token.end() : token.end() + 1]
+            is_formula = token[0] == _CLOSERS[opener] and _is_formula(opener, tex, after)
+            return Formula(token.end(), tex) if is_formula else Formula()
+    return Formula() if is_whole else None
+
+
+def _is_formula(opener: str, tex: str, after: str) -> bool:
+    """Dollar signs are also prices and variables, and a backslash also escapes a bracket."""
+    if not tex.strip() or (opener == "$" and _ASCII_WORD.match(after)):
+        return False
+    if opener == "$" and tex[0].isspace() != tex[-1].isspace():
+        return False
+    if _OPERATOR.search(tex):
+        return True
+    if opener == "$":
+        return tex == tex.strip() or (len(tex) == len(" x ") and tex[1].isalpha())
+    return opener == "$$" or (opener == r"\(" and not _LONG_WORD.search(tex))
+
+
 def say_tex(tex: str, is_english: bool = True) -> str:
     """TeX, without its dollar signs, in English words. Other languages get plain symbols."""
     from latex2mathml.converter import convert_to_element
 
-    try:
-        # TeX would take the rest of the line for a comment.
-        return say_mathml(convert_to_element(re.sub(r"(?<!\\)%", r"\\%", tex)), is_english)
-    except Exception:  # the library's errors share no base
-        return " ".join(_TEX_MARKS.sub(" ", tex).split())
+    if not _DEFINES.search(tex) and tex.count("{") == tex.count("}"):
+        with suppress(Exception):  # the library's errors share no base
+            return say_mathml(convert_to_element(_LOOSE.sub(_as_meant, tex)), is_english)
+    return " ".join(_TEX_MARKS.sub(" ", tex).split())
+
+
+def _as_meant(found: re.Match[str]) -> str:
+    if word := found["name"] or found["word"]:
+        return rf"\text{{{word}}}"
+    if found["figure"]:
+        return f"{{{found[0]}}}"
+    if found["price"]:
+        return rf"{found['price']}\$"
+    return r"\%" if found[0] == "%" else found[0]
 
 
 def say_mathml(math: Element, is_english: bool = True) -> str:
@@ -58,7 +132,7 @@ def _say(node: Element, is_english: bool) -> str:
     if not name or name in _UNSAID:
         return ""
     if not len(node):
-        return _say_token(_text_of(node), is_english and name != "mtext")
+        return _say_token(_text_of(node), is_english)
     parts = [_say(child, is_english) for child in node if _name_of(child)]
     children = [child for child in node if _name_of(child)]
     if name == "msqrt":

@@ -1,54 +1,80 @@
 """Reading Markdown, tags and directions from left to right, as the text arrives.
 
 Each mark is decided from a bounded stretch around it, and only once more text can't change that.
-So the work is linear, and the result doesn't depend on where the fragments were cut.
+So the work is linear, and the result doesn't depend on where the fragments were cut. Only a block
+that is left out whole looks further, for its end: one that never closes hides nothing.
 """
 
 import re
-from contextlib import suppress
 
 import regex
 
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.text.cleaning import (
     MAX_DESCRIPTION_LENGTH,
+    has_speech,
     may_become_description,
     split_description,
 )
+from vllm_voxtalker.text.languages import is_english, yes_or_no
 from vllm_voxtalker.text.markup.blocks import Blocks
 from vllm_voxtalker.text.markup.commonmark import MAX_MARK_LENGTH
 from vllm_voxtalker.text.markup.cursor import Cursor, UndecidedError
 from vllm_voxtalker.text.markup.directions import (
     COMMENT,
+    HIDDEN,
+    HIDDEN_DETAILS,
     LONG_TAG,
     MAX_VOICES,
     UNFINISHED_TAG,
     DirectionError,
     Tag,
+    closer_of,
     read_seconds,
     read_tag,
 )
 from vllm_voxtalker.text.markup.inlines import EMOJI, UNFINISHED_BRACKETS, Inlines
-from vllm_voxtalker.text.omissions import Omission
+from vllm_voxtalker.text.markup.mathematics import MAX_FORMULA_LENGTH, find_formula, say_tex
+from vllm_voxtalker.text.omissions import Omission, Reason
 from vllm_voxtalker.text.prose import HEADING, LINE, PARAGRAPH, RULE, Hold, Joint, Prose
 from vllm_voxtalker.text.script import Pause
 from vllm_voxtalker.text.tracing import Traced
 
 _RAISED = "[⁰¹²³⁴-⁹]"
 _SPECIAL = regex.compile(
-    rf"[\n\\&`*_~\[\]<>|#!【]|(?P<emoji>{EMOJI.pattern}+)|(?P<note>{_RAISED}(?<=[.,;!?”。]{_RAISED}{{1,3}}))",
+    rf"[\n\\&`*_~\[\]<>|#!$【]|(?P<emoji>{EMOJI.pattern}+)|(?P<note>{_RAISED}(?<=[.,;!?”。]{_RAISED}{{1,3}}))",
     regex.V1,
 )
 _PAUSE = re.compile(r"\[ *pause(?: *[:=]([^\]\n]*)| +([-+.\d][^\]\n]*)| *\](?!\())\]?", re.I)
 _UNFINISHED_SUB = re.compile(r"(?is)(?!.*</sub\s*>).*")
 _END_OF_SUB = re.compile(r"(?i)</sub\s*>")
-_RAW_TAGS = ("pre", "script", "style")
-_UNREAD = {
-    name: re.compile(rf"(?i)</{name}\s{{0,40}}>") for name in ("think", "thinking", *_RAW_TAGS)
-} | {COMMENT: re.compile("-->"), LONG_TAG: re.compile(">")}
+# A tick or a cross that is all of a cell, or all that follows a colon, is an answer.
+_TICKS, _CROSSES = "✅✔✓☑", "❌✗✘✖❎☒🚫⛔"
+_BEFORE_ANSWER = re.compile(r"(?:[|:：]|<td>)[ *]*\Z")
+_UNFINISHED_ANSWER = re.compile(r".[ *]*")
+_ANSWER = re.compile(r".[ *]*(?:[|(<\n.,;]|\Z)")
+# As in: "print a <think> tag".
+_BEFORE_MENTION = re.compile(r"(?:\w,? |[\w,:] [(\"“'‘])\Z")
+_AFTER_MENTION = re.compile(r"[ ,.;:!?)\"”'’]|\Z")
+_UNFINISHED_ELEMENT = re.compile(r"<[^>]*>\s*(?:<[a-z]{0,8})?")
+_DATA = re.compile(r"\s*(?:[{\[]|<(?:function|invoke))")
+_WORDS_AFTER_DATA = r"\}(?:\s{1,9}[^\W\d]|[A-Z\u4e00-\u9fff])"
+_UNBROKEN = re.compile(r"[!-~]{100}\Z")
+_UNFINISHED_RAISED = re.compile(r"(?i)<sup>[^<]{0,12}(?:<(?:/(?:s(?:up?)?)?)?)?")
+_RAISED_TEXT = re.compile(r"(?i)<sup>([^<]{1,12})</sup>")
+_BASE = re.compile(r"(?:[\d)]|\b(?:[A-Za-z]|[kcm]m|ft|mc))\Z")
+_EXPONENT = re.compile(r"(?:[-−+]?(?:[\d.]+|\d*[ik-npt-z]))+")
+_NOTE_NUMBER = re.compile(r"\[?\d{1,3}(?:[,–-] ?\d{1,3})*\]?")
+_SPELLING = ("characters", "spell-out", "verbatim", "digits", "letters")
+_OBEYED = ("break", "voice", "speak", "spell")
+_NOT_OBEYED = re.compile(
+    r"volume|speed|emotion|prosody|emphasis|phoneme|say-as|lang|audio|(?:amazon|mstts|google):.*"
+)
+# These may stand inside a word. Any other tag parts the words around it.
+_JOINING_TAGS = ("b", "i", "u", "em", "strong", "span", "font", "small", "mark", "wbr", "sub")
+_JOINING_TAGS += ("emphasis", "prosody", "phoneme")
 _BLOCK_TAGS = {"p": PARAGRAPH, "hr": RULE} | dict.fromkeys(("br", "li", "tr", "div"), LINE)
 _BLOCK_TAGS |= {f"h{level}": HEADING for level in range(1, 7)}
-_SEPARATING_TAGS = ("s", "td", "th", "dt", "dd", "img", "audio", "summary", "blockquote")
 
 
 class Markup:
@@ -57,30 +83,52 @@ class Markup:
     Attributes:
         descriptions: Those in brackets at the start of the text.
         voices: The names in its voice tags, in order, each once.
+        omissions: What has been left out, in order.
     """
 
-    def __init__(self, prose: Prose, max_paused: float) -> None:
+    def __init__(self, prose: Prose, max_paused: float, is_live: bool) -> None:
         self.descriptions: list[str] = []
         self.voices: list[str] = []
-        self.omissions: list[Omission] = []
-        self._prose, self._cursor = prose, Cursor()
+        self._prose, self._cursor = prose, Cursor(is_live)
+        self.omissions = self._cursor.omissions
         self._blocks = Blocks(self._cursor, prose)
         self._inlines = Inlines(self._cursor, prose)
         self._outer_voices: list[str | None] = []
         self._paused, self._max_paused = 0.0, max_paused
         self._is_line_start = self._is_line_empty = self._may_describe = True
+        self._is_last = self._is_hurried = self._is_ssml = False
 
     @property
     def held(self) -> str:
         return self._cursor.held
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether text that a block had held back waits for `read_on`."""
+        return self._cursor.is_behind
+
+    def expect_no_more(self) -> None:
+        self._cursor.is_written = True
+
     def feed(self, text: Traced, is_last: bool, is_cut: bool = False) -> None:
         """At a cut, open marks are decided as at the end, but blocks and voices go on."""
-        self._cursor.extend(text, is_last or is_cut)
-        with suppress(UndecidedError):
+        self._cursor.add(text, is_last, is_cut)
+        self._is_last, self._is_hurried = is_last, False
+        self.read_on()
+
+    def hurry(self) -> None:
+        """A price no longer waits to see if it starts a formula, nor a last "!" an image."""
+        self._is_hurried = True
+        self.read_on()
+
+    def read_on(self) -> None:
+        self._cursor.refill()
+        try:
             while self._cursor.has_more():
                 self._read()
-        if is_last:
+        except UndecidedError:
+            return
+        if self._is_last and not self.is_behind:
             self._blocks.end_text()
 
     def _read(self) -> None:
@@ -92,11 +140,11 @@ class Markup:
         character = cursor.text[cursor.at]
         if character == "\n":
             self._blocks.end_line()
-            cursor.at += 1
+            cursor.skip(1)
             self._is_line_start = self._is_line_empty = True
             self._may_describe &= not self.descriptions
         elif character.isspace() and self._is_line_empty:
-            cursor.at += 1
+            cursor.skip(1)
         elif not self._read_direction(character):
             self._read_text(character)
             self._may_describe = self._is_line_empty = False
@@ -118,16 +166,48 @@ class Markup:
         if not special or special.start() > cursor.at:
             end = special.start() if special else len(cursor.text)
             self._prose.write(cursor.take(end - cursor.at))
-        elif special.lastgroup:
-            # An emoji that opens a line is a bullet.
-            if special["emoji"] and self._is_line_empty and blocks.is_plain:
-                self._prose.end_block(LINE)
-            cursor.at = special.end()
+        elif special["note"]:
+            cursor.skip(1, Reason.NOTE)
             self._prose.leave_gap()
+        elif special["emoji"]:
+            self._read_emoji(character, special.end() - cursor.at)
+        elif character in "$\\" and self._read_formula():
+            pass
+        elif character == "$" or (self._is_hurried and cursor.held == "!"):
+            self._prose.write(cursor.take(1))
         elif character not in "|#":
             self._inlines.read()
         elif not (blocks.read_bar() if character == "|" else blocks.read_hashes()):
             self._prose.write(cursor.take(1))
+
+    def _read_emoji(self, first: str, length: int) -> None:
+        cursor, prose = self._cursor, self._prose
+        may_answer = first in _TICKS + _CROSSES and _BEFORE_ANSWER.search(cursor.behind(16))
+        if may_answer and _ANSWER.match(cursor.ahead(_UNFINISHED_ANSWER)):
+            prose.leave_gap()
+            prose.write(cursor.replace(1, yes_or_no(first in _TICKS, prose.recent) or first))
+        else:
+            # An emoji that opens a line is a bullet.
+            if self._is_line_empty and self._blocks.is_plain:
+                prose.end_block(LINE)
+            cursor.skip(length)
+        prose.leave_gap()
+
+    def _read_formula(self) -> bool:
+        cursor = self._cursor
+        text = cursor.ahead(limit=MAX_FORMULA_LENGTH)
+        is_whole = cursor.is_whole or len(text) == MAX_FORMULA_LENGTH
+        is_whole |= self._is_hurried and text[1:2].isdigit()
+        if (formula := find_formula(text, cursor.behind(1), is_whole)) is None:
+            raise UndecidedError
+        if formula.length:
+            self._write_apart(formula.length, say_tex(formula.tex, is_english(self._prose.recent)))
+        return formula.length > 0
+
+    def _write_apart(self, length: int, words: str) -> None:
+        self._prose.leave_gap()
+        self._prose.write(self._cursor.replace(length, words))
+        self._prose.leave_gap()
 
     def _read_description(self) -> bool:
         if not self._blocks.is_plain or len(", ".join(self.descriptions)) > MAX_DESCRIPTION_LENGTH:
@@ -141,7 +221,8 @@ class Markup:
         # As in: (Smith, 2012); and so on.
         if description is None or rest.startswith(";"):
             return False
-        brackets = self._cursor.take(len(text[: -len(rest)].rstrip())).text
+        brackets = text[: -len(rest)].rstrip()
+        self._cursor.skip(len(brackets), Reason.DESCRIPTION)
         self.descriptions.append(" ".join(EMOJI.sub(" ", brackets[1:-1]).split()))
         self._start_afresh()
         return True
@@ -156,7 +237,7 @@ class Markup:
         if not found[0].endswith("]"):
             raise DirectionError("its bracket never closes")
         self._pause({"time": found[found.lastindex]} if found.lastindex else {})
-        self._cursor.at += found.end()
+        self._cursor.skip(found.end(), Reason.DIRECTION)
         self._start_afresh()
         return True
 
@@ -172,40 +253,114 @@ class Markup:
 
     def _read_tag(self) -> bool:
         cursor = self._cursor
-        text = cursor.ahead(UNFINISHED_TAG)
-        if not (tag := read_tag(text, self._blocks.is_in_xml)):
+        if not (tag := read_tag(cursor.ahead(UNFINISHED_TAG), self._is_ssml)):
             return False
-        name = tag.name
+        name, opens = tag.name, not (tag.is_end or tag.is_empty)
+        if name in (COMMENT, LONG_TAG):
+            return self._read_comment(tag)
         if name == "sub" and tag.attributes:
             self._substitute(tag)
-            return True
-        cursor.at += tag.length
+        elif name == "sup" and opens:
+            self._read_raised(tag)
+        elif name in HIDDEN or (name == "details" and tag.attributes.get("type") in HIDDEN_DETAILS):
+            self._read_hidden(tag)
+        else:
+            self._obey(tag)
+        self._start_afresh()
+        return True
+
+    def _obey(self, tag: Tag) -> None:
+        cursor, prose, name = self._cursor, self._prose, tag.name
+        spells = name == "spell" or tag.attributes.get("interpret-as") in _SPELLING
+        spells = spells and name in ("spell", "say-as") and not (tag.is_end or tag.is_empty)
+        spells = spells and cursor.closes(tag.length, closer_of(name, r"\n\n"))
+        is_after_figure = cursor.behind(1).isdigit()
+        if name in _OBEYED or spells or (name == "say-as" and tag.is_end):
+            cursor.skip(tag.length, Reason.DIRECTION)
+        else:
+            is_ignored = _NOT_OBEYED.fullmatch(name) and not tag.is_end
+            cursor.skip(tag.length, Reason.UNSUPPORTED if is_ignored else Reason.MARKUP)
+        self._is_ssml |= name == "speak"
         self._blocks.is_in_xml |= name in ("speak", "voice")
         if name == "break" and not tag.is_end:
             self._pause(tag.attributes)
         elif name == "voice" and not tag.is_empty:
             self._change_voice(tag)
-        elif name in _UNREAD and not (tag.is_end or tag.is_empty):
-            # In a sentence, "the <script> tag" hides nothing.
-            if self._is_line_empty or name not in _RAW_TAGS:
-                cursor.skip_past(_UNREAD[name])
-            self._prose.leave_gap()
+            prose.leave_gap()
+        elif name in ("spell", "say-as"):
+            prose.spell(spells)
         elif name in _BLOCK_TAGS:
-            self._prose.end_block(_BLOCK_TAGS[name])
-        elif name in _SEPARATING_TAGS or name in _UNREAD or tag.is_empty:
-            self._prose.leave_gap()
+            prose.end_block(_BLOCK_TAGS[name])
+        elif name in ("td", "th") and not tag.is_end:
+            prose.separate(", ")
+        elif name not in _JOINING_TAGS or (name == "sub" and is_after_figure and not tag.is_end):
+            prose.leave_gap()
+
+    def _read_comment(self, tag: Tag) -> bool:
+        """Also a tag that is too long to parse, as an image's is with its data inside."""
+        cursor, is_comment = self._cursor, tag.name == COMMENT
+        spans_blocks = is_comment and self._is_line_empty
+        closer = closer_of(tag.name, "<!--" if spans_blocks else r"<!--|\n\n")
+        is_data = not is_comment and _UNBROKEN.search(cursor.ahead()) is not None
+        if not cursor.closes(tag.length, closer, may_wait=is_data):
+            return False
+        cursor.skip_past(tag.length, closer, Reason.COMMENT if is_comment else Reason.MARKUP)
+        self._prose.leave_gap()
         self._start_afresh()
         return True
 
+    def _read_hidden(self, tag: Tag) -> None:
+        cursor, name = self._cursor, tag.name
+        reason = HIDDEN.get(name) or HIDDEN_DETAILS[tag.attributes["type"]]
+        after = cursor.ahead(_UNFINISHED_ELEMENT)[tag.length :]
+        is_data = reason is Reason.TOOL_CALL and (_DATA.match(after) or name == "details")
+        is_in_sentence = _BEFORE_MENTION.search(cursor.behind(3)) and _AFTER_MENTION.match(after)
+        if is_in_sentence and not (is_data or tag.attributes or tag.is_empty):
+            cursor.skip(len("</") if tag.is_end else len("<"))
+            self._prose.write(cursor.take(len(name)))
+            cursor.skip(tag.length - len(name) - 1 - tag.is_end)
+            return
+        opens_reply = reason is Reason.REASONING and not has_speech(self._prose.recent)
+        # Verse is set in <pre> too.
+        may_hide = not (tag.is_end or tag.is_empty) and (name != "pre" or "<code" in after[:9])
+        if opens_reply:
+            closer = closer_of(name)
+        elif is_data and cursor.is_live:
+            closer = closer_of(name, f"<{name}>|{_WORDS_AFTER_DATA}")
+        else:
+            closer = closer_of(name, f"<{name}>")
+        if may_hide and cursor.closes(tag.length, closer, may_wait=opens_reply or bool(is_data)):
+            cursor.skip_past(tag.length, closer, reason)
+        else:
+            cursor.skip(tag.length)
+        self._prose.leave_gap()
+
+    def _read_raised(self, tag: Tag) -> None:
+        """A `<sup>` holds a power, a note's number, or the end of a word such as "1st"."""
+        cursor, prose = self._cursor, self._prose
+        found, behind = _RAISED_TEXT.match(cursor.ahead(_UNFINISHED_RAISED)), cursor.behind(4)
+        if found and _BASE.search(behind) and _EXPONENT.fullmatch(found[1]):
+            power = say_tex(f"{{}}^{{{found[1]}}}", is_english(prose.recent))
+            self._write_apart(found.end(), power)
+        elif found and behind[-1] in '.,;:!?”’"。，' and _NOTE_NUMBER.fullmatch(found[1]):
+            cursor.skip(found.end(), Reason.NOTE)
+            prose.leave_gap()
+        else:
+            cursor.skip(tag.length)
+            if not (found and found[1].isalpha()):
+                prose.leave_gap()
+
     def _substitute(self, tag: Tag) -> None:
+        cursor = self._cursor
         if not (alias := tag.attributes.get("alias")):
             raise DirectionError('it needs an alias, as in <sub alias="what to say">')
-        text = self._cursor.ahead(_UNFINISHED_SUB, tag.length + MAX_MARK_LENGTH)
+        text = cursor.ahead(_UNFINISHED_SUB, tag.length + MAX_MARK_LENGTH)
         if not (end := _END_OF_SUB.search(text, tag.length)):
             raise DirectionError(f"no </sub> follows within {MAX_MARK_LENGTH} characters")
-        element = self._cursor.take(end.end())
-        inner = (tag.length, end.start()) if end.start() > tag.length else (0, end.end())
-        self._prose.write(element.replacing(*inner, alias))
+        start, stop = (tag.length, end.start()) if end.start() > tag.length else (0, end.end())
+        cursor.skip(start, Reason.DIRECTION)
+        self._prose.write(cursor.replace(stop - start, alias, Reason.DIRECTION))
+        cursor.skip(end.end() - stop, Reason.DIRECTION)
         self._may_describe = self._is_line_empty = False
 
     def _change_voice(self, tag: Tag) -> None:
@@ -229,6 +384,7 @@ class NoMarkup:
     """Reads everything as it stands. A blank line is still a good place for a cut."""
 
     held = ""
+    is_behind = False
 
     def __init__(self, prose: Prose) -> None:
         self.descriptions: list[str] = []
@@ -236,6 +392,12 @@ class NoMarkup:
         self.omissions: list[Omission] = []
         self._prose = prose
         self._is_line_blank = False
+
+    def expect_no_more(self) -> None: ...
+
+    def hurry(self) -> None: ...
+
+    def read_on(self) -> None: ...
 
     def feed(self, text: Traced, is_last: bool, is_cut: bool = False) -> None:
         for line in re.finditer(r".*\n|.+", text.text):

@@ -13,10 +13,19 @@ from vllm_voxtalker.text.pronunciation.lexicon import MAX_FILE_ENTRIES, Lexicon
 
 _COMMENT = re.compile(r"\s*(?:#(?:[\s#].*)?|#[^=\t]*)?")
 _SEPARATORS = re.compile(r"\t+"), re.compile(" = "), re.compile("[=＝]")
+# What a header calls the column of phrases, and that of spellings.
+_PHRASES = "word|phrase|term|text|grapheme|name|acronym|abbreviation|written|original|source"
+_SPELLINGS = "spelling|pronunciation|phoneme|phonetic|replacement|alias|say|said|spoken|target"
 _HEADINGS = (
-    re.compile("(word|phrase|term|text|grapheme)s?", re.IGNORECASE),
-    re.compile("(spelling|pronunciation|phoneme|replacement|alias|say)s?", re.IGNORECASE),
+    re.compile(
+        rf"(?:\w+[ _])?(?:{_PHRASES})s?(?:[ _]\w+)?|from|find|input|key|old|before|原文|词语?"
+    ),
+    re.compile(
+        rf"(?:\w+[ _]){{0,2}}(?:{_SPELLINGS}|pronounced?|sounds?|read(?:ing)?)s?(?:[ _]\w+){{0,2}}"
+        "|to|replace(?: with)?|output|value|new|after|ipa|读音|发音|拼音"
+    ),
 )
+_SURE_HEADING = re.compile("(?:word|phrase|term|grapheme)s?")
 
 
 def read_lexicon(file: Path, encoding: str | None = None) -> Lexicon:
@@ -37,6 +46,8 @@ def _parse(text: str, suffix: str) -> dict[str, str]:
     is_table = suffix in (".csv", ".tsv")
     rows = list(_rows(text) if is_table else _lines(text))
     columns = _find_columns(rows[0][1]) if rows else None
+    if is_table and rows and not columns:
+        _check_is_entry(*rows[0])
     pairs = []
     for line, cells in rows[1:] if columns else rows:
         if columns:
@@ -51,8 +62,20 @@ def _parse(text: str, suffix: str) -> dict[str, str]:
 
 def _find_columns(row: list[str]) -> list[int] | None:
     """Where the phrases and the spellings are, if `row` is a header."""
-    named = [[at for at, cell in enumerate(row) if h.fullmatch(cell.strip())] for h in _HEADINGS]
-    return [columns[0] for columns in named] if all(named) else None
+    names = [cell.strip().lower() for cell in row]
+    phrases, spellings = (
+        [at for at, name in enumerate(names) if h.fullmatch(name)] for h in _HEADINGS
+    )
+    return next(([left, right] for left in phrases for right in spellings if left != right), None)
+
+
+def _check_is_entry(line: int, row: list[str]) -> None:
+    """A header that was taken for an entry would change common words in every text."""
+    first, second, *_ = (cell.strip().lower() for cell in (*row, ""))
+    if _SURE_HEADING.fullmatch(first) or _HEADINGS[1].fullmatch(second):
+        raise ValueError(
+            f"line {line} may be a header or an entry. Make the first line word,spelling."
+        )
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:

@@ -26,6 +26,11 @@ _LONGEST_LEAD = 6
 _END = r"[.!?][\p{Pe}\p{Pf}\"']{0,3}\s|[。！？\n]"
 _SENTENCE_END = regex.compile(_END)
 _LAST_SENTENCE_END = regex.compile(f"(?r){_END}")
+# A figure in a sum is left to the model with its operator: the dash of "7-2=5" is no range.
+_OPERATOR = r"[=＝^*×÷⁰¹²³⁴-⁹¼-¾⅐-⅞]"
+_SUM_BEFORE = regex.compile(rf"(?<=\d(?:{_OPERATOR}|\+))")
+_SUM_AFTER = regex.compile(rf"{_OPERATOR}|\+\d")
+_EQUATION = regex.compile(r"[\d.]+(?:[-–/:][\d.]+)+ ?(?:[=＝]|等于|equals)|(?<== ?)[\d.]+[-–:]\d")
 _HAN = regex.compile(r"\p{Han}")
 _LATIN_WORD = regex.compile(r"\p{Latin}+")
 _NOT_CHINESE = regex.compile(r"[\p{Hiragana}\p{Katakana}\p{Hangul}円]")
@@ -55,6 +60,8 @@ def find_edits(text: str, start: int = 0) -> Iterator[Edit]:
         language = _language_at(text, found.start())
         if language and (figure := language.FIGURE.match(text, found.start())):
             start = figure.end()
+            if _is_in_sum(figure):
+                continue
             with suppress(UnreadableError):
                 yield from sorted(language.find_edits(figure))
 
@@ -76,6 +83,16 @@ def settled(text: str, start: int = 0) -> int:
         if language and (figure := language.FIGURE.match(text, at)):
             start = figure.end()
     return max(start, lead)
+
+
+def _is_in_sum(figure: regex.Match[str]) -> bool:
+    text, start = figure.string, figure.start()
+    end = figure.end("figure" if figure.re is chinese.FIGURE else 0)
+    return bool(
+        _SUM_BEFORE.match(text, start)
+        or _SUM_AFTER.match(text, end)
+        or _EQUATION.match(text, start)
+    )
 
 
 def _end_after(text: str, at: int) -> regex.Match[str] | None:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.text.words import SPOKEN
 from vllm_voxtalker.workers.listener.files import BATCH_SECONDS
 from vllm_voxtalker.workers.listener.network import Network
-from vllm_voxtalker.workers.listener.spelling import SPOKEN
 from vllm_voxtalker.workers.listener.whisper import RATE, Whisper
 
 REACH = 6

@@ -5,13 +5,9 @@ from typing import Any, NamedTuple
 
 import regex
 
-_ALONE = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_UNSPACED = regex.compile(rf"[{_ALONE}ー、。，！？：；]")
-_WORD = regex.compile(
-    rf"\s*(?:[\p{{Ps}}\p{{Pi}}]*[{_ALONE}][\p{{M}}ー\p{{P}}--\p{{Ps}}\p{{Pi}}]*|[^\s{_ALONE}]+)",
-    regex.V1,
-)
-SPOKEN = regex.compile(r"[\p{L}\p{M}\p{N}\p{Sc}%&\ufffd]")
+from vllm_voxtalker.text.words import ALONE, SPOKEN
+
+_UNSPACED = regex.compile(rf"[{ALONE}ー、。，！？：；]")
 # Whisper seldom writes these. Without the bar, no text can spell one of its special tokens.
 _UNWRITTEN = regex.compile(r"""["“”„«»「」『』《》()（）\[\]{}*_|<>\s\p{Cc}\p{Cs}]|^['‘]""")
 # Whisper spells these scripts byte by byte, so its likelihoods say little about their words.
@@ -71,14 +67,3 @@ def is_tag(word: str) -> bool:
 
 def is_phonetic(word: str) -> bool:
     return _PHONEMES.search(word) is not None
-
-
-def split_words(text: str) -> list[str]:
-    """Each keeps the space before it. Chinese and Japanese go by character."""
-    words: list[str] = []
-    for word in _WORD.findall(text):
-        if SPOKEN.search(word):
-            words.append(word)
-        elif words:
-            words[-1] += word
-    return words

@@ -16,6 +16,8 @@ FIGURE = regex.compile(
     r"(?P<after> ?\p{Han}{1,4}(?:/\p{Han}{1,2})?)?"
 )
 _BEFORE = regex.compile(r"(?r)(?P<words>\p{Han}{0,4}) ?")
+# Unless its year comes first, the order of a date is unknown.
+_FOREIGN_DATE = regex.compile(r"\d{1,2}([-/.])\d{1,2}\1\d")
 _NO_CENTS = regex.compile(r"\.00$")
 _PERCENT_RANGE = regex.compile(r"^([\d.]+)%?[-~～–]([\d.]+%)$")
 
@@ -24,6 +26,8 @@ def find_edits(match: regex.Match[str]) -> Iterator[Edit]:
     text, (start, end) = match.string, match.span()
     before = _BEFORE.match(text, max(0, start - 5), start)["words"]
     figure, after = match["figure"], (match["after"] or "").lstrip()
+    if _FOREIGN_DATE.match(figure):
+        return
     if figure == "2" and (before.endswith("第") or (before.endswith("月") and after[:1] == "日")):
         words = "二" + after
     elif figure == "2" and after.startswith("点"):

@@ -2,7 +2,7 @@
 
 The grammar is asked for one part at a time: a number, a year, a unit. That keeps edits narrow, and
 its answers few enough to remember. Anything that fits no form here, such as `v2.1.3` or an
-address, stays as it is.
+address, stays as it is, and so does a form that has two readings.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,6 @@ _CURRENCIES = {
     "€": ("euro", "euros", "cent", "cents"),
     "£": ("pound", "pounds", "penny", "pence"),
     "₹": ("rupee", "rupees", "paisa", "paise"),
-    "¥": ("yen", "yen"),
     "₩": ("won", "won"),
 }
 _GRAMMAR_UNITS = (
@@ -47,7 +46,11 @@ _PER = {"mo": "month", "yr": "year", "hr": "hour", "h": "hour", "s": "second", "
 _PER |= {"wk": "week", "kg": "kilogram", "lb": "pound", "km": "kilometer", "gal": "gallon"}
 _SIGNS = {"-": "minus ", "−": "minus ", "+": "plus ", "#": "number ", "~": "about "}
 
-_NUMBER = r"(?:(?:[0-9]{1,3}(?:,[0-9]{3}){1,4}|[0-9]{1,20})(?:\.[0-9]{1,10})?|\.[0-9]{1,10})"
+_NUMBER = (
+    r"(?:(?:[0-9]{1,3}(?:,[0-9]{3}){1,4}|[0-9]{1,20})(?:\.[0-9]{1,10})?"
+    # After anything else, the dot is a stop or part of an ellipsis.
+    r"|(?<![^\s(\[\p{Sc}−+~=-]|\. \. )\.[0-9]{1,10})"
+)
 _CURRENCY = f"[{''.join(_CURRENCIES)}]"
 _SCALE = r"(?:[kKmMBT]|bn| (?:thousand|[mb]illion|trillion))"
 _SIGN = r"(?P<sign>(?<![^\s(\[])[-−+#~])?"
@@ -95,6 +98,51 @@ FIGURE = regex.compile(
 _ARTICLE = regex.compile(r"(?<=\b[Aa]n? )")
 _YEAR = regex.compile(r"1[1-9][0-9]{2}|20[0-9]{2}|10[1-9][0-9]")
 
+_DATE_OR_FRACTION = regex.compile(r"(?<=\b(?i:on|by|until|till|from|since|due|before|after) )")
+_PHONE = regex.compile(r"(?<=\b(?i:call|dial|phone|tel|fax|text|number)\b[^.!?]{0,24})|\d{3}-0")
+_RATIO = regex.compile(r"(?<=\b(?i:ratio|scale|odds)\b.{0,8})|[\d:]+ (?:ratio|scale|odds)\b")
+_PLURAL = regex.compile(
+    r" (?:people|men|women|children|feet|(?!(?:perhaps|always|across|towards|does|this|thus)\b)"
+    r"[a-z]{3,}(?<![su])s)\b"
+)
+_AFTER_YEAR = regex.compile(r"(?<=\b(?i:in|since|by|until|the|year|of) )")
+_NOON_FOLLOWS = regex.compile(rf"{_NOON}\b")
+_AFTER_POINT = regex.compile(r"(?<=(?<!\. ?)\.)")
+_GROUPED = regex.compile(r"\d{1,3} \d{3}\b|(?<=\b\d{1,3} )\d{3}\b")
+
+
+def _is_ambiguous(match: regex.Match[str]) -> bool:
+    text, (start, end) = match.string, match.span()
+    if _GROUPED.match(text, start) or _AFTER_POINT.match(text, start):
+        return True
+    if match["date"]:
+        day, month = int(match["d"]), int(match["m"])
+        return match.start("y") > start and day <= 12 and day != month
+    if match["fraction"]:
+        top, bottom = map(int, match["fraction"].split()[-1].split("/"))
+        return top >= bottom or bool(_DATE_OR_FRACTION.match(text, start))
+    if match["digits"]:
+        if text.endswith(("'", "’"), 0, start) and len(match[0]) == 2:  # a year
+            return True
+        # "250-1250" may be a range.
+        return bool(regex.fullmatch(r"\d{3}-\d{4}", match[0])) and not _PHONE.match(text, start)
+    if match["clock"]:
+        return not match["noon"] and (match[0].startswith("0:") or bool(_RATIO.match(text, start)))
+    if not match["number"]:
+        return False
+    first, last = match.captures("number")[0], match["number"]
+    if match["to"]:
+        # A pair that falls is a score, a subtraction, or a year and its month.
+        low = first[2:] if _YEAR.fullmatch(first) and len(last) == 2 else first
+        return float(low.replace(",", "")) >= float(last.replace(",", ""))
+    if match["short"]:  # kelvins, a screen, a pension or a company
+        is_name = match["short"] == "K" or match[0] in ("4k", "8k", "401k")
+        return is_name or (match["short"] == "M" and not _PLURAL.match(text, end))
+    if match[0] == last and _YEAR.fullmatch(last) and _PLURAL.match(text, end):
+        return not (last.endswith("00") or _AFTER_YEAR.match(text, start))
+    is_code = match["sign"] == "#" and len(last) >= 6
+    return is_code or bool(_NOON_FOLLOWS.match(text, end))
+
 
 def find_edits(match: regex.Match[str]) -> Iterator[Edit]:
     def edit(group: str, words: str) -> Edit:
@@ -103,6 +151,8 @@ def find_edits(match: regex.Match[str]) -> Iterator[Edit]:
     def each(group: str) -> Iterator[tuple[int, int, str]]:
         return ((*span, match.string[slice(*span)]) for span in match.spans(group))
 
+    if _is_ambiguous(match):
+        return
     if match["sign"]:
         yield edit("sign", _SIGNS[match["sign"]])
     if match["money"]:
@@ -172,6 +222,8 @@ def _number(number: str) -> str:
 
 
 def _year(number: str) -> str:
+    if len(number) == 2 and number[0] == "0":
+        return "two thousand" if number == "00" else f"oh {_number(number)}"
     return (
         read("en", number).replace(" zero ", " oh ") if _YEAR.fullmatch(number) else _number(number)
     )
