@@ -6,9 +6,10 @@ PYTEST = .venv/bin/pytest -q -rfEs $(if $(QUICK),-m "not slow")
 CLIENT_TESTS = $(if $(CLIENTS),tests/clients)
 HAS_BROWSER = { command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null
 HAS_NGINX = PATH="$$PATH:/usr/sbin:.venv/nginx/usr/sbin" command -v nginx >/dev/null
+HAS_PROMTOOL = PATH="$$PATH:.venv/prometheus/usr/bin" command -v promtool >/dev/null
 TEST_GROUPS = test-server test-engine test-rest test-own-servers test-dataset test-release test-oldest
 OLDEST_VLLM = 0.35
-OLDEST_TESTS = hooks.py vllm_internals.py start_up.py gpu_choices.py serving.py
+OLDEST_TESTS = hooks.py patches.py vllm_internals.py start_up.py gpu_choices.py serving.py
 # These use no shared server, so they can run beside the longest group.
 OWN_SERVERS = $(addprefix tests/entrypoints/,tenants cartesia/test_guards.py test_no_capacity.py test_other_model.py)
 DATASET_ON_SERVER = tests/dataset/test_resuming.py
@@ -17,16 +18,17 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, vLLM takes minutes to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients lint install browser nginx ffprobe $(TEST_GROUPS)
+.PHONY: demo test test-clients lint install browser nginx promtool ffprobe $(TEST_GROUPS)
 
 demo: .venv/.runtime
 	@examples/demo.sh $(MODEL) hello.wav $(PORT)
 
 # Two groups run at a time, each in its own process, so that its engines end with it.
-test: install browser nginx ffprobe
+test: install browser nginx promtool ffprobe
 	@$(MAKE) --jobs 2 --output-sync --keep-going $(TEST_GROUPS); status=$$?; \
 	  $(HAS_BROWSER) || echo "SKIPPED the playground's browser tests: install Chromium to run them."; \
 	  $(HAS_NGINX) || echo "SKIPPED the restarts behind a proxy: install nginx to run them."; \
+	  $(HAS_PROMTOOL) || echo "SKIPPED the checks of the alert rules: install promtool to run them."; \
 	  command -v ffprobe >/dev/null || echo "SKIPPED the checks of M4B files: install FFmpeg to run them."; \
 	  exit $$status
 
@@ -47,7 +49,7 @@ test-release:
 
 # The oldest vLLM that we support, in an environment of its own that shares uv's files.
 test-oldest: .venv/oldest/.installed
-	.venv/oldest/bin/pytest -q -rfEs $(addprefix tests/engine/test_,$(OLDEST_TESTS))
+	.venv/oldest/bin/pytest -q -rfEs $(addprefix tests/engine/test_,$(OLDEST_TESTS)) tests/engine/front/test_command.py -k "not every_worker"
 
 test-rest:
 	$(PYTEST) $(addprefix --ignore=tests/,client book dataset entrypoints engine test_offline.py release)
@@ -77,8 +79,16 @@ nginx: install browser
 	    && apt-get download -qq nginx && dpkg --extract nginx_*.deb .; } \
 	  || echo "No nginx: install it to run the restarts behind a proxy."
 
+# Older releases of Debian have it in the package of the server, which must not be started either.
+promtool: nginx
+	@$(HAS_PROMTOOL) \
+	  || { mkdir -p .venv/prometheus && cd .venv/prometheus && { test "$$(id -u)" != 0 || apt-get update -qq; } \
+	    && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } \
+	    && dpkg --extract prom*.deb .; } \
+	  || echo "No promtool: install Prometheus to run the checks of the alert rules."
+
 # Only the tests use it, to read an M4B as others' programs do.
-ffprobe: nginx
+ffprobe: promtool
 	@command -v ffprobe >/dev/null \
 	  || { test "$$(id -u)" = 0 && apt-get update -qq \
 	    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends ffmpeg; } \
