@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.watched_load.memory import MemoryWatch
 from vllm_voxtalker.bench.findings import CheckError, Findings
 from vllm_voxtalker.bench.load.command import read_plan
-from vllm_voxtalker.bench.load.run import Plan, run_load
+from vllm_voxtalker.bench.load.run import LoadPlan, run_load
 from vllm_voxtalker.bench.load.tally import commonest
 from vllm_voxtalker.bench.local_server import HOST, Server, serve
 from vllm_voxtalker.bench.options import add_plan_options
@@ -32,7 +32,7 @@ def check_log(log: str, findings: Findings) -> None:
     findings.require("clean log after start-up", not complaints, measured, details)
 
 
-def watch(server: Server, plan: Plan, findings: Findings) -> None:
+def watch(server: Server, plan: LoadPlan, findings: Findings) -> None:
     started = server.log.stat().st_size
     memory = MemoryWatch(server.process.pid)
     try:

@@ -93,7 +93,9 @@ def _configure(model, host, options):
             config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER, headless=True)
         except (SystemExit, ValueError) as refusal:  # Pydantic's can't be pickled
             raise ValueError(str(refusal)) from None
+        env = dict(os.environ)
     return SimpleNamespace(
+        env=env,
         backend=getattr(config.attention_config.backend, "name", None),
         flash_attention=config.attention_config.flash_attn_version,
         graphs=config.compilation_config.cudagraph_mode.name,

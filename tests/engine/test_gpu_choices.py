@@ -117,6 +117,13 @@ def test_slots_follow_the_memory_that_cuda_reports(configure):
     assert all(chosen.cache >= 8192 * TOKEN_BYTES for chosen in sizes)  # the longest request fits
 
 
+def test_api_workers_learn_the_slots_that_were_fitted(configure):
+    card = L4 | {"free": 8}
+    parent = configure(card, _api_process_count=2, _api_process_rank=-1)
+    worker = configure(card | {"env": parent.env}, _api_process_count=2, _api_process_rank=1)
+    assert worker.slots == parent.slots < 256
+
+
 def test_int8_weights_serve_a_crowd_in_5_5_gib_on_ampere(configure):
     card = L4 | {"free": 5.5 - CONTEXT_BYTES / GIB, "architecture": 86}
     with pytest.raises(ValueError, match=rf"--quantization {INT8} needs 1\.5 GiB less\.$"):

@@ -1,5 +1,5 @@
 """The makers' `voxcpm` package, made to start from this engine's noise."""
 
-from vllm_voxtalker.bench.weights.oracle import Oracle, Take, variant
+from vllm_voxtalker.bench.weights.oracle import Oracle, OracleSpeech, variant
 
-__all__ = ["Oracle", "Take", "variant"]
+__all__ = ["Oracle", "OracleSpeech", "variant"]

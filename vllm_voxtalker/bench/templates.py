@@ -18,7 +18,7 @@ _EDGES = np.unique(np.geomspace(3, 140, _BANDS + 12).astype(int))  # 25 Hz bins,
 _WINDOW = np.hanning(PATCH // _FRAMES)
 
 
-class Heard(NamedTuple):
+class TemplateMatch(NamedTuple):
     words: list[str]
     voices: list[str]  # of each word
 
@@ -61,7 +61,7 @@ class Matcher:
         wanted = np.concatenate([self._clips[f"{voice} {word}"] for word in words])
         return np.linalg.norm(spectra(samples) - wanted, axis=1)
 
-    def hear(self, samples: Samples, rate: int = RATE) -> Heard:
+    def hear(self, samples: Samples, rate: int = RATE) -> TemplateMatch:
         """The closest run of training clips. `samples` must start on a patch, at normal speed."""
         samples = soxr.resample(samples, rate, RATE) if rate != RATE else samples
         count = round(len(samples) / PATCH)
@@ -84,4 +84,4 @@ class Matcher:
             count -= self._lengths[clip]
             if self._keys[clip]:
                 said.insert(0, self._keys[clip].split())
-        return Heard([word for _, word in said], [voice for voice, _ in said])
+        return TemplateMatch([word for _, word in said], [voice for voice, _ in said])

@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vllm.config import CompilationMode, ModelConfig, VllmConfig
+import torch
+from vllm.config import AttentionConfig, CompilationMode, CUDAGraphMode, ModelConfig, VllmConfig
 from vllm.logger import init_logger
 from vllm.model_executor.models.config import VerifyAndUpdateConfig
 from vllm.platforms import current_platform
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
 from vllm_voxtalker.engine import options
-from vllm_voxtalker.engine.attention import choose_attention
 from vllm_voxtalker.engine.compat import is_unset
 from vllm_voxtalker.engine.host import check_host
 from vllm_voxtalker.engine.memory import fit_to_memory
@@ -27,6 +28,9 @@ logger = init_logger("vllm.voxtalker")
 MAX_SLOTS = 512
 MAX_GRAPHED_TOKENS = 2048
 FEW_TOKENS = 128
+FITTED_SIZES = "_VOXTALKER_FITTED_SIZES"  # a variable that only our own processes set
+FLASH, TRITON = AttentionBackendEnum.FLASH_ATTN, AttentionBackendEnum.TRITON_ATTN
+VLLM_DEFAULT_SPLITS = AttentionConfig.flash_attn_max_num_splits_for_cuda_graph
 
 # What vLLM takes from the environment alone. A user's own value wins.
 VARIABLES = {
@@ -76,8 +80,9 @@ class SpeechDefaults(VerifyAndUpdateConfig):
             logger.info("VoxCPM2 runs at most %d requests at a time; more will queue.", MAX_SLOTS)
             scheduler.max_num_seqs = MAX_SLOTS
         if not on_cpu:
-            choose_attention(config, current_platform.is_device_capability(90))
+            _choose_attention(config, current_platform.is_device_capability(90))
             fit_to_memory(config, cards)
+            _share_sizes(config)
         if scheduler.max_num_active_seqs:  # vLLM checked it against the slots that were asked for
             scheduler.max_num_active_seqs = min(
                 scheduler.max_num_active_seqs, scheduler.max_num_seqs
@@ -86,6 +91,59 @@ class SpeechDefaults(VerifyAndUpdateConfig):
         _plan_graphs(config)
         for name, value in VARIABLES.items():
             os.environ.setdefault(name, str(value))
+
+
+def _share_sizes(config: VllmConfig) -> None:
+    """Several API workers read the flags again, and must learn what their parent has fitted."""
+    scheduler, parallel = config.scheduler_config, config.parallel_config
+    if parallel._api_process_rank == -1:
+        os.environ[FITTED_SIZES] = f"{scheduler.max_num_seqs} {scheduler.max_num_batched_tokens}"
+    elif parallel._api_process_count > 1:
+        sizes = map(int, os.environ[FITTED_SIZES].split())
+        scheduler.max_num_seqs, scheduler.max_num_batched_tokens = sizes
+
+
+def _choose_attention(config: VllmConfig, is_hopper: bool) -> None:
+    """The LMs' attention on a GPU: our own, unless the flags ask for one of vLLM's.
+
+    Only our own is captured whole for any batch, and only vLLM's can be captured in pieces.
+    """
+    attention, compilation = config.attention_config, config.compilation_config
+    if attention.use_non_causal:
+        raise ValueError("VoxCPM2's attention is causal: remove use_non_causal.")
+    graphs = None if is_unset(compilation.cudagraph_mode) else compilation.cudagraph_mode
+    in_pieces = graphs is not None and graphs.has_piecewise_cudagraphs()
+    named = attention.backend, attention.flash_attn_version, attention.backend_per_kind or None
+    if is_vllms := in_pieces or named != (None, None, None):
+        _choose_vllms_attention(config, is_hopper)
+    if config.model_config.enforce_eager:
+        return
+    if graphs is None:
+        compilation.cudagraph_mode = (
+            CUDAGraphMode.FULL_AND_PIECEWISE if is_vllms else CUDAGraphMode.FULL
+        )
+    elif graphs == CUDAGraphMode.FULL and is_vllms:
+        raise ValueError(
+            "The cudagraph_mode FULL needs VoxCPM2's own attention: remove that mode, or "
+            "--attention-backend and flash_attn_version."
+        )
+
+
+def _choose_vllms_attention(config: VllmConfig, is_hopper: bool) -> None:
+    """Blackwell gets FlashAttention 2, as Ampere and Ada do, where vLLM would choose FlashInfer."""
+    attention = config.attention_config
+    if attention.backend is None:
+        attention.backend = TRITON if config.model_config.dtype == torch.float32 else FLASH
+    if attention.backend not in (FLASH, TRITON) or attention.backend_per_kind:
+        raise ValueError("VoxCPM2's --attention-backend can only be FLASH_ATTN or TRITON_ATTN.")
+    if attention.flash_attn_version is None:
+        attention.flash_attn_version = 3 if is_hopper else 2
+    if attention.flash_attn_version not in (2, 3 if is_hopper else 2):
+        raise ValueError("VoxCPM2 runs only with flash_attn_version 2, or on Hopper 3.")
+    # Splitting pays only past the length of any piece. At vLLM's default of 32 it adds a kernel
+    # to each layer, and half a GiB of scratch space to the graphs.
+    if attention.flash_attn_max_num_splits_for_cuda_graph == VLLM_DEFAULT_SPLITS:
+        attention.flash_attn_max_num_splits_for_cuda_graph = 1
 
 
 def _allow_sleep(config: VllmConfig) -> None:

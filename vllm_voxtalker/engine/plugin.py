@@ -48,7 +48,7 @@ def register() -> None:
     """Teach vLLM the model. Everything registered here leaves other models as they were."""
     try:
         compat.require_supported_version()
-        from vllm_voxtalker.engine import defaults, hf_config, registry, startup
+        from vllm_voxtalker.engine import defaults, hf_config, startup
     except StartError as error:
         return _refuse_the_model(str(error))
     except Exception as error:
@@ -58,7 +58,6 @@ def register() -> None:
     from vllm.renderers.registry import RENDERER_REGISTRY
 
     hf_config.register()
-    registry.register()
     startup.register()
     MODELS_CONFIG_MAP[hf_config.ARCHITECTURE] = defaults.SpeechDefaults
     RENDERER_REGISTRY.renderers["hf"] = ("vllm_voxtalker.engine.front.renderer", "choose_renderer")

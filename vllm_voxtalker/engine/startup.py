@@ -1,4 +1,4 @@
-"""Stops a server of VoxCPM2 that would have no speech routes, and ends a bad start on its cause.
+"""Registers the model, stops a server with no speech routes, and ends a bad start on its cause.
 
 vLLM's hooks for a model aren't told whether it is to be served, so this wraps the method that is.
 """
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from vllm import EngineArgs, ModelRegistry, envs
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
+from vllm.model_executor.models.registry import _LazyRegisteredModel, _ModelInfo
 from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 
@@ -28,7 +29,23 @@ OUR_COMMAND = "vllm_voxtalker.engine.front.command"
 _VLLMS_CREATE = EngineArgs.create_engine_config
 
 
+class _InspectedInPlace(_LazyRegisteredModel):
+    """vLLM would start a process to look at the class, which costs a first start a whole import
+    of vLLM. The front end loads the class anyway, for its clips."""
+
+    failure: Exception | None = None  # vLLM only logs it
+
+    def inspect_model_cls(self) -> _ModelInfo:
+        try:
+            return _ModelInfo.from_model_cls(self.load_model_cls())
+        except Exception as error:
+            _InspectedInPlace.failure = error
+            raise
+
+
 def register() -> None:
+    entry = _InspectedInPlace("vllm_voxtalker.engine.runner.talker", "Talker")
+    ModelRegistry.models[ARCHITECTURE] = entry
     EngineArgs.create_engine_config = _create_engine_config
 
 
@@ -47,7 +64,7 @@ def _create_engine_config(
         cause = error
     except ValidationError as error:  # Pydantic wraps what a config's hooks raise
         cause = error.errors()[0].get("ctx", {}).get("error")  # type: ignore[assignment]
-        if failure := ModelRegistry.models[ARCHITECTURE].failure:
+        if failure := _InspectedInPlace.failure:
             cause = StartError(broken_install(failure))
         if not isinstance(cause, StartError):
             raise

@@ -1,7 +1,7 @@
 import pytest
 
 from vllm_voxtalker.bench.load.bystander import Waits, compare
-from vllm_voxtalker.bench.load.unruly import KINDS, Target
+from vllm_voxtalker.bench.load.unruly import KINDS, UnrulyTarget
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_a_failed_probe_fails_however_quick_the_rest():
 
 def test_no_other_machine_is_sent_to_its_own_loopback(tmp_path):
     def skipped(url, folder):
-        return [kind for kind in KINDS if Target(url, None, (), folder).obstacle(kind)]
+        return [kind for kind in KINDS if UnrulyTarget(url, None, (), folder).obstacle(kind)]
 
     assert skipped("http://speech.example:8000", tmp_path) == ["a silent clip host"]
     assert skipped("http://localhost:8000", None) == ["locked-out uploads"]

@@ -61,7 +61,9 @@ class CountingListener:
 )
 def test_the_error_rate_must_be_low_alone_and_stay_so(alone, crowded, failing):
     recordings = {
-        ("en", clients): [listening.Clip("word " * 100, Call(), Audio(np.zeros(heard), 48_000))]
+        ("en", clients): [
+            listening.SpokenSentence("word " * 100, Call(), Audio(np.zeros(heard), 48_000))
+        ]
         for clients, heard in ((1, alone), (32, crowded))
     }
     findings = Findings()

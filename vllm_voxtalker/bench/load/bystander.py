@@ -17,7 +17,7 @@ from vllm_voxtalker.bench.findings import Findings
 from vllm_voxtalker.bench.load import unruly
 from vllm_voxtalker.bench.load.pool import Request, in_turn
 from vllm_voxtalker.bench.load.scenarios import Scenario, Send
-from vllm_voxtalker.bench.load.tally import Take, commonest
+from vllm_voxtalker.bench.load.tally import JudgedCall, commonest
 
 # A wait may grow by the greater of these.
 ALLOWED_SECONDS, ALLOWED_SHARE = 0.1, 0.5
@@ -59,9 +59,9 @@ def compare(calm: Waits, beside: Waits) -> tuple[bool, list[str]]:
 @dataclass
 class Bystander:
     client: Client
-    target: unruly.Target
+    target: unruly.UnrulyTarget
     pool: list[Request]
-    play: Callable[[Scenario], Awaitable[list[Take]]]  # judges the speech, and reports on it
+    play: Callable[[Scenario], Awaitable[list[JudgedCall]]]  # judges the speech, and reports on it
     settle: Callable[[], Awaitable[object]]  # waits for the engine to be idle
     findings: Findings
 

@@ -7,10 +7,10 @@ import os
 from vllm_voxtalker.bench import sentences
 from vllm_voxtalker.bench.findings import CheckError, Findings
 from vllm_voxtalker.bench.load.judges import Judge, TemplateJudge, WhisperJudge
-from vllm_voxtalker.bench.load.run import Plan, run_load
+from vllm_voxtalker.bench.load.run import LoadPlan, run_load
 
 
-def read_plan(args: argparse.Namespace) -> Plan:
+def read_plan(args: argparse.Namespace) -> LoadPlan:
     if args.lock and not args.unruly:
         raise CheckError("--lock is only for --unruly.")
     judge: Judge
@@ -21,7 +21,7 @@ def read_plan(args: argparse.Namespace) -> Plan:
         if not english:
             raise CheckError(f"{args.sentences} holds no English sentence.")
         judge, judges = WhisperJudge(args.whisper, args.whisper_device, english), 1
-    return Plan(
+    return LoadPlan(
         judge=judge,
         judges=judges,
         pool=args.pool,

@@ -10,19 +10,18 @@ from vllm_voxtalker.bench.client import Call, Client, HangUp, connect
 from vllm_voxtalker.bench.findings import CheckError, Findings
 from vllm_voxtalker.bench.load import scenarios
 from vllm_voxtalker.bench.load.bystander import Bystander
-from vllm_voxtalker.bench.load.judge_pool import JudgePool, start_judges
-from vllm_voxtalker.bench.load.judges import Judge, Wanted
+from vllm_voxtalker.bench.load.judges import Judge, JudgePool, Wanted, start_judges
 from vllm_voxtalker.bench.load.pool import Request, make_pool
 from vllm_voxtalker.bench.load.scenarios import Scenario
-from vllm_voxtalker.bench.load.tally import Baseline, Take, describe_overlap, tally
-from vllm_voxtalker.bench.load.unruly import Target
+from vllm_voxtalker.bench.load.tally import Baseline, JudgedCall, describe_overlap, tally
+from vllm_voxtalker.bench.load.unruly import UnrulyTarget
 
 DRAIN_SECONDS = 10
 _NO_METRICS = "the server gave no such figure at /metrics"
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadPlan:
     judge: Judge
     judges: int
     pool: int
@@ -39,7 +38,7 @@ class Plan:
 
 async def run_load(
     url: str,
-    plan: Plan,
+    plan: LoadPlan,
     findings: Findings,
     api_key: str | None = None,
     on_tenth: Callable[[], None] = lambda: None,
@@ -60,7 +59,9 @@ async def run_load(
 
 
 class _Run:
-    def __init__(self, client: Client, judges: JudgePool, plan: Plan, findings: Findings) -> None:
+    def __init__(
+        self, client: Client, judges: JudgePool, plan: LoadPlan, findings: Findings
+    ) -> None:
         self._client, self._judges, self._plan, self._findings = client, judges, plan, findings
         self._baseline: Baseline | None = None
         self._calls: list[Call] = []
@@ -81,7 +82,7 @@ class _Run:
 
         if plan.unruly_seconds:
             sentences = tuple(request.text for request in pool if request.kind == "long")
-            target = Target(url, api_key, sentences, plan.voices_folder)
+            target = UnrulyTarget(url, api_key, sentences, plan.voices_folder)
             bystander = Bystander(
                 self._client, target, pool, self._play, self._settle, self._findings
             )
@@ -96,7 +97,7 @@ class _Run:
         for scenario in series:
             await self._play(scenario)
 
-    async def _play(self, scenario: Scenario, must_preempt: bool = False) -> list[Take]:
+    async def _play(self, scenario: Scenario, must_preempt: bool = False) -> list[JudgedCall]:
         sent: list[tuple[Request, Call, int, asyncio.Future[str | None] | None]] = []
 
         async def send(request: Request, hang_up: HangUp | None = None) -> None:
@@ -118,7 +119,7 @@ class _Run:
             after = await self._client.metric("num_preemptions_total")
             preemptions = None if before is None or after is None else int(after - before)
             takes = [
-                Take(request, call, samples, await fault if fault else None)
+                JudgedCall(request, call, samples, await fault if fault else None)
                 for request, call, samples, fault in sent
             ]
             self._report(scenario.name, takes, seconds, preemptions)
@@ -127,7 +128,9 @@ class _Run:
                 self._findings.require("preemptions in the soak", bool(preemptions), measured)
         return takes
 
-    def _report(self, name: str, takes: list[Take], seconds: float, preempted: int | None) -> None:
+    def _report(
+        self, name: str, takes: list[JudgedCall], seconds: float, preempted: int | None
+    ) -> None:
         result = tally(takes, self._baseline, self._plan.judge)
         overlap = describe_overlap([take.call for take in takes], self._calls)
         preemptions = "unknown" if preempted is None else preempted

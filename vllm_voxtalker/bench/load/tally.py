@@ -16,7 +16,7 @@ _SHOWN = 6
 
 
 @dataclass(frozen=True)
-class Take:
+class JudgedCall:
     request: Request
     call: Call
     samples: int
@@ -27,7 +27,7 @@ class Take:
         return not self.call.hung_up and self.call.error is None
 
 
-Baseline = dict[Request, Take]
+Baseline = dict[Request, JudgedCall]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Tally:
     examples: list[str]
 
 
-def tally(takes: list[Take], baseline: Baseline | None, judge: Judge) -> Tally:
+def tally(takes: list[JudgedCall], baseline: Baseline | None, judge: Judge) -> Tally:
     """With no baseline, the takes are those made alone."""
     whole = [take for take in takes if take.is_whole]
     errors = [take.call.error for take in takes if take.call.error]

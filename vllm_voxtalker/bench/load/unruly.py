@@ -30,7 +30,7 @@ _PAUSE_SECONDS = 0.05  # after an answer, so that refusals don't make a flood of
 
 
 @dataclass(frozen=True)
-class Target:
+class UnrulyTarget:
     url: str
     api_key: str | None
     sentences: tuple[str, ...]  # that its model can say
@@ -52,7 +52,7 @@ class Target:
 class _Crowd:
     """Each method starts clients that go on until they are cancelled."""
 
-    def __init__(self, target: Target, session: aiohttp.ClientSession, stack: AsyncExitStack):
+    def __init__(self, target: UnrulyTarget, session: aiohttp.ClientSession, stack: AsyncExitStack):
         self._target, self._session, self._stack = target, session, stack
         self._url = target.url.rstrip("/")
         prose = " ".join(f"{each.rstrip('.')}." for each in target.sentences) + " "
@@ -198,12 +198,12 @@ def prepare() -> None:
     _huge_clip()
 
 
-def play(kind: str, target: Target, seconds: float) -> Counter[str]:
+def play(kind: str, target: UnrulyTarget, seconds: float) -> Counter[str]:
     """Returns a count of what the clients did and were told."""
     return asyncio.run(_play(kind, target, seconds))
 
 
-async def _play(kind: str, target: Target, seconds: float) -> Counter[str]:
+async def _play(kind: str, target: UnrulyTarget, seconds: float) -> Counter[str]:
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with (
         aiohttp.ClientSession(connector=connector, headers=target.headers) as session,

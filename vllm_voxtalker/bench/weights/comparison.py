@@ -16,7 +16,7 @@ from vllm_voxtalker import audio_of, make_params, make_prompt
 from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.bench.findings import Findings
-from vllm_voxtalker.bench.weights.oracle import MAX_TOKENS, Oracle, Take
+from vllm_voxtalker.bench.weights.oracle import MAX_TOKENS, Oracle, OracleSpeech
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.serving.speaker_prompt import lead_in
 from vllm_voxtalker.text.cleaning import clean_text
@@ -53,7 +53,7 @@ class Case:
             self.text, ref_audio=self.clip, ref_text=self.transcript, clone_mode=self.mode
         )
 
-    def follow(self, oracle: Oracle, ours: Take) -> Take:
+    def follow(self, oracle: Oracle, ours: OracleSpeech) -> OracleSpeech:
         text = clean_text(self.text)
         continues = self.mode in ("continuation", "both")
         return oracle.say(
@@ -69,7 +69,7 @@ class Case:
 
 def say_cases(
     checkpoint: str, options: dict[str, Any], sentences: dict[str, list[str]]
-) -> list[tuple[Case, Take]]:
+) -> list[tuple[Case, OracleSpeech]]:
     """Each language in each clone mode, in one batch. The clips are the model's own speech."""
     from vllm import LLM
 
@@ -90,14 +90,17 @@ def say_cases(
     finally:
         llm.llm_engine.engine_core.shutdown()
     return [
-        (case, Take(out.prompt_token_ids, read_latents(out.outputs[0]), audio_of(out).samples))
+        (
+            case,
+            OracleSpeech(out.prompt_token_ids, read_latents(out.outputs[0]), audio_of(out).samples),
+        )
         for case, out in zip(cases, outputs, strict=True)
     ]
 
 
 def follow_cases(
-    checkpoint: str, dtype: str, device: str, said: list[tuple[Case, Take]]
-) -> list[Take]:
+    checkpoint: str, dtype: str, device: str, said: list[tuple[Case, OracleSpeech]]
+) -> list[OracleSpeech]:
     oracle = Oracle(checkpoint, dtype, device)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         takes = [case.follow(oracle, ours) for case, ours in said]
@@ -108,9 +111,9 @@ def follow_cases(
 
 
 def report(
-    said: list[tuple[Case, Take]],
-    exact: list[Take],
-    rounded: list[Take],
+    said: list[tuple[Case, OracleSpeech]],
+    exact: list[OracleSpeech],
+    rounded: list[OracleSpeech],
     findings: Findings,
     is_lossy: bool = False,
 ) -> None:

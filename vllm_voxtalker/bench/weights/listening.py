@@ -26,24 +26,24 @@ _UNIT_NAMES = {"en": "word", "zh": "character"}
 
 
 @dataclass(frozen=True)
-class Clip:
+class SpokenSentence:
     text: str
     call: Call
     audio: Audio
 
 
 # (language, clients) -> clips
-Recordings = dict[tuple[str, int], list[Clip]]
+Recordings = dict[tuple[str, int], list[SpokenSentence]]
 
 
 async def record(url: str, sentences: dict[str, list[str]]) -> Recordings:
     """The same texts and seeds at 1 and `CROWD` clients. A short list is repeated to fill them."""
     async with connect(url) as client:
 
-        async def say(text: str, seed: int, places: asyncio.Semaphore) -> Clip:
+        async def say(text: str, seed: int, places: asyncio.Semaphore) -> SpokenSentence:
             async with places:
                 call, pcm = await client.say(speech_body(text, seed))
-            return Clip(text, call, Audio(samples_of(pcm), RATE))
+            return SpokenSentence(text, call, Audio(samples_of(pcm), RATE))
 
         recordings = {}
         for language, given in sentences.items():

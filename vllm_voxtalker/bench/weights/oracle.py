@@ -19,7 +19,7 @@ from vllm_voxtalker.model import flow
 MAX_TOKENS = 512
 
 
-class Take(NamedTuple):
+class OracleSpeech(NamedTuple):
     ids: list[int]
     latents: Samples  # [patches, values]
     samples: Samples
@@ -66,7 +66,7 @@ class Oracle:
         transcript: str = "",
         forced: Samples | None = None,
         **options: Any,
-    ) -> Take:
+    ) -> OracleSpeech:
         """With `forced` latents, each patch is predicted from those instead of its own."""
         model = self.model
         ids: list[int] = []
@@ -100,4 +100,4 @@ class Oracle:
             if forced is not None:
                 options["max_len"] = len(forced)
             samples = model.generate(text, prompt_text=transcript, **options)
-        return Take(ids, torch.stack(latents).numpy(), samples[0].numpy())
+        return OracleSpeech(ids, torch.stack(latents).numpy(), samples[0].numpy())

@@ -7,11 +7,13 @@ import multiprocessing
 import os
 import socket
 import sys
+import time
 import traceback
 from argparse import Namespace
 from functools import partial
 from importlib.metadata import entry_points
 from multiprocessing.connection import Connection
+from threading import Thread
 from typing import Any
 
 import psutil
@@ -27,6 +29,7 @@ from vllm.v1.utils import APIServerProcessManager, run_api_server_worker_proc
 
 from vllm_voxtalker.engine.hf_config import names_speech_model
 from vllm_voxtalker.engine.plugin_names import ENDPOINT_GROUP, NAME
+from vllm_voxtalker.engine.shared.lifetime import EXIT_SECONDS
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.workers.sizing import api_worker_count, usable_cores, usable_memory
 
@@ -139,8 +142,17 @@ def _start_workers(report_to: Connection, *, sock: socket.socket, **arguments: A
 
 def _run_worker(report_to: Connection, *arguments: Any) -> None:
     """Workers fail for the same cause, so their parent shows it once, and last."""
+    Thread(target=_end_after_parent, daemon=True).start()
     try:
         run_api_server_worker_proc(*arguments)
     except Exception:
         report_to.send(traceback.format_exc().rstrip())
         sys.exit(1)
+
+
+def _end_after_parent() -> None:
+    """A worker that serves sees its clients out. One that still waits for an engine would not."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    time.sleep(EXIT_SECONDS)
+    os._exit(1)

@@ -19,7 +19,7 @@ from vllm_voxtalker.kernels.rope import rotate
 
 
 def uses_own_attention(config: VllmConfig) -> bool:
-    """`choose_attention` names a back end only if the flags ask for one of vLLM's."""
+    """`defaults` names a back end only if the flags ask for one of vLLM's."""
     return current_platform.is_cpu() or config.attention_config.backend is None
 
 
