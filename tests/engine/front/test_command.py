@@ -64,7 +64,7 @@ def test_an_engine_on_a_cpu_keeps_the_cores(big_host, monkeypatch):
 )
 def test_what_needs_one_worker_gets_one_and_the_log_says_so(big_host, cause, monkeypatch, log):
     if is_variable := cause.startswith("VLLM"):
-        monkeypatch.setenv(cause, "1")
+        monkeypatch.setitem(vars(command.envs), cause, True)  # an engine has them cached
     assert choose(*([] if is_variable else cause.split())) is None
     assert f"but not with {cause.split()[0]}." in log.text
 
