@@ -17,7 +17,10 @@ groups:
 
       # A server that has recovered from a burst is quiet again before `for` has passed.
       - alert: VoxtalkerRefusing
-        expr: sum by (namespace, cause) (rate(voxtalker_refused_total[2m])) > 0.1
+        expr: |
+          sum by (namespace, cause) (
+            rate(voxtalker_refused_total{cause!~"tenant_limit|stopping"}[2m])
+          ) > 0.1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -15,7 +15,7 @@ import aiohttp
 from vllm_voxtalker.bench.client import Client, speech_body
 from vllm_voxtalker.bench.findings import Findings
 from vllm_voxtalker.bench.load import unruly
-from vllm_voxtalker.bench.load.pool import Request, in_turn
+from vllm_voxtalker.bench.load.pool import PooledRequest, in_turn
 from vllm_voxtalker.bench.load.scenarios import Scenario, Send
 from vllm_voxtalker.bench.load.tally import JudgedCall, commonest
 
@@ -60,7 +60,7 @@ def compare(calm: Waits, beside: Waits) -> tuple[bool, list[str]]:
 class Bystander:
     client: Client
     target: unruly.UnrulyTarget
-    pool: list[Request]
+    pool: list[PooledRequest]
     play: Callable[[Scenario], Awaitable[list[JudgedCall]]]  # judges the speech, and reports on it
     settle: Callable[[], Awaitable[object]]  # waits for the engine to be idle
     findings: Findings
@@ -97,7 +97,7 @@ class Bystander:
     async def _time(self, company: str, until: asyncio.Future[Any]) -> Waits:
         waits = Waits()
 
-        async def listen(send: Send, requests: Iterator[Request]) -> None:
+        async def listen(send: Send, requests: Iterator[PooledRequest]) -> None:
             while not until.done():
                 await send(request := next(requests))
                 call, _ = await self.client.say(_as_mp3(request))
@@ -129,6 +129,6 @@ class Bystander:
                 await asyncio.sleep(_PAUSE_SECONDS)
 
 
-def _as_mp3(request: Request) -> bytes:
+def _as_mp3(request: PooledRequest) -> bytes:
     """It passes through an encoder process. Its first audio is timed, and it is not judged."""
     return speech_body(request.text, 0, response_format="mp3", sample_rate=None)

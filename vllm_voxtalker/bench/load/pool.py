@@ -21,7 +21,7 @@ _DRAWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class PooledRequest:
     kind: Kind
     text: str
     voice: str
@@ -32,15 +32,15 @@ class Request:
         return f"{self.text!r} ({self.voice} voice, {self.manner})"
 
 
-def in_turn(pool: list[Request], *kinds: Kind) -> Iterator[Request]:
+def in_turn(pool: list[PooledRequest], *kinds: Kind) -> Iterator[PooledRequest]:
     """Goes round the pool, so that equal requests are as far apart as they can be."""
     return itertools.cycle([request for request in pool if request.kind in (kinds or _KINDS)])
 
 
-async def make_pool(client: Client, judge: Judge, size: int) -> list[Request]:
+async def make_pool(client: Client, judge: Judge, size: int) -> list[PooledRequest]:
     rng = random.Random(0)
     clips = {voice: await _record(client, judge.draw_text("short", rng), voice) for voice in VOICES}
-    pool: list[Request] = []
+    pool: list[PooledRequest] = []
     for index, kind in zip(range(size), itertools.cycle(_KINDS)):
         text = _new_text(judge, kind, rng, {request.text for request in pool})
         voice = VOICES[index % len(VOICES)]
@@ -49,7 +49,7 @@ async def make_pool(client: Client, judge: Judge, size: int) -> list[Request]:
             body = speech_body(text, index, clone_mode=manner, **clips[voice])
         else:
             manner, body = "design", speech_body(f"({voice} voice){text}", index)
-        pool.append(Request(kind, text, voice, manner, body))
+        pool.append(PooledRequest(kind, text, voice, manner, body))
     return pool
 
 

@@ -11,7 +11,7 @@ from vllm_voxtalker.bench.findings import CheckError, Findings
 from vllm_voxtalker.bench.load import scenarios
 from vllm_voxtalker.bench.load.bystander import Bystander
 from vllm_voxtalker.bench.load.judges import Judge, JudgePool, Wanted, start_judges
-from vllm_voxtalker.bench.load.pool import Request, make_pool
+from vllm_voxtalker.bench.load.pool import PooledRequest, make_pool
 from vllm_voxtalker.bench.load.scenarios import Scenario
 from vllm_voxtalker.bench.load.tally import Baseline, JudgedCall, describe_overlap, tally
 from vllm_voxtalker.bench.load.unruly import UnrulyTarget
@@ -98,9 +98,9 @@ class _Run:
             await self._play(scenario)
 
     async def _play(self, scenario: Scenario, must_preempt: bool = False) -> list[JudgedCall]:
-        sent: list[tuple[Request, Call, int, asyncio.Future[str | None] | None]] = []
+        sent: list[tuple[PooledRequest, Call, int, asyncio.Future[str | None] | None]] = []
 
-        async def send(request: Request, hang_up: HangUp | None = None) -> None:
+        async def send(request: PooledRequest, hang_up: HangUp | None = None) -> None:
             call, pcm = await self._client.say(request.body, hang_up)
             self._calls.append(call)
             alone = self._baseline[request].samples if self._baseline else None

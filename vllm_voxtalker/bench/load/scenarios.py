@@ -10,7 +10,7 @@ from itertools import accumulate, islice
 from typing import Protocol
 
 from vllm_voxtalker.bench.client import HangUp
-from vllm_voxtalker.bench.load.pool import Request, in_turn
+from vllm_voxtalker.bench.load.pool import PooledRequest, in_turn
 
 STAGGER_SECONDS = 0.5
 POISSON_PER_SECOND = 12
@@ -20,7 +20,7 @@ EARLY_HANG_UP_SECONDS = 0.05
 
 
 class Send(Protocol):
-    async def __call__(self, request: Request, hang_up: HangUp | None = None) -> None: ...
+    async def __call__(self, request: PooledRequest, hang_up: HangUp | None = None) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,17 @@ class Scenario:
     play: Callable[[Send], Awaitable[None]]
 
 
-def alone(pool: list[Request]) -> Scenario:
+def alone(pool: list[PooledRequest]) -> Scenario:
     return Scenario("alone", partial(_rounds, [[request] for request in pool]))
 
 
-def arrivals(pool: list[Request], gap_scale: float, fraction: float) -> list[list[Scenario]]:
+def arrivals(pool: list[PooledRequest], gap_scale: float, fraction: float) -> list[list[Scenario]]:
     """Independent series of scenarios. `fraction` scales their counts."""
 
     def count(full: int) -> int:
         return max(1, round(full * fraction))
 
-    def spaced(name: str, requests: Iterator[Request], gaps: list[float]) -> Scenario:
+    def spaced(name: str, requests: Iterator[PooledRequest], gaps: list[float]) -> Scenario:
         times = accumulate((gap * gap_scale for gap in gaps[1:]), initial=0.0)
         timetable = list(zip(times, requests, strict=False))
         return Scenario(f"{name}, gaps x{gap_scale:g}", partial(_on_time, timetable))
@@ -59,7 +59,9 @@ def arrivals(pool: list[Request], gap_scale: float, fraction: float) -> list[lis
     ]
 
 
-def soak(pool: list[Request], count: int, clients: int, on_tenth: Callable[[], None]) -> Scenario:
+def soak(
+    pool: list[PooledRequest], count: int, clients: int, on_tenth: Callable[[], None]
+) -> Scenario:
     """Clients ask without pause. `on_tenth` is called as each tenth of the requests is sent."""
     rng, requests = random.Random(0), list(islice(in_turn(pool), count))
     # A short reply has often all arrived by the time that its first audio is read.
@@ -84,7 +86,7 @@ def soak(pool: list[Request], count: int, clients: int, on_tenth: Callable[[], N
     return Scenario(f"soak, {clients} clients", play)
 
 
-async def _on_time(timetable: Iterable[tuple[float, Request]], send: Send) -> None:
+async def _on_time(timetable: Iterable[tuple[float, PooledRequest]], send: Send) -> None:
     start = time.monotonic()
     async with asyncio.TaskGroup() as tasks:
         for due, request in timetable:
@@ -92,6 +94,6 @@ async def _on_time(timetable: Iterable[tuple[float, Request]], send: Send) -> No
             tasks.create_task(send(request))
 
 
-async def _rounds(rounds: list[list[Request]], send: Send) -> None:
+async def _rounds(rounds: list[list[PooledRequest]], send: Send) -> None:
     for requests in rounds:
         await _on_time(((0.0, request) for request in requests), send)

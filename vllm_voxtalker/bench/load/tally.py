@@ -8,7 +8,7 @@ import numpy as np
 
 from vllm_voxtalker.bench.client import Call
 from vllm_voxtalker.bench.load.judges import Judge
-from vllm_voxtalker.bench.load.pool import Request
+from vllm_voxtalker.bench.load.pool import PooledRequest
 
 # A baseline that is mostly wrong would excuse any fault under load.
 MIN_RIGHT_ALONE = 0.75
@@ -17,7 +17,7 @@ _SHOWN = 6
 
 @dataclass(frozen=True)
 class JudgedCall:
-    request: Request
+    request: PooledRequest
     call: Call
     samples: int
     fault: str | None
@@ -27,7 +27,7 @@ class JudgedCall:
         return not self.call.hung_up and self.call.error is None
 
 
-Baseline = dict[Request, JudgedCall]
+Baseline = dict[PooledRequest, JudgedCall]
 
 
 @dataclass(frozen=True)
