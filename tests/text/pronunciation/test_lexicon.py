@@ -109,7 +109,7 @@ FILES = {
     "semicolons.CSV": "café;caf, fay\n#1;first\na=b;{EY1}\n",
     "named.csv": "note;say;term\nx;caf, fay;café\n;first;#1\n;{EY1};a=b\n",
     "from.csv": 'from,to\ncafé,"caf, fay"\n#1,first\na=b,{EY1}\n',
-    "reversed.csv": "Sounds like;Product name\ncaf, fay;café\nfirst;#1\n{EY1};a=b\n",
+    "reversed.csv": "sep=;\nSounds like;Product name\ncaf, fay;café\nfirst;#1\n{EY1};a=b\n",
     "a.tsv": "café\tcaf, fay\n#1\tfirst\na=b\t{EY1}\n",
 }
 

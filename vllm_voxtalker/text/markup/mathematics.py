@@ -78,7 +78,7 @@ def find_formula(text: str, before: str, is_whole: bool) -> Formula | None:
     if opener == "$" and text[1:].lstrip(" ")[:1].isdigit():
         endings.add("price")
     for token in _TOKEN.finditer(text, len(opener)):
-        if token.lastgroup in endings:
+        if token.lastgroup in endings or token[0] in (r"\(", r"\["):
             return Formula()
         if token[0] == _CLOSERS[opener] or token[0][0] == "$":
             if token[0] == "$" and token.end() == len(text) and not is_whole:

@@ -79,6 +79,8 @@ def _check_is_entry(line: int, row: list[str]) -> None:
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    # Excel may name its delimiter in a line of its own.
+    text = re.sub(r"\Asep=.(?=\n)", "", text)
     # Spreadsheets write semicolons where the comma is the decimal mark.
     first = re.sub(r'"[^"]*"', "", text.lstrip().partition("\n")[0])
     delimiter = next((each for each in "\t;" if each in first), ",")
