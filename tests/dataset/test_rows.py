@@ -105,6 +105,7 @@ def test_a_bad_row_is_named_and_the_next_is_read(tmp_path):
         ("a.csv", b"text\ncaf\xe9\n", "--encoding"),
         ("a.json", b'{"text": {"0": "One"}}', 'orient="records", lines=True'),
         ("a.json", b'[{"text": "One"}]', 'orient="records", lines=True'),
+        ("a.json", b'[\n{"text": "One"},\n{"text": "Two"}\n]', "on each line"),
         ("a.parquet", b"text\nOne\n", "can't be read as Parquet"),
         ("a.xlsx", b"PK", "Save it as one"),
     ],
@@ -147,6 +148,7 @@ def test_a_row_with_its_own_speaker_takes_nothing_of_the_default_one(tmp_path):
     ("columns", "cause"),
     [
         ({"text": " ... "}, "text has nothing to say"),
+        ({"text": "\x1b[1mA"}, "ESC"),
         ({"text": ["A"]}, "one value"),
         ({"text": "A", "seed": "1.23457E+15"}, "seed is '1.23457E"),
         ({"text": "A", "verify": "perhaps"}, "verify is 'perhaps'"),

@@ -44,7 +44,7 @@ async def own_engine(args: Namespace) -> AsyncIterator[Callable[..., Any]]:
 
     async with AsyncExitStack() as stack:
         log = None if args.verbose else stack.enter_context(_log_file())
-        own_stdout, own_stderr = stack.enter_context(_diverted(log or sys.stderr))
+        own_stdout, own_stderr = stack.enter_context(diverted(log or sys.stderr))
         # The start holds up the event loop, whose own handler would leave Ctrl-C waiting for it.
         on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
@@ -91,7 +91,7 @@ def _log_file() -> Iterator[IO[str]]:
 
 
 @contextmanager
-def _diverted(log: IO[str]) -> Iterator[tuple[IO[str], IO[str]]]:
+def diverted(log: IO[str]) -> Iterator[tuple[IO[str], IO[str]]]:
     """Sends the output of this process and its children to `log`. Yields the real streams."""
     with ExitStack() as stack:
         out, err = (

@@ -7,12 +7,15 @@ import logging
 import math
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
-from vllm_voxtalker.client.outcome import CommandError
+from vllm_voxtalker.client.outcome import CommandError, tell
+from vllm_voxtalker.client.own_engine import diverted
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -55,10 +58,17 @@ def connected(address: str | None, is_verbose: bool) -> Iterator[None]:
     with mock.patch.dict(os.environ, quiet), nullcontext() if address else keeping_private():
         import ray.data
 
+        if address:
+            tell(f"Joining the Ray cluster at {address}.")
         level = logging.INFO if is_verbose else logging.CRITICAL
-        options = {} if address else _LOCAL
+        options = {
+            "logging_level": level,
+            "log_to_driver": is_verbose,
+            **({} if address else _LOCAL),
+        }
         try:
-            ray.init(address or "local", logging_level=level, log_to_driver=is_verbose, **options)
+            with TemporaryFile("w") as unseen, diverted(sys.stderr if is_verbose else unseen):
+                ray.init(address or "local", **options)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise CommandError(f"Ray can't be reached or started: {error}") from error
         try:

@@ -122,6 +122,8 @@ def request_of(id_: str, columns: Mapping[str, Any], defaults: Request, folder: 
     if "text" not in columns:
         raise InvalidRequestError("There is no text column.")
     check_has_speech(text := as_text(columns["text"]), "text")
+    if "\x1b" in text:  # cleaning would drop it, and leave its "[1m" to be spoken
+        raise InvalidRequestError("text has the control character ESC. Remove its colour codes.")
     own = read_fields({name: columns[name] for name in columns if name in FIELDS}, folder)
     request = {"response_format": "wav", **defaults}
     if "voice" in own or "ref_audio" in own:

@@ -74,6 +74,8 @@ def _json_rows(file: Path, encoding: str | None) -> Iterator[Row]:
         for number, line in enumerate(lines, 1):
             if not (line := line.lstrip(_MARK).strip()):
                 continue
+            if not has_text and line in ("[", "{", "[{"):  # one value over many lines
+                break
             try:
                 row = _row(number, _OBJECT.validate_json(line))
             except ValidationError as error:
@@ -83,7 +85,7 @@ def _json_rows(file: Path, encoding: str | None) -> Iterator[Row]:
             yield row
     if not has_text:
         raise CommandError(
-            f'No line of {file} is an object like {{"text": "Hello."}}. '
+            f'{file} must have one object like {{"text": "Hello."}} on each line. '
             'pandas writes such lines with to_json(orient="records", lines=True).'
         )
 
