@@ -24,6 +24,23 @@ class TooLargeError(InvalidRequestError):
 class LimitError(InvalidRequestError):
     """The caller's tenant has all that it may have. Others are not affected."""
 
+    cause = "tenant_limit"  # the label in `voxtalker_refused_total`
+    retry_after = 1  # in seconds
+
+
+class QuotaError(LimitError):
+    """The tenant has stored all that it may, so waiting can't help."""
+
+
+class RateError(LimitError):
+    """The tenant has said all that it may for now."""
+
+    cause = "tenant_rate"
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
 
 class OverloadedError(RuntimeError):
     """The server has no capacity now. The same request may succeed later."""

@@ -38,6 +38,8 @@ class Settings(BaseModel):
     import_voices_from: Path | None = None
     # Each tenant's keys and limits, in YAML. It is read again when it changes.
     tenants_file: Path | None = None
+    # Where each request's usage is appended. Workers and replicas may share it.
+    usage_folder: Path | None = None
     # The addresses that `ref_audio` URLs may reach, beside public ones.
     allowed_clip_networks: tuple[IPvAnyNetwork, ...] = ()
 

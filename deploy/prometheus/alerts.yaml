@@ -19,7 +19,7 @@ groups:
       - alert: VoxtalkerRefusing
         expr: |
           sum by (namespace, cause) (
-            rate(voxtalker_refused_total{cause!~"tenant_limit|stopping"}[2m])
+            rate(voxtalker_refused_total{cause!~"tenant_.*|stopping"}[2m])
           ) > 0.1
         for: 5m
         labels: {severity: warning}

@@ -49,6 +49,11 @@ def test_a_full_server_is_asked_again(say, status):
     assert soundfile.info("a.wav").frames == 4_800
 
 
+def test_a_rate_is_waited_for_past_the_patience_for_a_full_server(say, monkeypatch):
+    monkeypatch.setattr("vllm_voxtalker.client.api._PATIENCE_SECONDS", 0.9)
+    assert say((429, {"retry-after": 2}, b""), (503, {}, b""), (200, WHOLE, FLAC)).status == 0
+
+
 @pytest.mark.parametrize(
     ("reply", "said"),
     [
@@ -56,9 +61,10 @@ def test_a_full_server_is_asked_again(say, status):
         ((200, WHOLE, bytes(len(FLAC))), "audio is damaged"),
         ((200, {}, b"<html>"), "has no speech API"),
         ((404, {}, b'{"detail": "Not Found"}'), "`voxtalker serve`"),
+        ((429, {"x-should-retry": "false"}, b""), "HTTP 429"),
         ((502, {}, b"<html>\nBad gateway"), "HTTP 502"),
     ],
-    ids=["cut off", "not audio", "a web page", "no plugin", "a proxy's error"],
+    ids=["cut off", "not audio", "a web page", "no plugin", "a quota", "a proxy's error"],
 )
 def test_a_bad_reply_leaves_no_file(say, reply, said):
     assert said in say(reply).complaint()

@@ -25,6 +25,7 @@ HEALTHY = {
     "voxtalker_load": "0.7x10 1x2 0.7x27",
     'voxtalker_refused_total{cause="gpu"}': "0x10 900x30",  # one burst
     'voxtalker_refused_total{cause="tenant_limit"}': "0+600x40",
+    'voxtalker_refused_total{cause="tenant_rate"}': "0+600x40",
     "voxtalker_dry_streams_total": "0+1x40",
     'voxtalker_finished_total{reason="stop"}': "0+600x40",
     'voxtalker_finished_total{reason="error"}': "0+1x40",

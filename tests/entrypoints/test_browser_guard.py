@@ -32,7 +32,7 @@ def client_of(*flags, address=HOME):
     def guards(inner):
         return Authentication(BrowserGuard(inner, origins, keys.are_needed), keys)
 
-    install_middleware(app, RequestLog, guards, lambda inner: inner)
+    install_middleware(app, RequestLog, guards)
     return TestClient(app, base_url=f"http://{address}")
 
 

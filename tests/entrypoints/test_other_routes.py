@@ -26,6 +26,7 @@ OURS = [
     ("GET", VOICES + "/{name}/audio"),
     ("DELETE", VOICES + "/{name}"),
     *(("POST", f"/cartesia/{path}") for path in ("tts/bytes", "tts/sse", "voices/clone")),
+    ("POST", "/cartesia/access-token"),
     ("GET", "/cartesia/voices"),
     *((method, "/cartesia/voices/{id}") for method in ("GET", "DELETE")),
 ]

@@ -52,6 +52,7 @@ def test_limits_can_be_merged_in():
         ("a: {keys: [SECRET], max_voices: -1}", "max_voices must be"),
         ("a: {keys: [k], max_voices: [SECRET]}", "max_voices must be"),
         ("a: {keys: [SECRET], max_open_requests: 0}", "max_open_requests must be"),
+        ("a: {keys: [SECRET], max_characters_per_minute: 0}", "per_minute must be"),
         ("a: {keys: [k], adapters: SECRET}", "adapters must be a list"),
         ("a: {keys: [k], adapters: [[SECRET]]}", "adapters must be a list"),
         ("default: {keys: [SECRET], adapters: [ann]}", "has every adapter"),

@@ -127,8 +127,6 @@ class Api:
     @asynccontextmanager
     async def _ask(self, method: str, path: str, **content: Any) -> AsyncIterator[httpx.Response]:
         began = time.monotonic()
-        # For speech, 429 is a tenant's limit on open requests. For voices, waiting won't help.
-        full = (503,) if path.startswith(_VOICES) else (503, 429)
         try:
             while True:
                 async with self._clients.stream(method, path, **content) as response:
@@ -137,10 +135,12 @@ class Api:
                         yield response
                         return
                     is_late = time.monotonic() > max(began, self._last_answer) + self._patience
-                    if response.status_code not in full or is_late:
+                    if (seconds := _retry_seconds(response)) is None or is_late:
                         await response.aread()
                         raise self._refusal(response)
-                await asyncio.sleep(1)
+                if seconds > 1:  # a tenant's rate is waited for, however long that takes
+                    began = time.monotonic() + seconds
+                await asyncio.sleep(seconds)
         except httpx.RequestError as error:
             reason = str(error).rstrip(".") or type(error).__name__
             raise CommandError(f"The request to {self._url} failed: {reason}.") from error
@@ -161,6 +161,14 @@ class Api:
             f"{self._url} has no speech API. "
             "Is it a server of VoxCPM2, started with `voxtalker serve`?"
         )
+
+
+def _retry_seconds(response: httpx.Response) -> int | None:
+    """None if waiting won't help, as with a tenant's limit on voices."""
+    if response.status_code not in (429, 503) or response.headers.get("x-should-retry") == "false":
+        return None
+    seconds = response.headers.get("retry-after", "")
+    return max(1, int(seconds)) if seconds.isdecimal() else 1
 
 
 # A whole file's first byte comes only when its last word has been said.

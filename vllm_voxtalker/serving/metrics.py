@@ -16,7 +16,7 @@ _FACTOR_BUCKETS = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2
 _REASONS = ("stop", "length", "abort", "refused", "error")
 _CAUSES = (
     *("gpu", "encoders", "event_loop", "open_requests", "body_bytes"),
-    *("busy", "stopping", "tenant_limit"),
+    *("busy", "stopping", "tenant_limit", "tenant_rate"),
 )
 
 
@@ -33,7 +33,7 @@ class Series:
             "The seconds taken to make a piece of speech, over its length.",
             buckets=_FACTOR_BUCKETS,
         )
-        self.audio = Counter("voxtalker_audio_seconds", "Speech delivered, before any speed-up.")
+        self.audio = Counter("voxtalker_audio_seconds", "Speech made, before any speed-up.")
         self.live = Gauge(
             "voxtalker_live_streams", "Requests being spoken.", multiprocess_mode="livesum"
         )
@@ -51,6 +51,9 @@ class Series:
         self.in_doubt = Counter(
             "voxtalker_doubtful_pieces", "Checked pieces whose best take is still in doubt."
         )
+        self.usage_failures = Counter(
+            "voxtalker_usage_write_failures", "Writes to the usage_folder that failed."
+        )
         for reason in _REASONS:
             self.finished.labels(reason)
         for cause in _CAUSES:
@@ -66,7 +69,10 @@ class TenantSeries:
             "voxtalker_tenant_characters", "The text of requests that got audio.", ["tenant"]
         )
         self.audio = Counter(
-            "voxtalker_tenant_audio_seconds", "Speech delivered, before any speed-up.", ["tenant"]
+            "voxtalker_tenant_audio_seconds", "Speech made, before any speed-up.", ["tenant"]
+        )
+        self.delivered = Counter(
+            "voxtalker_tenant_delivered_seconds", "Audio sent, as a client plays it.", ["tenant"]
         )
         self.file_is_bad = Gauge(
             "voxtalker_tenants_file_bad",
@@ -101,6 +107,7 @@ def accounted(request: Request) -> Iterator[None]:
         is_finished = isinstance(error, OverloadedError) or bool(request.usage.characters)
         raise
     finally:
+        request.outcome = outcome
         if request.is_counted:
             series().finished.labels(outcome).inc(is_finished)
             _charge(request.caller, request.usage, outcome)
@@ -111,8 +118,10 @@ def _charge(caller: Caller, usage: Usage, outcome: str) -> None:
     caller.outcomes.add(outcome)
     caller.characters += usage.characters
     caller.audio_seconds += usage.made_seconds
+    caller.delivered_seconds += usage.delivered_seconds
     if caller.tenant is not None and usage.made_seconds:
         tenant_series().audio.labels(caller.tenant.name).inc(usage.made_seconds)
+        tenant_series().delivered.labels(caller.tenant.name).inc(usage.delivered_seconds)
         tenant_series().characters.labels(caller.tenant.name).inc(usage.characters)
 
 

@@ -18,6 +18,7 @@ from vllm_voxtalker.engine.shared.prompts import as_model_clip
 from vllm_voxtalker.engine.shared.scheduling import patch_work
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
+from vllm_voxtalker.serving.accounts import Accounts
 from vllm_voxtalker.serving.admission import Admission, GpuLoad
 from vllm_voxtalker.serving.clips.clip_loader import ClipLoader
 from vllm_voxtalker.serving.clips.voice_library import VoiceLibrary
@@ -27,7 +28,6 @@ from vllm_voxtalker.serving.fingerprints import Fingerprints
 from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.timing import WordTimes
 from vllm_voxtalker.serving.lexicons import load_lexicon
-from vllm_voxtalker.serving.metrics import accounted
 from vllm_voxtalker.serving.narration import Narration
 from vllm_voxtalker.serving.plan import new_seed
 from vllm_voxtalker.serving.request import Caller, Request, SayOptions, Sending, Usage
@@ -51,8 +51,8 @@ _DESIGNS = Threads("checking designed voices", 2)
 
 
 class Pipeline:
-    def __init__(self, engine: SpeechEngine, numbers: SharedNumbers) -> None:
-        self.engine, self.listener = engine, engine.listener
+    def __init__(self, engine: SpeechEngine, numbers: SharedNumbers, accounts: Accounts) -> None:
+        self.engine, self.listener, self.accounts = engine, engine.listener, accounts
         self.settings = settings = engine.settings
         size = pool_size(usable_cores(), engine.api_workers, engine.replicas)
         self.encoders = EncoderPool(settings.encoder_processes or size)
@@ -74,7 +74,7 @@ class Pipeline:
         """
         options, caller = request.options, request.caller
         self.check_length(len(text), "input")
-        with accounted(request):  # the metrics and the usage, however it ends
+        with self.accounts.open(request, len(text)):  # the tenant's rate, the metrics and the usage
             async with self.admission.admit(request):  # the gate: no work is spent before it
                 # Text to pieces, each with the prompt of its speaker.
                 reader = Reader.of(text, await self.reading(options))
@@ -157,7 +157,7 @@ class Pipeline:
         output = Output("f32", engine.rate, engine.rate, 1)
         request = self.request(caller, options, output, Sending.WHOLE)
         speaker = SpeakerPrompt().described(info.speaker_description)
-        with accounted(request):  # the caller chose the text, and can download the speech
+        with self.accounts.open(request, len(text)):  # the caller can download the speech
             async with self.admission.admit(request):
                 samples = await self._samples(request, speaker, text)
             try:

@@ -16,6 +16,8 @@ from vllm_voxtalker.serving.hearing.timing import WordTimes
 from vllm_voxtalker.serving.plan import Take
 from vllm_voxtalker.tenants.tenant import OPERATOR, Tenant
 
+CLIP = "(clip)"  # stands for `ref_audio` among the names of voices
+
 
 @dataclass(eq=False)
 class Caller:
@@ -28,10 +30,13 @@ class Caller:
     request_id: str = ""
     tenant: Tenant | None = None  # None on a server with no tenants
     key_owner: str | None = None  # whose valid key it carries, on any route, tenants or not
+    key: str = field(default="", repr=False)  # that key
+    has_token: bool = False  # in place of the key, so that it may only speak
     arrived: float = field(default_factory=time.monotonic)
     voices: dict[str, None] = field(default_factory=dict)  # in the order of first use
     characters: int = 0
     audio_seconds: float = 0.0
+    delivered_seconds: float = 0.0
     first_audio_seconds: float | None = None
     outcomes: set[str] = field(default_factory=set)  # the reasons of `voxtalker_finished`
 
@@ -98,6 +103,11 @@ class Usage:
     made_seconds: float = 0.0  # speech at the model's own pace, and pauses; no discarded take
     delivered_seconds: float = 0.0  # as the client plays it, of what it has been sent
 
+    @property
+    def billed_characters(self) -> int:
+        """A text that got no speech costs nothing."""
+        return self.characters if self.made_seconds else 0
+
 
 @dataclass(eq=False)
 class Request:
@@ -110,6 +120,8 @@ class Request:
         verification: If it was asked for. It is complete once the audio has ended.
         fingerprint, size: Known with the first bytes. Only a file has a size.
         finish_reason: Once the audio has ended: `length` if any of the speech was cut.
+        models: The LoRAs that its takes used, in order, with None for the base model.
+        outcome: Once it has ended: its reason in `voxtalker_finished`.
     """
 
     caller: Caller
@@ -129,3 +141,5 @@ class Request:
     fingerprint: str = ""
     size: int = 0
     finish_reason: str = "stop"
+    models: dict[str | None, None] = field(default_factory=dict)
+    outcome: str = ""

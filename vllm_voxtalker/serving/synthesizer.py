@@ -24,6 +24,7 @@ class Synthesizer:
             adapter = voices_adapter(self.engine, caller, take.adapter)
         elif adapter and not caller.has_adapter(adapter.lora_name):  # a socket's tenant lost it
             raise no_such_model(adapter.lora_name)
+        request.models[adapter.lora_name if adapter else None] = None
         gpu, urgency, take_id = self.admission.gpu, request.sending.urgency(take), token_hex(16)
         chunks = self.engine.speak(
             *(take_id, take.prompt, request.options.args, take.seed, urgency),

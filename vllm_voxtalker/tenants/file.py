@@ -17,7 +17,7 @@ from vllm_voxtalker.tenants.tenant import OPERATOR, Tenant
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _KEY = re.compile(r"[!-~]{1,4096}")
 _NUMBER = re.compile(r"[0-9]{1,9}")
-_LEAST = {"max_open_requests": 1, "max_voices": 0}
+_LEAST = {"max_open_requests": 1, "max_characters_per_minute": 1, "max_voices": 0}
 _NULL = "tag:yaml.org,2002:null"
 _EXAMPLE = "`acme: {keys: [key-1, key-2]}`"
 _STRAYS = ("\t", "a tab"), ("\xa0", "a no-break space"), ("```", "a Markdown fence")
@@ -144,7 +144,8 @@ def _read_tenant(name: yaml.Node, fields: yaml.Node) -> tuple[Tenant, list[yaml.
         elif field.value not in _LEAST:
             # In `{keys: key-1, key-2}` the second key reads as a field with no value.
             shown = f" {field.value!r}" if value.value else ""
-            raise _error(field, f"the field{shown} is not keys, adapters, {' or '.join(_LEAST)}")
+            *others, last = "keys", "adapters", *_LEAST
+            raise _error(field, f"the field{shown} is not {', '.join(others)} or {last}")
         elif value.tag != _NULL:
             limits[field.value] = _read_limit(field.value, value)
     if not isinstance(keys, yaml.SequenceNode):

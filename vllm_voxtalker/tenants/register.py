@@ -77,7 +77,7 @@ class Records(BaseModel):
         return hashlib.sha256(f"{self.salt} {folder.lower()}".encode()).hexdigest()[:32]
 
     def _hashes(self, name: str, keys: Collection[str]) -> set[str]:
-        return {_hash(key, f"{self.salt} {name}") for key in keys}
+        return {slow_hash(key, f"{self.salt} {name}") for key in keys}
 
 
 class Register:
@@ -147,6 +147,6 @@ class Register:
 
 
 @cache
-def _hash(key: str, salt: str) -> str:
+def slow_hash(key: str, salt: str) -> str:
     """People choose short keys too, so this is a password's hash."""
     return hashlib.scrypt(key.encode(), salt=salt.encode(), n=2**13, r=8, p=1, dklen=16).hex()

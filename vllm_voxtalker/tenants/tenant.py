@@ -14,6 +14,7 @@ class Tenant:
     max_open_requests: int | None = None
     max_voices: int | None = None
     adapters: frozenset[str] = frozenset()  # the operator has all
+    max_characters_per_minute: int | None = None
     # A name may pass to another tenant, but these do not. The operator has neither.
     id: str = ""
     folder: str = ""  # below `tenants/` in the voices folder

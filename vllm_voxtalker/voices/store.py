@@ -102,9 +102,15 @@ class VoiceStore:
                     problems.append(f"{path.name} must be named {_file_name(info.name)}.")
         return VoiceListing(sorted(voices, key=lambda info: fold_name(info.name)), sorted(problems))
 
-    def check_free(self, name: str) -> None:
-        if fold_name(name) in RECIPES or self.stamp(name) is not None:
+    def check_storable(self, name: str, overwrite: bool) -> None:
+        is_stored = self.stamp(name) is not None
+        if not overwrite and (is_stored or fold_name(name) in RECIPES):
             raise NameTakenError(f"There is already a voice named {name.strip()!r}.", "name")
+        if not is_stored and len(self._upload_paths()) >= self._max_voices:
+            raise VoiceLimitError(
+                f"The limit of {self._max_voices} stored voices is reached; delete one first.",
+                "name",
+            )
 
     def save(self, voice: Voice, overwrite: bool = True) -> Voice:
         """Store an upload in place of any of the same name, and return it as stored."""
@@ -113,13 +119,7 @@ class VoiceStore:
         path = self._path(voice.info.name)
         data = serialize_voice(voice)
         with locked(self.folder, self._uploaded, LOCK_SECONDS):
-            if not overwrite:
-                self.check_free(voice.info.name)
-            if len(self._upload_paths()) >= self._max_voices and not path.exists():
-                raise VoiceLimitError(
-                    f"The limit of {self._max_voices} stored voices is reached; delete one first.",
-                    "name",
-                )
+            self.check_storable(voice.info.name, overwrite)
             if self._uploaded.stat().st_mode & stat.S_IRWXO:  # as an earlier release made it
                 close_to_others(self.folder)
             write_file(path, data, self.folder)

@@ -14,6 +14,7 @@ from tests.entrypoints.api import FLAGS, KEY, Api, refusal, settings_flag, wait_
 from tests.entrypoints.cartesia.test_socket import FORMAT, Cartesia
 from tests.support.metrics import scrape
 from tests.support.server import serve
+from tests.support.usage import records_in
 
 STALL_SECONDS = 4
 SOCKET = "/cartesia/tts/websocket"
@@ -29,8 +30,12 @@ def tenants_file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guarded(tenants_file):
-    flags = settings_flag(tenants_file=tenants_file, stall_seconds=STALL_SECONDS)
+    usage = tenants_file.with_name("usage")
+    flags = settings_flag(
+        tenants_file=tenants_file, usage_folder=usage, stall_seconds=STALL_SECONDS
+    )
     flags += ("--enable-server-load-tracking", "--shutdown-timeout", "1")
+    flags += ("--uvicorn-log-level", "debug")
     with serve(*FLAGS, *flags) as server, Api(server) as api:
         yield api
         assert "Traceback" not in server.log.read_text()
@@ -130,11 +135,13 @@ def test_a_new_limit_applies_to_an_open_socket(guarded, open_socket, tenants_fil
     assert {socket.until("done")[-1]["context_id"] for _ in "ab"} == set("ab")
 
 
-def test_past_the_timeout_each_open_context_gets_the_error(guarded, open_socket):
+def test_past_the_timeout_each_open_context_gets_the_error(guarded, open_socket, tenants_file):
     """Pipecat and the SDK skip a message that names no context of theirs."""
     socket = open_socket("acme-secret")
-    for context in "ab":
-        write(socket, context, " ")
+    write(socket, "a", "Purple tiger, red blue. ")
+    socket.raw.send(json.dumps({"context_id": "a", "continue": True, "flush": True}))
+    socket.until("flush_done")
+    write(socket, "b", " ")
     settle(socket)
     guarded.server.process.terminate()
     messages = []
@@ -145,3 +152,5 @@ def test_past_the_timeout_each_open_context_gets_the_error(guarded, open_socket)
         *(("error", "a", 503), ("error", "b", 503))
     ]
     assert guarded.server.process.wait(30) == 0
+    last = records_in(tenants_file.with_name("usage"))[-1]
+    assert (last["characters"], last["outcome"]) == (24, "abort") and last["delivered_seconds"]

@@ -165,7 +165,7 @@ def test_a_fault_ends_its_context_once_and_no_other(api, fields, cause):
         socket.write("good", "tiger.", False)
         rest = socket.until("done")
     assert (error["context_id"], error["status_code"], error["done"]) == ("bad", 400, False)
-    assert cause in error["message"]
+    assert cause in error["message"] == error["error"]
     assert {message["context_id"] for message in rest} == {"good"}
     assert hear(samples_in(rest, "good")).text == "purple tiger"
 

@@ -46,6 +46,16 @@ def test_extensions_and_errors(speech, high):
         speech.create(model="tts-1", voice="coral", input=" ")
 
 
+def test_every_field_of_a_designed_and_of_a_deleted_voice_is_set(api):
+    with openai.OpenAI(base_url=f"{api.server.url}/v1", api_key=KEY) as client:
+        fields = {"name": "Sailor", "type": "prompt", "prompt": "low voice"}
+        made = client.audio.voices.create(**fields, script_hint="Red blue.", extra_body={"seed": 1})
+        deleted = client.audio.voices.delete(made.id)
+    for reply in (made, deleted):
+        type(reply).model_validate(reply.to_dict())
+    assert (made.prompt, deleted.id, deleted.deleted) == ("low voice", "Sailor", True)
+
+
 @pytest.mark.parametrize("example", ["openai_sdk.py", "live_text.py"])
 def test_examples(api, tmp_path, example):
     out = tmp_path / "out.wav"

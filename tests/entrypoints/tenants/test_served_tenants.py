@@ -1,84 +1,30 @@
-"""A server with tenants and two API workers."""
+"""What keeps tenants apart, on a server with two API workers."""
 
 import json
 import re
-import shutil
 from contextlib import ExitStack
-from pathlib import Path
 
 import httpx
 import pytest
-import yaml
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from benchmarks.random_adapter import write_adapter
 from tests.entrypoints.api import (
-    FLAGS,
     KEY,
     SPEECH,
     VOICES,
-    Api,
     data_url,
     frames_of,
     from_pcm,
     refusal,
-    settings_flag,
     wait_for,
     wav_of,
 )
 from tests.entrypoints.playground.browser import Playground, chromium
 from tests.support.metrics import scrape
-from tests.support.server import serve
 from tests.support.tiny import RATE, TINY
 from vllm_voxtalker.entrypoints.cli.main import main
-
-TENANTS = {
-    "acme": {"keys": ["acme-secret", "acme-secret-2"], "max_voices": 2, "adapters": ["ann"]},
-    "other": {"keys": ["other-secret"]},
-    "small": {"keys": ["small-secret"], "max_open_requests": 3},
-    "early": {"keys": ["early-secret"]},
-}
-STORED_BEFORE = Path(__file__).parents[2] / "voices" / "format-1"
-TENANTS_BEFORE = Path(__file__).parents[2] / "tenants" / "stored-by-0.1.0"
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tenants")
-    (folder / "tenants.yaml").write_text(yaml.safe_dump(TENANTS))
-    shutil.copytree(STORED_BEFORE, folder / "voices")
-    shutil.copytree(TENANTS_BEFORE, folder / "voices", dirs_exist_ok=True)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    settings = settings_flag(tenants_file=folder / "tenants.yaml", voices_folder=folder / "voices")
-    adapters = (f"{n}={write_adapter(folder / n, TINY, i)}" for i, n in enumerate(("ann", "bob")))
-    flags = "--api-server-count", "2", "--block-size", "16", "--served-model-name", "base"
-    lora = "--enable-lora", "--max-loras", "2", "--lora-modules", *adapters
-    with serve(*FLAGS, *settings, *flags, *lora) as server:
-        wait_for(lambda: server.log.read_text().count("Application startup complete") == 2)
-        yield server
-        log = server.log.read_text()
-        assert "Traceback" not in log
-        assert "secret" not in log
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    """Each request takes a new connection, which either worker may accept."""
-    with ExitStack() as stack:
-
-        def client(key):
-            api = stack.enter_context(Api(server))
-            api.auth_header = {"authorization": f"Bearer {key}"}
-            api.headers.update(api.auth_header | {"connection": "close"})
-            return api
-
-        yield client
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +97,10 @@ def test_a_tenants_limit_on_voices(acme, clips):
     acme.upload("second", clips["low"]).raise_for_status()
     refused = acme.upload("third", clips["low"])
     assert "limit of 2" in refusal(refused, 429)["message"]
-    assert refused.headers["retry-after"]
+    assert "retry-after" not in refused.headers and refused.headers["x-should-retry"] == "false"
+    before = scrape(acme.server, KEY)
+    refusal(acme.post(VOICES, data={"name": "third", "speaker_description": "low voice"}), 429)
+    assert not (scrape(acme.server, KEY) - before)["tenant_characters_total acme"]
     acme.delete(f"{VOICES}/second").raise_for_status()
 
 
@@ -263,13 +212,15 @@ def test_the_limit_on_open_requests_holds_over_all_workers(client, other):
 def test_each_request_is_counted_and_logs_one_line(server, acme, clips):
     before = scrape(server, KEY)
     body = {"input": "Purple tiger.", "voice": "PRIVATE", "response_format": "pcm", "seed": 0}
-    pcm = acme.post(SPEECH, json=body | {"sample_rate": RATE}, headers={"x-request-id": "one"})
+    body |= {"sample_rate": RATE, "speed": 2}
+    pcm = acme.post(SPEECH, json=body, headers={"x-request-id": "one"})
     line = logged(server, pcm.headers["x-request-id"])
     assert 0 < float(line.pop("first_audio_seconds")) <= float(line.pop("seconds"))
     assert line == {
         **{"tenant": "acme", "method": "POST", "route": SPEECH, "status": "200", "outcome": "ok"},
         **{"voice": '"private"', "characters": "13"},
-        "audio_seconds": f"{len(pcm.content) / 2 / RATE:.2f}",
+        "audio_seconds": f"{len(pcm.content) / RATE:.2f}",
+        "delivered_seconds": f"{len(pcm.content) / 2 / RATE:.2f}",
     }
     items = [{"input": "Red."}, {"input": "Blue."}, {"input": "Lion.", "voice": "purple"}]
     batch = acme.post(f"{SPEECH}/batch", json={"items": items, "seed": 0})
@@ -288,6 +239,9 @@ def test_each_request_is_counted_and_logs_one_line(server, acme, clips):
         "tenant_requests_total refused acme": 1,
         "tenant_characters_total acme": 35,
         "tenant_audio_seconds_total acme": pytest.approx(changed["audio_seconds_total"]),
+        "tenant_delivered_seconds_total acme": pytest.approx(
+            changed["audio_seconds_total"] - len(pcm.content) / 2 / RATE, abs=0.01
+        ),
     }
     assert "purple" not in server.log.read_text().lower()
 
@@ -325,18 +279,6 @@ def test_the_playground_shows_only_the_keys_own_voices(server, clips):
         ui.enter_key("other-secret")
         expect(ui["voice"]).to_contain_text("alloy")
         assert "Private" not in ui.page.content()
-
-
-@pytest.fixture
-def edit(server, folder):
-    """Writes the usual tenants and some more, and waits for both workers."""
-
-    def edit(more, message="tenants have keys"):
-        before = server.log.read_text().count(message)
-        (folder / "tenants.yaml").write_text(yaml.safe_dump(TENANTS) + more)
-        wait_for(lambda: server.log.read_text().count(message) == before + 2)
-
-    return edit
 
 
 def statuses(api):

@@ -21,6 +21,7 @@ class PacedSocket(WebSocketsSansIOProtocol):
         super().__init__(*args, **kwargs)
         # Deflating a sentence's audio holds the loop for tens of milliseconds, and saves little.
         self.conn.available_extensions = []
+        self.conn.debug = False  # it would log the handshake's key or token, and every text
         self._unparsed = bytearray()
 
     def data_received(self, data: bytes) -> None:

@@ -19,6 +19,7 @@ Layer = Callable[[ASGIApp], ASGIApp]
 OPERATOR_PATHS = ("/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/")
 CARTESIA = "/cartesia"
 _GUARDED = (*GUARDED_PREFIX, CARTESIA)
+_SPEECH = ("/v1/audio/speech/", f"{CARTESIA}/tts/")
 
 
 def needs_key(scope: Scope) -> bool:
@@ -32,6 +33,10 @@ def needs_key(scope: Scope) -> bool:
 
 def is_for_operators(scope: Scope) -> bool:
     return get_route_path(scope).startswith(OPERATOR_PATHS)
+
+
+def is_speech(scope: Scope) -> bool:
+    return f"{get_route_path(scope)}/".startswith(_SPEECH)
 
 
 def api_keys(app: FastAPI) -> list[str]:

@@ -90,8 +90,12 @@ class ApiProcess:
         os._exit(int(self.has_failed))
 
 
-def supervise(app: FastAPI, watch: Callable[[ApiProcess], Coroutine[Any, Any, None]]) -> None:
-    """Run `watch` for as long as `app` is served on a port."""
+def supervise(
+    app: FastAPI,
+    watch: Callable[[ApiProcess], Coroutine[Any, Any, None]],
+    finish: Callable[[], None],
+) -> None:
+    """Run `watch` for as long as `app` is served on a port, and then `finish`."""
     vllms_lifespan = app.router.lifespan_context
 
     @asynccontextmanager
@@ -103,6 +107,7 @@ def supervise(app: FastAPI, watch: Callable[[ApiProcess], Coroutine[Any, Any, No
                 yield state
                 watcher.cancel()
         process.exit_within(lifetime.EXIT_SECONDS - 2)
+        finish()
         process.stop_engines()
 
     app.router.lifespan_context = lifespan

@@ -44,6 +44,7 @@ def error(context: str | None, failure: Failure, caller: Caller) -> Message:
         status_code=failure.code,
         title=HTTPStatus(failure.code).phrase,
         message=failure.message,
+        error=failure.message,  # LiveKit's Node plugin skips an error that lacks it
         error_code=failure.type,
         request_id=caller.request_id,
     )

@@ -1,6 +1,7 @@
 """WebSocket /cartesia/tts/websocket."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -35,13 +36,18 @@ async def stream_speech(socket: WebSocket) -> None:
 
 
 class CartesiaSession(Session):
-    """Nothing follows a context's error or cancel: the SDK would give it to another context."""
+    """Nothing follows a context's error or cancel: the SDK would give it to another context.
+
+    But LiveKit's Node plugin takes a 4xx for a warning, and waits for `done`. It heeds none until
+    it has ended the context itself.
+    """
 
     denials = (*Session.denials, OverloadedError)
 
     def __init__(self, socket: WebSocket) -> None:
         super().__init__(socket)
         self.messages = _Messages(self.outbox)
+        self._needs_done = _is_livekit(socket.headers)
         self._latest: tuple[Manner, Setup] | None = None
         # The fields of a context's first message, and those of its latest.
         self._fields: WeakKeyDictionary[Turn, tuple[Fields, Fields]] = WeakKeyDictionary()
@@ -64,8 +70,10 @@ class CartesiaSession(Session):
             await self.outbox.send_json(
                 messages.error(name, report(error, self.caller), self.caller)
             )
-        if fields.get("continue") is not True:
-            self._refused.pop(name, None)
+        if name in self._refused and fields.get("continue") is not True:
+            del self._refused[name]
+            if self._needs_done:
+                await self.outbox.send_json(messages.done(name))
 
     def describe(self, error: Exception, turn: Turn | None = None) -> dict[str, Any]:
         return messages.error(
@@ -79,7 +87,7 @@ class CartesiaSession(Session):
         return [messages.error(name, failure, self.caller) for name in names or [None]]
 
     async def send_done(self, turn: Turn) -> None:
-        if not (turn.has_failed or turn.is_continued):
+        if not turn.is_continued and (self._needs_done or not turn.has_failed):
             await self.outbox.send_json(messages.done(turn.context))
 
     async def _write(self, name: str, message: Input) -> None:
@@ -148,6 +156,11 @@ class _Messages:
 
     async def send_times(self, turn: Turn, timestamps: Timestamps) -> None:
         await self._send(messages.timestamps(turn.context, timestamps, turn.seconds_before))
+
+
+def _is_livekit(headers: Mapping[str, str]) -> bool:
+    """Its Node plugin sends no User-Agent. Cartesia's SDKs send one, and no X-API-Key."""
+    return "x-api-key" in headers and "livekit" in headers.get("user-agent", "livekit").lower()
 
 
 def _checked(model: type[Model], fields: Fields) -> Model:

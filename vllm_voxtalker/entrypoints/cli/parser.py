@@ -40,7 +40,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=version("vllm-voxtalker"))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     speaking = _add_serve, _add_say, _add_book, _add_dataset
-    for add in (*speaking, _add_voices, _add_tenants, _add_tune, _add_checks):
+    for add in (*speaking, _add_voices, _add_tenants, _add_usage, _add_tune, _add_checks):
         add(commands.add_parser)
     parser.set_defaults(url=None, voices_folder=None, vllm_flags=[])
     parser.set_defaults(listener=None, verify=False, word_timestamps=False, subtitles=None)
@@ -190,6 +190,15 @@ def _add_tenants(add_parser: AddParser) -> None:
     add = command("erase", "erase", "delete all that is stored of one tenant")
     add("name", help="as `list` shows it")
     add("--yes", action="store_true", help="don't ask first")
+
+
+def _add_usage(add_parser: AddParser) -> None:
+    summary = "sum a month of a server's usage by tenant"
+    example = "example: voxtalker usage /data/usage --month 2027-01 --csv > 2027-01.csv"
+    add = _command(add_parser, "usage", "entrypoints.cli.usage:run", summary, example).add_argument
+    add("folder", type=Path, nargs="?", default=Path(), help="the server's usage_folder (this one)")
+    add("--month", metavar="YYYY-MM", help="in UTC (the present month)")
+    add("--csv", action="store_true", help="write CSV, not a table")
 
 
 def _add_tune(add_parser: AddParser) -> None:

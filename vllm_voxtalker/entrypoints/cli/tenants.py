@@ -3,6 +3,7 @@
 import shutil
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -94,11 +95,15 @@ def show(args: Namespace) -> Status:
     for folder in tenants.set_aside:
         voices = len(tenants.files(folder))
         rows.append((tenants.label(folder), "removed", 0, voices, f"tenants/{folder}", "-"))
+    print_table(rows)
+    return Status.DONE
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (str(cell).ljust(width) for cell, width in zip(row, widths, strict=True))
         print("  ".join(cells).rstrip(), flush=True)
-    return Status.DONE
 
 
 def restore(args: Namespace) -> Status:

@@ -45,7 +45,9 @@ async def create_speech_batch(body: BatchRequest, http: HttpRequest) -> Response
 async def _reply(
     context: Context, caller: Caller, body: BatchRequest
 ) -> AsyncGenerator[bytes, None]:
+    characters = sum(len(item.input) for item in body.items)
     async with AsyncExitStack() as files:
+        files.enter_context(context.pipeline.accounts.open_batch(caller, characters))
         say, items = partial(_say, context, caller, files), map(body.with_defaults, body.items)
         results = await context.pipeline.admission.run_batch(say, items)
         failed = sum(file is None for _, file in results)

@@ -87,8 +87,7 @@ async def create_voice(
             caller, info, data, mime_type, prepare=prepare, overwrite=overwrite
         )
     elif description.strip() and type != "audio_sample":
-        if not overwrite:
-            await voices.folder.check_free(caller, name)
+        await voices.folder.check_storable(caller, name, overwrite)
         designed = await context.pipeline.design(caller, check_info(info), seed)
         type, stored = "prompt", await voices.folder.save(caller, designed, overwrite)
     else:
@@ -98,7 +97,8 @@ async def create_voice(
         )
     # OpenAI's clients read the voice from the top, and vllm-omni's from `voice`.
     voice = _describe(stored)
-    return voice | {"object": "audio.voice", "type": type, "success": True, "voice": voice}
+    design = {"prompt": description} if type == "prompt" else {}
+    return voice | design | {"object": "audio.voice", "type": type, "success": True, "voice": voice}
 
 
 @router.get(
@@ -118,7 +118,8 @@ async def get_clip(name: str, request: Request) -> Response:
 @router.delete("/v1/audio/voices/{name:voice_name}")
 async def delete_voice(name: str, request: Request) -> dict[str, Any]:
     await Context.of(request.scope).pipeline.voices.folder.delete(caller_of(request.scope), name)
-    return {"success": True, "message": f"The voice {name!r} was deleted."}
+    for_openai = {"id": name, "object": "audio.voice.deleted", "deleted": True}
+    return for_openai | {"success": True, "message": f"The voice {name!r} was deleted."}
 
 
 def _describe(info: VoiceInfo) -> dict[str, Any]:

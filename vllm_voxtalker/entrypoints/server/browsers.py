@@ -21,8 +21,8 @@ _FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-p
 _FROM_PLAYGROUND = "x-voxtalker-playground"
 _OTHER_ORIGIN = (
     "A page of another origin may use this server only if --allowed-origins names that origin "
-    "(* names none), or with a valid key. A proxy must pass the browser's Host on, or set "
-    "X-Forwarded-Host."
+    "(* names none), or with a valid key or token. A proxy must pass the browser's Host on, or "
+    "set X-Forwarded-Host."
 )
 _OTHER_HOST = (
     "On loopback, a browser may reach this server only as localhost, by an IP address, or by a "
@@ -35,7 +35,7 @@ class BrowserGuard:
 
     def __init__(self, app: ASGIApp, origins: Collection[str], has_keys: bool) -> None:
         self._app = app
-        self._for_any_origin = CORSMiddleware(app, ["*"], ["*"], ["*"])
+        self._for_any_origin = CORSMiddleware(app, ["*"], ["*"], ["*"], expose_headers=["*"])
         self._origins = set(origins) - {"*"}
         self._hosts = {"localhost", socket.gethostname().lower(), *map(_name_in, self._origins)}
         self._has_keys = has_keys

@@ -40,8 +40,8 @@ class Context:
         if name in adapters_of(self.pipeline.engine, caller):
             return name
         if name and name not in self.served_names and not _OPENAI_MODEL.fullmatch(name):
-            models = ", ".join(self.models(caller))
-            raise NotFoundError(
-                f"The model {name!r} does not exist. This server has {models}.", "model"
+            known = (
+                "" if caller.has_token else f" This server has {', '.join(self.models(caller))}."
             )
+            raise NotFoundError(f"The model {name!r} does not exist.{known}", "model")
         return None

@@ -14,6 +14,8 @@ from vllm_voxtalker.errors import (
     NameTakenError,
     NotFoundError,
     OverloadedError,
+    QuotaError,
+    RateError,
     StoppingError,
     StorageError,
     SynthesisError,
@@ -50,6 +52,8 @@ _KINDS: dict[type[Exception], tuple[int, str]] = {
     NameTakenError: (409, "ConflictError"),
     TooLargeError: (413, "RequestTooLargeError"),
     LimitError: (429, "RateLimitError"),
+    QuotaError: (429, "RateLimitError"),
+    RateError: (429, "RateLimitError"),
     SynthesisError: (500, "InternalServerError"),
     VoiceFileError: (500, "InternalServerError"),
     OverloadedError: (503, "ServiceUnavailableError"),
@@ -85,8 +89,8 @@ def report(error: Exception, caller: Caller | None = None) -> Failure:
     code, kind = _KINDS[type(error)]
     if code in (500, 507):
         logger.error("A speech request failed: %s", error)
-    elif code in (429, 503):
-        series().refused.labels(getattr(error, "cause", "tenant_limit")).inc()
+    elif isinstance(error, LimitError | OverloadedError):
+        series().refused.labels(error.cause).inc()
     if caller is not None:
         caller.outcomes.add(outcome_of(code))
     param = error.param if isinstance(error, InvalidRequestError) else None
@@ -100,7 +104,13 @@ def outcome_of(code: int) -> str:
 
 def failure_response(error: Exception) -> JSONResponse:
     failure = report(error)
-    headers = {"retry-after": "1"} if failure.code in (429, 503) else {}
+    headers = {}
+    if isinstance(error, QuotaError | NameTakenError):
+        headers["x-should-retry"] = "false"  # OpenAI's and Cartesia's SDKs retry a 409 or a 429
+    elif isinstance(error, LimitError):
+        headers["retry-after"] = str(error.retry_after)
+    elif isinstance(error, OverloadedError):
+        headers["retry-after"] = "1"
     if isinstance(error, StoppingError):
         headers["connection"] = "close"  # so that the next try can reach another replica
     return JSONResponse({"error": failure.model_dump()}, failure.code, headers)

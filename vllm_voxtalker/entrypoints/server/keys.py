@@ -71,6 +71,10 @@ class Keys:
         known, tenant = self._owners.get(digest[:_INDEX_BYTES], (bytes(len(digest)), None))
         return tenant if compare_digest(digest, known) else None
 
+    def of(self, name: str) -> Sequence[str]:
+        """A tenant's keys that work now."""
+        return self._by_tenant.get(name, ())
+
     async def follow(self) -> None:
         settling: asyncio.Task[None] | None = None
         while True:
@@ -156,7 +160,9 @@ class Keys:
                 owners |= dict.fromkeys(keys & settled_keys[tenant.name], _as(tenant, identity))
         digests = {_digest(key): tenant for key, tenant in owners.items()}
         self._owners = {key[:_INDEX_BYTES]: (key, tenant) for key, tenant in digests.items()}
-        self.tenant_names = {tenant.name for tenant in owners.values()}
+        self._by_tenant: dict[str, list[str]] = {}
+        for key, tenant in owners.items():
+            self._by_tenant.setdefault(tenant.name, []).append(key)
 
     def _announce(self, listing: Listing) -> None:
         logger.info("%d tenants have keys in %s.", sum(map(bool, listing.values())), self._file)

@@ -27,6 +27,7 @@ from vllm_voxtalker.engine.front.process import supervise
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.entrypoints.cartesia import socket_routes as cartesia_socket
 from vllm_voxtalker.entrypoints.cartesia import speech_routes as cartesia_speech
+from vllm_voxtalker.entrypoints.cartesia import token_routes
 from vllm_voxtalker.entrypoints.cartesia import voice_routes as cartesia_voices
 from vllm_voxtalker.entrypoints.openai import (
     batch_routes,
@@ -42,6 +43,7 @@ from vllm_voxtalker.entrypoints.server.drain import drain
 from vllm_voxtalker.entrypoints.server.failures import refuse_stock_route
 from vllm_voxtalker.entrypoints.server.keys import Keys
 from vllm_voxtalker.entrypoints.server.request_log import RequestLog, caller_of
+from vllm_voxtalker.serving.accounts import Accounts
 from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.open_requests import OpenRequests
 from vllm_voxtalker.serving.pipeline import Pipeline
@@ -51,7 +53,7 @@ logger = logging.getLogger("vllm.voxtalker")
 
 _MODULES = (
     *(speech_routes, batch_routes, voice_routes, socket_routes),
-    *(cartesia_socket, cartesia_speech, cartesia_voices, playground_routes),
+    *(cartesia_socket, cartesia_speech, cartesia_voices, token_routes, playground_routes),
 )
 ROUTES = [route for module in _MODULES for route in module.router.routes]
 
@@ -72,7 +74,8 @@ class SpeechEndpoints:
         engine.offer_adapters(state)
         app, settings, workers = self._app, engine.settings, engine.api_workers
         numbers = SharedNumbers(engine.api_worker, workers, workers_folder(workers))
-        pipeline = Pipeline(engine, numbers)
+        accounts = Accounts(settings, numbers, served_names(args)[0])
+        pipeline = Pipeline(engine, numbers, accounts)
         pipeline.voices.folder.check()
         self._install_guards(pipeline)
         await pipeline.start()
@@ -81,7 +84,7 @@ class SpeechEndpoints:
         guard_connections(app, settings.stall_seconds)
         install_routes(app, ROUTES, refuse_stock_route)
         report_open_requests(app, lambda: open_requests.total)
-        supervise(app, partial(drain, app, open_requests))
+        supervise(app, partial(drain, app, open_requests), accounts.close)
 
     def _install_guards(self, pipeline: Pipeline) -> None:
         """The request log, the check of keys, and that of browsers' origins."""
@@ -100,7 +103,7 @@ class SpeechEndpoints:
             lambda scope: caller_of(scope).key_owner == OPERATOR,
             lambda scope, name: caller_of(scope).has_adapter(name),
         )
-        if OPERATOR not in keys.tenant_names and voices.list().voices:
+        if not keys.of(OPERATOR) and voices.list().voices:
             logger.warning(
                 "The voices that were stored with no tenants belong to the tenant %r, which has no "
                 "key. To use them, add it to the tenants_file, or give --api-key.",

@@ -18,10 +18,11 @@ from vllm_voxtalker.serving.request import Caller
 logger = logging.getLogger("vllm.voxtalker.requests")
 
 _CALLER = "voxtalker.caller"
+_SECRET = "voxtalker.secret"
 _HEADER = b"x-request-id"
 # Visible ASCII with no quote or backslash, which is one word in the log whatever it holds.
 _USABLE_ID = re.compile(rb"[!#-\[\]-~]{1,200}")
-_KEY_IN_QUERY = re.compile(rb"(?<![^&])(api_key|access_token)=[^&]*")
+_KEY_IN_QUERY = re.compile(rb"(?<![^&])(api_key|access_token)=([^&]*)")
 _OPENINGS = frozenset(("http.response.start", "websocket.accept", "websocket.http.response.start"))
 _WORST_FIRST = ("error", "refused", "abort", "length")
 _VOICES_IN_A_LINE = 8
@@ -36,8 +37,9 @@ class RequestLog:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        if query := scope.get("query_string"):
-            # Some clients put their key there, and uvicorn logs from this very scope.
+        if (query := scope.get("query_string")) and (found := _KEY_IN_QUERY.search(query)):
+            # Some clients put their key or token there, and uvicorn logs from this very scope.
+            scope[_SECRET] = found[2].decode("latin-1")
             scope["query_string"] = _KEY_IN_QUERY.sub(rb"\1=hidden", query)
         caller = scope[_CALLER] = Caller(_id_of(scope))
         status = CLIENT_LEFT
@@ -66,6 +68,11 @@ def caller_of(scope: Scope) -> Caller:
     return scope[_CALLER]
 
 
+def secret_in_query(scope: Scope) -> str:
+    """The `access_token` or `api_key` that the URL came with."""
+    return scope.get(_SECRET, "")
+
+
 def _id_of(scope: Scope) -> str:
     for name, value in scope["headers"]:
         if name == _HEADER and _USABLE_ID.fullmatch(value):
@@ -91,5 +98,6 @@ def _line(caller: Caller, scope: Scope, status: int, outcome: str) -> str:
         f"method={scope.get('method', 'SOCKET')} route={route} status={status} outcome={outcome} "
         f"voice={json.dumps(voices) if voices else '-'} characters={caller.characters} "
         f"audio_seconds={caller.audio_seconds:.2f} first_audio_seconds={first_audio} "
-        f"seconds={time.monotonic() - caller.arrived:.3f}"
+        f"seconds={time.monotonic() - caller.arrived:.3f} "
+        f"delivered_seconds={caller.delivered_seconds:.2f}"
     )

@@ -14,7 +14,7 @@ from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.engine.shared.prompts import as_model_clip
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.clips.upload import decode_recording
-from vllm_voxtalker.serving.request import Caller
+from vllm_voxtalker.serving.request import CLIP, Caller
 from vllm_voxtalker.threads import Threads
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};\s?base64,", re.IGNORECASE)
@@ -57,10 +57,12 @@ class ClipLoader:
         except InvalidRequestError as error:
             error.param = "ref_audio"
             raise
-        caller.voices["(clip)"] = None
+        caller.voices[CLIP] = None
         return clip
 
     async def _fetch(self, caller: Caller, url: str) -> bytes:
+        if caller.has_token:
+            raise InvalidRequestError("With a token, ref_audio must be a data: URL.")
         if not url.lower().startswith("file:"):
             return await self._fetcher.download(url)
         if not caller.is_operator:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vllm_voxtalker.errors import InvalidRequestError, LimitError, NotFoundError, StorageError
+from vllm_voxtalker.errors import InvalidRequestError, NotFoundError, QuotaError, StorageError
 from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.tenants.tenant import OPERATOR
@@ -68,19 +68,15 @@ class VoiceFolder:
                 raise _not_found(name)
         return voice
 
-    async def check_free(self, caller: Caller, name: str) -> None:
-        """Spares the work of making a voice. Only `save` can be sure of the name."""
-        with folder_errors():
-            await _READERS.run(self.store(caller).check_free, name)
+    async def check_storable(self, caller: Caller, name: str, overwrite: bool) -> None:
+        """Spares the work of making a voice, and the bill for it. Only `save` can be sure."""
+        with folder_errors(), _limit_errors(caller):
+            await _READERS.run(self.store(caller).check_storable, name, overwrite)
 
     async def save(self, caller: Caller, voice: Voice, overwrite: bool = True) -> VoiceInfo:
-        tenant = caller.tenant_id
-        try:
-            with folder_errors():
-                async with asyncio.timeout(LOCK_SECONDS), self._turns[tenant]:
-                    return (await _WRITERS.run(self.store(caller).save, voice, overwrite)).info
-        except VoiceLimitError as error:
-            raise (LimitError if tenant else InvalidRequestError)(str(error), "name") from None
+        with folder_errors(), _limit_errors(caller):
+            async with asyncio.timeout(LOCK_SECONDS), self._turns[caller.tenant_id]:
+                return (await _WRITERS.run(self.store(caller).save, voice, overwrite)).info
 
     async def delete(self, caller: Caller, name: str) -> None:
         with folder_errors():
@@ -97,6 +93,14 @@ def folder_errors() -> Iterator[None]:
             raise locked_out(LOCK_SECONDS) from None
         kind = StorageError if error.errno in (errno.ENOSPC, errno.EDQUOT) else VoiceFileError
         raise kind(f"The server can't use its voices_folder: {error.strerror}.") from error
+
+
+@contextmanager
+def _limit_errors(caller: Caller) -> Iterator[None]:
+    try:
+        yield
+    except VoiceLimitError as error:
+        raise (QuotaError if caller.tenant else InvalidRequestError)(str(error), "name") from None
 
 
 def _not_found(name: str) -> NotFoundError:

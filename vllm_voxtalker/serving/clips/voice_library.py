@@ -72,6 +72,8 @@ class VoiceLibrary:
         if loaded is None and folded in RECIPES:
             loaded = await self._builtin(folded, builtin)
         if loaded is None:
+            if caller.has_token:  # which may not list them
+                raise InvalidRequestError(f"Unknown voice {name!r}.", "voice")
             raise unknown_voice(name, await self.folder.uploads(caller))
         if loaded.adapter is not None:
             voices_adapter(self._engine, caller, loaded.adapter)  # before any speech is sent
@@ -89,8 +91,7 @@ class VoiceLibrary:
         overwrite: bool = True,
     ) -> VoiceInfo:
         """Store the speaker of a recording."""
-        if not overwrite:
-            await self.folder.check_free(caller, info.name)
+        await self.folder.check_storable(caller, info.name, overwrite)
         upload = Upload(data, mime_type, prepare)
         limits = self._engine.settings.max_clip_bytes, self._engine.clip_rate
         voice = await recorded_voice(info, upload, self._engine.listener, *limits)

@@ -12,7 +12,6 @@ from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.serving.encoding import encode_stream, encode_whole
 from vllm_voxtalker.serving.hearing.timing import Timestamps, sending_times
-from vllm_voxtalker.serving.metrics import accounted
 from vllm_voxtalker.serving.narration import MARGIN_SECONDS, Narration
 from vllm_voxtalker.serving.open_requests import Release
 from vllm_voxtalker.serving.plan import Cue
@@ -68,6 +67,8 @@ class Turn:
         self.has_failed = self.is_continued = False
         self.seconds_before, self.flushes_before = 0.0, 0
         self._earlier: Turn | None = None
+        self._accounts = setup.conversation.pipeline.accounts
+        self._allowance = self._accounts.allowance(setup.conversation.caller)
         self._messages, self._take_slot = messages, take_slot
         self._release: Release | None = None  # while it has speech in the making or on its way
         self._pieces_cued = self._pieces_sent = 0
@@ -80,7 +81,7 @@ class Turn:
 
     def follow(self, earlier: "Turn") -> None:
         earlier.utterance.end()
-        earlier.is_continued, self._earlier = True, earlier
+        earlier.is_continued, self._earlier, self._allowance = True, earlier, earlier._allowance
 
     async def say(self) -> None:
         if earlier := self._earlier:
@@ -96,7 +97,7 @@ class Turn:
         try:
             if speech := await conversation.narrate(request, self.utterance, self._notice):
                 self.request, request.arrived = request, time.monotonic()
-                with accounted(request):
+                with self._accounts.open(request, self.utterance.characters, self._allowance):
                     await self._say_all(*speech)
         finally:
             self._leave_slot()
@@ -112,6 +113,8 @@ class Turn:
             self._flushes_due.append(self._pieces_cued)
             await self._answer_flushes()
         elif cue.piece:
+            if self.request:  # its account is open
+                self._allowance.take(self.utterance.characters)
             self._pieces_cued += 1
             self._release = self._release or await self._take_slot()
 
