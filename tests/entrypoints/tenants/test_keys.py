@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 from prometheus_client import REGISTRY
-from vllm_voxtalker.entrypoints.server.tenants import keys as keys_module
 
+from vllm_voxtalker.entrypoints.server import keys as keys_module
 from vllm_voxtalker.entrypoints.server.keys import Keys
 from vllm_voxtalker.tenants import identities, register
 from vllm_voxtalker.tenants.tenant import Tenant
