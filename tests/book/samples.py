@@ -39,8 +39,11 @@ def page(body, encoding="utf-8"):
     return PAGE.format(body=body, encoding=encoding).encode(encoding)
 
 
-def write_epub(bodies, contents=(), version=3, files=None, path="book.epub"):
-    """Pages are 1.xhtml and so on. `files` are added or replace others, and None removes one."""
+def write_epub(bodies, contents=(), version=3, files=None, path="book.epub", edits=()):
+    """Pages are 1.xhtml and so on. `files` are added or replace others, and None removes one.
+
+    `edits` are made in the package.
+    """
     numbers = range(1, len(bodies) + 1)
     items = [f'<item id="p{n}" href="{n}.xhtml" media-type="text/html"/>' for n in numbers]
     spine = [f'<itemref idref="p{n}"/>' for n in numbers]
@@ -67,6 +70,8 @@ def write_epub(bodies, contents=(), version=3, files=None, path="book.epub"):
         items="".join(items),
         spine="".join(spine),
     )
+    for old, new in dict(edits).items():
+        members["OPS/book.opf"] = members["OPS/book.opf"].replace(old, new)
     members |= {"META-INF/container.xml": CONTAINER, "OPS/a cover.png": picture()}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, data in (members | (files or {})).items():
@@ -81,6 +86,23 @@ def read(*arguments):
 
 def passages(*arguments):
     return [passage for text in read(*arguments) for passage in text.passages]
+
+
+def said(*arguments):
+    return " ".join(passage.text for passage in passages(*arguments))
+
+
+def left_out(*arguments):
+    return [(each.reason, each.opening) for text in read(*arguments) for each in text.left_out]
+
+
+def chapters(*arguments):
+    return [passage.chapter for passage in passages(*arguments) if passage.chapter]
+
+
+def write(text, name="a.md"):
+    Path(name).write_text(text)
+    return name
 
 
 def probe(file):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.book.samples import passages
+from tests.book.samples import left_out, passages, write
 from vllm_voxtalker.client.subtitles import clock
 
 pytestmark = pytest.mark.usefixtures("voxtalker")
@@ -87,6 +87,73 @@ def test_a_fault_is_refused_by_its_line(voxtalker, text, complaint):
 def test_emoji_in_a_cue_are_not_read():
     data = "1\n0:01,0 --> 0:02,0\n♪ Hi 😊, you❤️two 👨‍🎨 ♪".encode()
     assert cues_in("a.srt", data) == [(1, 2, "Hi, you two")]
+
+
+def vtt(*cues):
+    blocks = (f"{clock(start)} --> {clock(end)}\n{text}\n" for start, end, text in cues)
+    return write("\n".join(["WEBVTT\n", *blocks]), "a.vtt")
+
+
+@pytest.mark.parametrize(
+    ("cues", "lines"),
+    [
+        ([(0, 2, " \nRed<00:01.000><c> one</c>"), (3, 4, "Six\n \ntwo")], ["Red one", "Six two"]),
+        (
+            [
+                (0, 2, " \nA"),
+                (2, 2.01, "A\n "),
+                (2.01, 4, "A\nB"),
+                (4, 4.01, "B"),
+                (4.01, 6, "B\nB"),
+            ],
+            ["A", "B", "B"],
+        ),
+        ([(0, 1, "A"), (1, 2, "A\nB"), (2, 3, "A\nB\nC"), (3, 4, "B\nC\nD")], [*"ABCD"]),
+        ([(0, 1, "A"), (1, 2, "A B"), (2, 3, "A B C")], [*"ABC"]),
+        ([(0, 1, "No."), (1, 2, "No."), (2, 3, "No. Never.")], ["No.", "No.", "No. Never."]),
+        ([(0, 1, "A\nB"), (9, 10, "B\nC")], ["A B", "B C"]),
+    ],
+)
+def test_each_line_is_said_once_unless_it_is_meant_twice(cues, lines):
+    assert [passage.text for passage in passages(vtt(*cues))] == lines
+
+
+def test_what_a_cue_does_not_say_is_an_omission():
+    file = vtt((0, 1, "<ruby>猫<rt>ねこ</rt></ruby>\n\nNOTE to self"), (1, 2, "猫\nRed"))
+    assert left_out(file) == [
+        *(("alternative text", "ねこ"), ("comment", "NOTE to self"), ("repeated caption", "猫"))
+    ]
+
+
+ASS = r"""[Script Info]
+Title: Tigers
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Comment: 0,0:00:00.00,0:00:01.00,Default,,0,0,0,,Not said
+Dialogue: 0,0:00:01.00,0:00:02.50,Default,Ann,0,0,0,,{\i1}It was,{\i0}\Nlate{check} <b> &lt;
+Dialogue: 0,0:00:03.00,0:00:04.00,Default,,0,0,0,,{\p1}m 0 0 l 9 9
+"""
+
+
+@pytest.mark.parametrize("name", ["a.ass", "a.ssa", "a.txt"])
+def test_the_dialogue_of_ass_is_read(name):
+    assert cues_in(name, ASS.encode()) == [(1, 2.5, "It was, late <b> &lt;")]
+    assert [reason for reason, _ in left_out(name)] == ["comment", "comment", "image"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("0:00:02.50", "soon", "line 7: 'Dialogue: 0"),
+        ("Default,,0,0,0,,{", "{", "line 8: 'Dialogue: 0"),
+        ("Name, ", "", "has other fields"),
+        ("0:00:02.50", "0:00:00.50", "line 7: the cue ends before it starts"),
+    ],
+)
+def test_a_fault_in_ass_is_refused(voxtalker, old, new, complaint):
+    file = write(ASS.replace(old, new), "a.ass")
+    assert complaint in voxtalker("book", file, "--dry-run").complaint()
 
 
 def test_any_cues_are_read_back():

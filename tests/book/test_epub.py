@@ -67,7 +67,7 @@ def test_with_no_usable_contents_the_headings_start_chapters(contents):
             "<p>Roses,<br/>and so on</p><p>It ends.</p>",
             "Roses, and so on. It ends.",
         ),
-        ("<p>Take x<sup>2</sup>, see <a href='#s'>3</a>.</p>", "Take x2, see 3."),
+        ("<p>Take x<sup>2</sup>, see <a href='#s'>3</a>.</p>", "Take x squared, see 3."),
         ("<p><ruby>猫<rp>(</rp><rt>ねこ</rt><rp>)</rp></ruby>がいる。</p>", "猫がいる。"),
         ("<table><tr><td>Ann</td><td>12</td></tr><tr><td>Bo</td></tr></table>", "Ann, 12. Bo."),
         ("<p>Not <b>closed, <![CDATA[a < b]]><!-- no --> here.", "Not closed, a < b here."),

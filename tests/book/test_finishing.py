@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.book.samples import index_of, passages, picture, probe, seconds, write_epub
+from tests.book.samples import index_of, passages, picture, probe, seconds, write, write_epub
 from tests.client.running import hear_file
 from tests.entrypoints.api import assert_same, wav_of
 from tests.support.tiny import PATCH, RATE, hear, patches_of
@@ -112,6 +112,40 @@ def test_a_book_reads_markup_voices_and_the_lexicon_as_say_does(api, served, nam
     assert "Passages to say: 1 of 3." in served(*book, "--speed", 2).err
     first, second, third = (subtitle.cue for subtitle in passages("b.vtt"))
     assert (first.start, third.start - second.end) == pytest.approx((0.32, 0.8))
+
+
+def test_an_edited_script_says_only_its_changes_and_chapters_can_be_chosen(served, voxtalker):
+    bodies = ["<h1>Tiger</h1><p>Two six red white.<sup>1</sup></p>", "<h1>Lion</h1><p>Red.</p>"]
+    epub = write_epub(bodies, [("1.xhtml", "Early"), ("2.xhtml", "Lion")])
+    options = "-o", "a.m4b", *LOW
+    assert "Passages to say: 2 of 2." in served("book", epub, *options, "--chapters", 2).err
+    assert [row["text"] for row in index_of("a.m4b.parts")] == ["Lion", "Red."]
+    messages = served("book", epub, *options).err.splitlines()
+    assert "Passages to say: 2 of 4." in messages[0]
+    assert messages[-1] == "voxtalker: Left out: 4 words (table of contents 3, note 1)."
+    whole, script = Path("a.m4b").read_bytes(), voxtalker("book", epub, "--dry-run").out
+    assert "to say" not in served("book", write(script), *options).err
+    assert Path("a.m4b").read_bytes() == whole
+
+    assert (
+        '<voice name="NAME">' in served("book", epub, *options, "--voice", "nova", "--redo", 3).err
+    )
+    script = script.replace("white", "black").replace("# Lion", '<voice name="default">\n# Lion')
+    assert "Passages to say: 3 of 4." in served("book", write(script), *options).err
+    assert [(row["chapter"], row["voice"]) for row in index_of("a.m4b.parts")] == [
+        *[("Early", "")] * 2,
+        *[("Lion", "default")] * 2,
+    ]
+
+
+def test_say_and_book_warn_of_a_large_omission(served):
+    file = write("Red.\n\n<!-- " + "six " * 30 + "-->")
+    for command in (["say", "-f", file], ["book", file]):
+        status, _, messages = served(*command, "-o", "a.wav", *LOW)
+        assert (status, "Warning: a.md, line 3: 30 words left out (comment)" in messages) == (
+            0,
+            True,
+        )
 
 
 def test_the_default_voice_is_a_speaker_of_its_own(served):

@@ -4,22 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.book.samples import passages, picture, read
-from vllm_voxtalker.book.manuscript import Gap
-from vllm_voxtalker.book.read.passages import PASSAGE_WORDS
+from tests.book.samples import chapters, left_out, passages, picture, read, said, write
+from vllm_voxtalker.client.manuscript import PASSAGE_WORDS, Gap
 
 pytestmark = pytest.mark.usefixtures("voxtalker")
 
 PROSE = "The ship came in late."
-
-
-def write(text, name="a.md"):
-    Path(name).write_text(text)
-    return name
-
-
-def chapters(*files):
-    return [passage.chapter for passage in passages(*files) if passage.chapter]
 
 
 def test_an_edit_moves_no_cut_in_another_paragraph():
@@ -87,6 +77,7 @@ def test_a_markdown_books_contents_and_notes_are_left_out(contents):
     found = passages(write(text))
     assert [p.written for p in found] == ["Tigers", "One", PROSE, PROSE, "Two", PROSE]
     assert chapters("a.md") == ["Tigers", "One", "Two"]
+    assert {reason for reason, _ in left_out("a.md")} == {"table of contents", "note"}
 
 
 @pytest.mark.parametrize(
@@ -95,12 +86,56 @@ def test_a_markdown_books_contents_and_notes_are_left_out(contents):
         "- [Red](https://a.b/c.md)\n- [blue](https://a.b#c)",
         "- [Red](#a)\n- [blue](#b) too",
         "# Red\n\n# blue",
+        "Red.\n\n- [blue](#blue)\n- [green](#green)",
+        "## Red\n\n- [blue](#12)\n- [green](#40)",
         "```\n[^1]: code\n```\nRed blue",
     ],
 )
 def test_what_only_looks_like_contents_or_a_note_is_read(text):
-    said = " ".join(passage.text for passage in passages(write(text)))
-    assert said.replace(".", "").startswith("Red blue")
+    assert said(write(text)).replace(".", "").startswith("Red blue")
+
+
+@pytest.mark.parametrize(
+    ("lines", "titles"),
+    [
+        (["CHAPTER I.", "   Chapter the Last"], ["CHAPTER I.", "Chapter the Last"]),
+        (["Prologue", "Chapter 1: Out", "PART TWENTY-ONE"], None),
+        (["CHAPTER I\nOut", "CHAPTER II.\nHome"], ["CHAPTER I. Out", "CHAPTER II. Home"]),
+        (["第一章 出发", "第十二章"], None),
+        (["I.", "II"], None),
+        (["Chapter 1\nChapter 2", "Chapter 1", "~~~\n\nChapter 2"], ["Chapter 1", "Chapter 2"]),
+        (["Chapter 1\n\nChapter 2\n\nChapter 1", "Chapter 2"], ["Chapter 1", "Chapter 2"]),
+        (["Chapter 3 shows how it went.", "Part one of it, he said", "Book I. " + PROSE * 5], []),
+    ],
+)
+def test_lines_that_name_chapters_start_them_in_a_plain_text(lines, titles):
+    file = write("".join(f"{line}\n\n{PROSE}\n\n" for line in lines), "a.txt")
+    assert chapters(file) == (lines if titles is None else titles)
+
+
+def test_with_no_markup_too():
+    file = write(f"CHAPTER I.\n\n{PROSE}\n\nCHAPTER II.\n\n{PROSE}", "a.txt")
+    assert chapters(file, "--no-markup") == ["CHAPTER I.", "CHAPTER II."]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "format"),
+    [
+        ("a.RTF", "Red.", "RTF"),
+        ("a.txt", r"{\rtf1\ansi Red.}", "RTF"),
+        ("a.sbv", "0:00:01.000,0:00:02.000\nRed.", "SBV"),
+        ("a.txt", "0:00:01.000,0:00:02.000\nRed.", "SBV"),
+        ("a.jsonl", '{"text": "Red."}', "JSON Lines"),
+        ("a", '{"text": "Red."}\n{"text": "Six."}', "JSON Lines"),
+        ("a.csv", "id,text\n1,Red.", "CSV"),
+        ("a.pdf", "%PDF-1.4\n\0", "PDF"),
+        ("a.xml", '<?xml version="1.0"?><book>Red.</book>', "XML"),
+    ],
+)
+@pytest.mark.parametrize("command", ["book {}", "book {} --lines", "say -f {}"])
+def test_a_format_that_is_not_read_is_refused_by_name(voxtalker, name, text, format, command):
+    line = voxtalker(*command.format(write(text, name)).split(), "-o", "a.wav").complaint()
+    assert f"{name} is in the {format} format, which is not read." in line
 
 
 def test_each_of_several_files_starts_a_chapter():
@@ -128,6 +163,8 @@ def test_front_matter_gives_the_tags_and_is_not_read():
         ("Red.", "--subtitles a.ass", "--subtitles takes srt, vtt"),
         ("Red.", "--subtitles no/a.srt", "no: No such file"),
         ("Red.", "--format wav -o a.md", "would be overwritten"),
+        ("Red.", "--chapters 2", "no chapter 2: the book has 1"),
+        ("<!-- voxtalker file: ../a -->Red.", "", "line 1: '../a' is not a file's name"),
         ("Red.", "--redo 1", "nothing to --redo"),
     ],
 )

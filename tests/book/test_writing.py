@@ -20,10 +20,10 @@ from vllm_voxtalker.audio.formats import DIGITAL_SOURCE_TYPE
 from vllm_voxtalker.audio.write.loudness import CEILING_DB, loudness_of
 from vllm_voxtalker.audio.write.packets import Mp4Writer, Packet, PacketCodec, Tags
 from vllm_voxtalker.book import command
-from vllm_voxtalker.book.manuscript import CueTimes, Passage, Text
 from vllm_voxtalker.book.parts import holding
 from vllm_voxtalker.book.voice import BookVoice
 from vllm_voxtalker.book.write import timeline
+from vllm_voxtalker.client.manuscript import CueTimes, Passage, Text
 from vllm_voxtalker.client.subtitles import Subtitle, write_subtitles
 from vllm_voxtalker.entrypoints.cli.parser import parse
 

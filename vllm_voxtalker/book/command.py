@@ -3,15 +3,16 @@
 import asyncio
 from argparse import Namespace
 from contextlib import AsyncExitStack
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
 from vllm_voxtalker.book import reports
-from vllm_voxtalker.book.manuscript import Passage, Text
+from vllm_voxtalker.book.dry_run import dry_run
 from vllm_voxtalker.book.parts import Part, Parts, holding
-from vllm_voxtalker.book.read.texts import read_texts
+from vllm_voxtalker.book.read.texts import choose_chapters, read_texts
 from vllm_voxtalker.book.released import with_released
 from vllm_voxtalker.book.reports import subtitles_of, write_index
 from vllm_voxtalker.book.voice import BookVoice
@@ -21,6 +22,8 @@ from vllm_voxtalker.book.write.rendering import renderers
 from vllm_voxtalker.client.api import Api, connect
 from vllm_voxtalker.client.files import remove_abandoned
 from vllm_voxtalker.client.heard import listening_fields
+from vllm_voxtalker.client.left_out import tell_total, warn_of_large
+from vllm_voxtalker.client.manuscript import Passage, Text
 from vllm_voxtalker.client.outcome import CommandError, Status, tell
 from vllm_voxtalker.client.subtitles import write_subtitles
 from vllm_voxtalker.workers.sizing import usable_cores
@@ -37,13 +40,19 @@ class _Work(NamedTuple):
 
 
 def run(args: Namespace) -> Status:
-    texts = read_texts(args)
+    whole = read_texts(args)
+    texts, left_out = choose_chapters(whole, [*chain(*args.chapters)])
+    if args.dry_run:
+        return dry_run(args, whole, texts, left_out)
     outputs = Outputs(args, texts)
-    voice = BookVoice(args, outputs.parts, texts)
+    voice = BookVoice(args, outputs.parts, whole)  # the narrator is the same for any chapters
     if args.redo and not (outputs.parts.is_dir() and voice.is_cast):
         raise CommandError(f"There is nothing to --redo: {outputs.parts} has no such book yet.")
     with holding(outputs.parts):
-        return _finish(args, voice, outputs)
+        warn_of_large(left_out, (passage.text for text in texts for passage in text.passages))
+        status = _finish(args, voice, outputs)
+    tell_total(left_out)
+    return status
 
 
 def _finish(args: Namespace, voice: BookVoice, outputs: Outputs) -> Status:
@@ -59,7 +68,7 @@ def _finish(args: Namespace, voice: BookVoice, outputs: Outputs) -> Status:
             write_subtitles(
                 output.subtitles, subtitles_of(placed, args.speed, args.word_timestamps)
             )
-    write_index(index, recorder.timelines)
+    write_index(index, recorder.timelines, args.voice or "")
     tell(f"Wrote {args.output}. Its parts stay in {outputs.parts}, and {index.name} lists them.")
     placed = [each for timeline in recorder.timelines.values() for each in timeline.placed]
     reports.report_cues(placed)
@@ -130,7 +139,7 @@ def _plan(
     """
     outputs.files = [output._replace(texts=[*output.texts]) for output in files]
     parts, jobs = Parts(outputs.parts), list[_Work]()
-    redo = [numbers for given in args.redo for numbers in given]
+    redo, new, known = [*chain(*args.redo)], set[str | None](), set[str | None]()
     for output in outputs.files:
         for index, text in enumerate(output.texts):
             if parts.released and text.content:
@@ -138,9 +147,20 @@ def _plan(
                 output.texts[index] = text
             for passage in text.passages:
                 is_redone = any(len(jobs) + 1 in numbers for numbers in redo)
-                jobs.append(_Work(text, passage, parts.next(voice.key(text, passage), is_redone)))
+                key = voice.key(text, passage)
+                jobs.append(_Work(text, passage, parts.next(key, is_redone)))
+                if parts.has(key):
+                    known.add(passage.voice)
+                elif not is_redone:
+                    new.add(passage.voice)
     if (last := max((numbers[-1] for numbers in redo), default=0)) > len(jobs):
         raise CommandError(f"There is no passage {last} to --redo: the book has {len(jobs)}.")
+    if redo and None in new - known:
+        raise CommandError(
+            "The voice, its options or the server have changed, so all passages would be said "
+            "again, not just those to --redo. To give some passages another voice, save the script "
+            'from --dry-run, put <voice name="NAME"> and </voice> around them, and read that.'
+        )
     return jobs
 
 

@@ -123,6 +123,10 @@ class Parts:
             elif found[0] == f"{key}.flac":
                 self.released.add(key)
 
+    def has(self, key: str) -> bool:
+        """Whether such a passage has been said before."""
+        return key in self.released or key in self._takes or digest(key, 1) in self._takes
+
     def next(self, key: str, is_redone: bool) -> Part:
         self._seen[key] += 1
         own = digest(key, self._seen[key])

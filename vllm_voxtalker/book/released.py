@@ -12,8 +12,8 @@ from itertools import islice
 
 import regex
 
-from vllm_voxtalker.book.manuscript import Gap, Passage, Text
 from vllm_voxtalker.book.parts import digest
+from vllm_voxtalker.client.manuscript import Gap, Passage, Text
 from vllm_voxtalker.text.cleaning import clean_text
 
 _MOST_CHARACTERS, _MOST_WORDS = 1500, 110

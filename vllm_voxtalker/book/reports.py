@@ -33,13 +33,23 @@ def subtitles_of(placed: list[Placed], speed: float, by_word: bool) -> Iterator[
         yield from timed or _shared_out(each, words)
 
 
-def write_index(path: Path, timelines: Mapping[Path, Timeline]) -> None:
+def write_index(path: Path, timelines: Mapping[Path, Timeline], own_voice: str) -> None:
     rows = ((file, placed) for file, timeline in timelines.items() for placed in timeline.placed)
+    chapter = ""
     with replacing(path) as index:
-        index.write(b"number\tstart\tend\tfile\ttext\n")
-        for number, (file, placed) in enumerate(rows, 1):
-            cells = str(number), clock(placed.start), clock(placed.end), file.name
-            index.write("\t".join(map(_cell, (*cells, placed.passage.written))).encode() + b"\n")
+        index.write(b"number\tstart\tend\tfile\ttext\tchapter\tvoice\n")
+        for number, (file, (_, passage, start, end, *_)) in enumerate(rows, 1):
+            chapter, voice = passage.chapter or chapter, passage.voice or own_voice
+            cells = (
+                str(number),
+                clock(start),
+                clock(end),
+                file.name,
+                passage.written,
+                chapter,
+                voice,
+            )
+            index.write("\t".join(map(_cell, cells)).encode() + b"\n")
 
 
 def _cell(text: str) -> str:

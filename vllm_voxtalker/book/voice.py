@@ -11,11 +11,11 @@ from pydantic import BaseModel, TypeAdapter
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.file import encode_file
-from vllm_voxtalker.book.manuscript import Passage, Text
 from vllm_voxtalker.book.parts import digest
 from vllm_voxtalker.client.api import Api
 from vllm_voxtalker.client.checkpoint import own_engine_stamp
 from vllm_voxtalker.client.files import replacing
+from vllm_voxtalker.client.manuscript import Passage, Text
 from vllm_voxtalker.client.outcome import CommandError
 from vllm_voxtalker.client.voice_options import data_url, speech_fields
 from vllm_voxtalker.client.voices import stored_voices

@@ -10,8 +10,12 @@ from typing import IO, Any
 from vllm_voxtalker.client.api import connect
 from vllm_voxtalker.client.files import STANDARD_OUTPUT, identity, writing_temporaries
 from vllm_voxtalker.client.heard import ESTIMATED, SpeechReport, describe_doubts, listening_fields
+from vllm_voxtalker.client.left_out import tell_total, warn_of_large
+from vllm_voxtalker.client.manuscript import ANY_WORDS, Text, read_whole
 from vllm_voxtalker.client.outcome import CommandError, Status, tell
 from vllm_voxtalker.client.output import Encoding
+from vllm_voxtalker.client.script import ScriptWriter, show, tell_length
+from vllm_voxtalker.client.sources import is_prose, read_source
 from vllm_voxtalker.client.subtitles import (
     FORMATS,
     as_lines,
@@ -20,20 +24,25 @@ from vllm_voxtalker.client.subtitles import (
     write_subtitles,
 )
 from vllm_voxtalker.client.voice_options import speech_fields
-from vllm_voxtalker.text.files import STANDARD_INPUT, read_text
+from vllm_voxtalker.text.files import STANDARD_INPUT, name_of
+from vllm_voxtalker.text.markup.escaping import prose_as_markdown
 from vllm_voxtalker.text.pronunciation.lexicon_files import read_lexicon
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
-from vllm_voxtalker.text.script import Piece
-
-_ANY_WORDS = 30  # where the text is cut makes no difference here
+from vllm_voxtalker.text.script import PARAGRAPH_PAUSE
 
 
 def run(args: Namespace) -> Status:
+    if args.dry_run:
+        return _dry_run(args)
     encoding, output = Encoding.for_file(args), Path(args.output)
     subtitles = _subtitles_path(args, output)
-    text = _read(args)
-    fields = speech_fields(args) | _reading_fields(args, text) | {"speed": args.speed}
+    text, source = _read(args)
+    # The text is read here too, so that a mistake is reported before an engine is started.
+    read = _as_read(text, source, ReadingOptions(args.markup))
+    said = [passage.text for passage in read.passages]
+    fields = speech_fields(args) | _reading_fields(args, "".join(said)) | {"speed": args.speed}
     fields |= listening_fields(args.verify, subtitles is not None)
+    warn_of_large(read.left_out, said)
     with writing_temporaries(), tempfile.TemporaryFile() as flac:
         heard = asyncio.run(_say(args, text, fields, flac))
         flac.seek(0)
@@ -60,18 +69,35 @@ def _subtitles_path(args: Namespace, output: Path) -> Path | None:
     return path
 
 
-def _read(args: Namespace) -> str:
+def _dry_run(args: Namespace) -> Status:
+    lexicon = read_lexicon(args.lexicon, args.encoding) if args.lexicon else None
+    text = _as_read(*_read(args), ReadingOptions(args.markup, lexicon, args.normalize))
+    pause, plainly = PARAGRAPH_PAUSE.seconds / args.speed, ReadingOptions()
+    show(ScriptWriter(lambda script: _as_read(script, "", plainly).passages, pause).write(text))
+    for each in text.left_out:
+        tell(str(each))
+    tell_length([text], pause, args.speed)
+    tell_total(text.left_out)
+    return Status.DONE
+
+
+def _read(args: Namespace) -> tuple[str, str]:
+    """The text as a request takes it, and its name."""
     if args.text not in (None, "-"):
-        return args.text
+        return args.text, "The text"
     if args.text is None and args.file is None and sys.stdin.isatty():
         raise CommandError("Give a text, or --file, or pipe a text in.")
-    return read_text(args.file or STANDARD_INPUT, args.encoding)
+    file = args.file or STANDARD_INPUT
+    text, _ = read_source(file, args.encoding, ("HTML",))
+    return prose_as_markdown(text) if args.markup and is_prose(file) else text, name_of(file)
 
 
-def _reading_fields(args: Namespace, text: str) -> dict[str, Any]:
-    """The text is read here too, so that a mistake is reported before an engine is started."""
-    parts = Reader.of(text, ReadingOptions(args.markup)).read(lambda voice: _ANY_WORDS)
-    said = _squeezed("".join(part.text for part in parts if isinstance(part, Piece)))
+def _as_read(text: str, source: str, options: ReadingOptions) -> Text:
+    return read_whole(Reader.of(text, options), text, ANY_WORDS, source)
+
+
+def _reading_fields(args: Namespace, said: str) -> dict[str, Any]:
+    said = _squeezed(said)
     fields: dict[str, Any] = {} if args.markup else {"markup": False}
     if args.normalize:
         fields["normalize"] = True

@@ -17,6 +17,17 @@ class Reason(StrEnum):
     REASONING = "reasoning"
     TOOL_CALL = "tool call"
     UNSUPPORTED = "unsupported direction"
+    # In books alone.
+    ALTERNATIVE = "alternative text"  # for a reader that can't show a film, or of ruby
+    CONTENTS = "table of contents"
+    COPYRIGHT = "copyright page"
+    FRONT_MATTER = "front matter"
+    HIDDEN = "hidden text"
+    INDEX = "index"
+    LINE_NUMBER = "line number"
+    NOT_CHOSEN = "chapter not chosen"
+    NOT_IN_ORDER = "outside the reading order"
+    REPEATED = "repeated caption"
 
 
 class Omission(NamedTuple):

@@ -31,7 +31,7 @@ _ZIP_FAULTS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Uni
 
 class Archive:
     def __init__(self, file: Path, zip: zipfile.ZipFile) -> None:
-        self._file = file
+        self.file = file
         self._zip = zip
         if len(zip.filelist) > MOST_FILES:
             raise self.refusal(f"is too large: it holds over {MOST_FILES} files")
@@ -54,12 +54,9 @@ class Archive:
             return file.read(member.file_size + 1)  # bounded, whatever size the zip claims
 
     def text(self, path: str) -> str:
-        data = self.read(path)
-        declared = _DECLARED_ENCODING.search(data, 0, 1024)
-        text = decode_text(data, declared[1].decode() if declared else None)
-        if text is None:
+        if (text := decode_page(self.read(path))) is None:
             raise self.refusal(f"is damaged or locked with DRM: {path} is not text in its encoding")
-        return _XML_DECLARATION.sub("", text)
+        return text
 
     def xml(self, path: str) -> etree._Element:
         parser = etree.XMLParser(recover=True, resolve_entities=False, no_network=True)
@@ -69,7 +66,7 @@ class Archive:
         return root
 
     def refusal(self, fault: str) -> CommandError:
-        return CommandError(f"{self._file} {fault}.")
+        return CommandError(f"{self.file} {fault}.")
 
     def _member(self, path: str) -> zipfile.ZipInfo:
         if (member := self._members.get(_fold(path))) is None:
@@ -101,8 +98,15 @@ def open_archive(file: Path) -> Iterator[Archive]:
     try:
         with zipfile.ZipFile(file) as zip:
             yield Archive(file, zip)
-    except (*_ZIP_FAULTS, etree.LxmlError) as error:
+    except (*_ZIP_FAULTS, etree.LxmlError, RecursionError) as error:
         raise CommandError(f"{file} is damaged, or is no EPUB: {error}.") from error
+
+
+def decode_page(data: bytes, encoding: str | None = None) -> str | None:
+    """XML or HTML, by default in the encoding that it declares."""
+    declared = _DECLARED_ENCODING.search(data, 0, 1024)
+    text = decode_text(data, encoding or (declared[1].decode() if declared else None))
+    return text and _XML_DECLARATION.sub("", text)
 
 
 def resolve(base: str, link: str) -> tuple[str, str]:

@@ -1,61 +1,96 @@
-"""EPUB 2 and 3: the reading order, the chapters, and the title, author and cover."""
+"""EPUB 2 and 3, and a lone HTML page: the reading order, the contents, and the book's tags."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 from vllm_voxtalker.audio.write.packets import Tags
-from vllm_voxtalker.book.read.archive import Archive, open_archive, resolve
+from vllm_voxtalker.book.read.archive import MOST_FILE_BYTES, Archive, open_archive, resolve
+from vllm_voxtalker.book.read.chapters import Pages
 from vllm_voxtalker.book.read.cover import as_cover
-from vllm_voxtalker.book.read.pages import (
-    Block,
-    Element,
-    Page,
-    Target,
-    parse,
-    types_of,
-    words_in,
-)
+from vllm_voxtalker.book.read.pages import MARKED, Anchor, Element, Page, parse, types_of, words_in
+from vllm_voxtalker.book.read.styles import MOST_STYLE_BYTES, Stylesheets
+from vllm_voxtalker.client.left_out import LeftOut
+from vllm_voxtalker.client.manuscript import Text
 from vllm_voxtalker.client.outcome import CommandError, tell
-from vllm_voxtalker.text.cleaning import has_speech
+from vllm_voxtalker.text.omissions import Reason
 
 _CONTAINER = "META-INF/container.xml"
-# The contents' entries below this depth are sections, not chapters.
-_DEPTH = 2
-_UNREAD_GUIDES = {"toc", "notes", "endnotes", "footnotes", "index", "loi", "lot"}
+_MOST_FALLBACKS = 8
 
 
-@dataclass
-class Chapter:
-    title: str
-    blocks: list[Block] = field(default_factory=list)
-
-
-def read_epub(file: Path) -> tuple[Tags, list[Chapter]]:
+def read_epub(file: Path) -> list[Text]:
+    """A text for each chapter."""
     with open_archive(file) as archive:
         package = _Package(archive)
-        paths, entries = package.reading_order(), dict(package.contents())
-        if 2 * sum(archive.has(path) for path, _ in entries) <= len(entries):
-            entries = {}  # most of them lead nowhere
+        is_read = package.pages()
+        pages = Pages({}, dict(package.contents()), dict(package.marked()))
+        if 2 * sum(archive.has(path) for path, _ in pages.entries) <= len(pages.entries):
+            pages.entries = {}  # most of them lead nowhere
         tags = Tags(package.title() or file.stem, package.author(), cover=package.cover())
-        chapters, notes = [Chapter(tags.title or "")], set[Target]()
-        for path in paths:
-            blocks = Page(path, notes).read(parse(archive, path))
-            if (path, "") in entries:
-                chapters.append(Chapter(entries[path, ""]))
-            for block in blocks:
-                if title := _title_at(block, path, entries):
-                    chapters.append(Chapter(title))
-                chapters[-1].blocks.append(block)
-    return tags, [each for each in chapters if any(has_speech(b.text) for b in each.blocks)]
+        styles = Stylesheets(lambda path: archive.read(path) if archive.has(path) else None, file)
+        notes = set[Anchor]()
+        for path in is_read:
+            root = _parse(archive, path)
+            pages.blocks[path] = Page(path, root, styles.layouts(root, path), notes).read()
+            for block in pages.blocks[path] if not is_read[path] else ():
+                block.reason = block.reason or Reason.NOT_IN_ORDER
+    pages.entries = {to: title for to, title in pages.entries.items() if is_read.get(to[0])}
+    texts = _texts(pages, file.stem, str(file), tags)
+    left_out = tuple(pages.left_out(lambda path: f"{file}, {path}"))
+    return _with_first(texts, left_out, file if tags.cover else None)
 
 
-def _title_at(block: Block, path: str, entries: dict[Target, str]) -> str | None:
-    """With no contents to go by, the main headings start the chapters."""
-    if not entries:
-        return " ".join(block.text.split()) if 0 < block.level <= _DEPTH else None
-    titles = [entries[path, name] for name in block.ids if (path, name) in entries]
-    return titles[-1] if titles else None
+def read_html(file: Path, source: str, content: str) -> list[Text]:
+    """A text for each chapter. Its stylesheets are looked for beside `file`."""
+
+    def load(path: str) -> bytes | None:
+        if not (sheet := file.parent / path).is_file():
+            return None
+        with sheet.open("rb") as opened:
+            return opened.read(MOST_STYLE_BYTES + 1)
+
+    if len(content) > MOST_FILE_BYTES:
+        raise CommandError(f"{source} is too large: it is over {MOST_FILE_BYTES >> 20} MB.")
+    root, name = parse(content, f"{source} is damaged"), file.name
+    try:
+        layouts = Stylesheets(load, source).layouts(root, name)
+        pages = Pages({name: Page(name, root, layouts, set()).read()})
+    except RecursionError:
+        raise CommandError(f"{source} is damaged: its parts are nested too deeply.") from None
+    title = next(map(words_in, root.iterfind("head/title")), None)
+    author = next((meta.get("content") for meta in root.iterfind(".//meta[@name='author']")), None)
+    texts = _texts(pages, file.stem, source, Tags(title or file.stem, author))
+    return _with_first(texts, tuple(pages.left_out(lambda _: source)), None)
+
+
+def cover_of(file: Path) -> bytes | None:
+    with open_archive(file) as archive:
+        return _Package(archive).cover()
+
+
+def _texts(pages: Pages, stem: str, source: str, tags: Tags) -> list[Text]:
+    chapters, texts = pages.chapters(tags.title or ""), []
+    for number, chapter in enumerate(chapters, 1):
+        first, *rest = chapter.passages()
+        texts.append(
+            Text(
+                f"{stem}-{number:0{max(2, len(str(len(chapters))))}}",
+                f"{source}, in {chapter.title!r}",
+                (replace(first, chapter=chapter.title), *rest),
+                tags=replace(tags, title=chapter.title, album=tags.title),
+            )
+        )
+    return texts
+
+
+def _with_first(texts: list[Text], left_out: tuple[LeftOut, ...], cover: Path | None) -> list[Text]:
+    first, *rest = texts or [Text("", "", ())]
+    return [replace(first, left_out=left_out, cover_file=cover), *rest]
+
+
+def _parse(archive: Archive, path: str) -> Element:
+    return parse(archive.text(path), f"{archive.file} is damaged: {path}")
 
 
 class _Package:
@@ -96,22 +131,38 @@ class _Package:
             tell(f"The cover is left out: {error}")
             return None
 
-    def reading_order(self) -> list[str]:
-        unread = {self._target(item) for item in self._with_property("nav")}
-        guides = self._all("reference[@href]")
-        unread |= {self._target(each) for each in guides if each.get("type") in _UNREAD_GUIDES}
-        paths: dict[str, None] = {}
+    def pages(self) -> dict[str, bool]:
+        """Every page, and whether it is in the reading order, in which those come."""
+        pages: dict[str, bool] = {}
         for reference in self._all("itemref"):
             if (item := self._items.get(reference.get("idref"))) is None:
                 fault = f"its spine names {reference.get('idref')!r}, and its manifest does not"
                 raise self._archive.refusal(f"is damaged: {fault}")
-            is_page = not item.get("media-type", "").startswith(("image/", "audio/", "video/"))
-            if is_page and reference.get("linear") != "no" and self._target(item) not in unread:
-                paths[self._target(item)[0]] = None  # once, though its parts be listed apart
-        self._archive.check_size(paths)
-        return list(paths)
+            if path := self._page_for(item):
+                is_read = reference.get("linear") != "no"
+                if is_read or self._archive.has(path):
+                    pages[path] = is_read or pages.get(path, False)  # once, however it is listed
+        for item in self._items.values():
+            path = self._target(item)[0]
+            if _is_html(item) and "nav" not in _properties(item) and self._archive.has(path):
+                pages.setdefault(path, False)
+        self._archive.check_size(pages)
+        return pages
 
-    def contents(self) -> Iterator[tuple[Target, str]]:
+    def marked(self) -> Iterator[tuple[Anchor, Reason]]:
+        """By EPUB 2's guide, and by EPUB 3's landmarks."""
+        for reference in self._all("reference[@href]"):
+            if reason := MARKED.get(reference.get("type", "").removeprefix("other.")):
+                yield self._target(reference), reason
+        for path, _ in map(self._target, self._with_property("nav")):
+            yield (path, ""), Reason.CONTENTS
+            navs = _parse(self._archive, path).iter("nav") if self._archive.has(path) else ()
+            for nav in (nav for nav in navs if "landmarks" in types_of(nav)):
+                for link in nav.iterfind(".//a[@href]"):
+                    reasons = (MARKED[name] for name in types_of(link) if name in MARKED)
+                    yield from ((resolve(path, link.get("href")), reason) for reason in reasons)
+
+    def contents(self) -> Iterator[tuple[Anchor, str]]:
         """EPUB 3's if there is one, and else EPUB 2's."""
         navs = self._with_property("nav")
         ncxs = [item for item in self._items.values() if "dtbncx" in item.get("media-type", "")]
@@ -119,20 +170,36 @@ class _Package:
         if not (path := next(filter(self._archive.has, paths), None)):
             return
         is_nav = paths.index(path) < len(navs)
-        links = _nav_links(parse(self._archive, path)) if is_nav else self._ncx_links(path)
-        yield from ((resolve(path, link), title) for link, title in links if title)
+        links = _nav_links(_parse(self._archive, path)) if is_nav else self._ncx_links(path)
+        shown = {self._target(item)[0]: item for item in self._all("item[@href][@fallback]")}
+        for link, title in links:
+            page, name = resolve(path, link)
+            if page in shown and (fallback := self._page_for(shown[page])) not in (None, page):
+                page, name = str(fallback), ""
+            if title:
+                yield (page, name), title
+
+    def _page_for(self, item: Element) -> str | None:
+        """A picture or a drawing in the spine may have a page to fall back on."""
+        other: Element | None = item
+        for _ in range(_MOST_FALLBACKS):
+            if other is not None and _is_html(other):
+                return self._target(other)[0]
+            other = None if other is None else self._items.get(other.get("fallback", ""))
+        kind = item.get("media-type", "")
+        is_text = not kind.startswith(("image/", "audio/", "video/")) or "svg" in kind
+        return self._target(item)[0] if is_text else None
 
     def _ncx_links(self, path: str) -> Iterator[tuple[str, str]]:
         for point in self._archive.xml(path).iter("{*}navPoint"):
             link, label = point.find("{*}content[@src]"), point.find("{*}navLabel")
-            is_chapter = len(list(point.iterancestors("{*}navPoint"))) < _DEPTH
-            if is_chapter and link is not None and label is not None:
+            if link is not None and label is not None:
                 yield link.get("src"), words_in(label)
 
     def _image_on_cover_page(self) -> str | None:
         for reference in self._all("reference[@type='cover'][@href]"):
             page = self._target(reference)[0]
-            for image in parse(self._archive, page).iter("img", "image"):
+            for image in _parse(self._archive, page).iter("img", "image"):
                 return resolve(page, image.get("src") or image.get("xlink:href", ""))[0]
         return None
 
@@ -145,9 +212,9 @@ class _Package:
         return values
 
     def _with_property(self, name: str) -> list[Element]:
-        return [item for item in self._items.values() if name in item.get("properties", "").split()]
+        return [item for item in self._items.values() if name in _properties(item)]
 
-    def _target(self, element: Element) -> Target:
+    def _target(self, element: Element) -> Anchor:
         return resolve(self._path, element.get("href"))
 
     def _all(self, pattern: str) -> list[Element]:
@@ -157,5 +224,12 @@ class _Package:
 def _nav_links(root: Element) -> Iterator[tuple[str, str]]:
     navs = sorted(root.iter("nav"), key=lambda nav: "toc" not in types_of(nav))
     for link in navs[0].iterfind(".//a[@href]") if navs else ():
-        if len(list(link.iterancestors("li"))) <= _DEPTH:
-            yield link.get("href"), words_in(link)
+        yield link.get("href"), words_in(link)
+
+
+def _is_html(item: Element) -> bool:
+    return "html" in item.get("media-type", "")
+
+
+def _properties(item: Element) -> list[str]:
+    return item.get("properties", "").split()

@@ -1,85 +1,141 @@
-"""The prose of an EPUB's page, without its notes, page numbers and tables of contents."""
+"""An XHTML page as blocks. Each text in it goes into one that is read, or one that is left out."""
 
 import re
 from dataclasses import dataclass, field
-from itertools import groupby, zip_longest
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
+import regex
 from lxml import etree
 
-from vllm_voxtalker.book.read.archive import Archive, is_internal, resolve
-from vllm_voxtalker.text.cleaning import clean_text
+from vllm_voxtalker.book.read.archive import is_internal, resolve
+from vllm_voxtalker.book.read.styles import Layout
+from vllm_voxtalker.client.outcome import CommandError
+from vllm_voxtalker.text.cleaning import clean_text, has_speech
+from vllm_voxtalker.text.languages import is_english
+from vllm_voxtalker.text.markup.mathematics import say_mathml, say_tex
+from vllm_voxtalker.text.omissions import Reason
+from vllm_voxtalker.text.splitting import ends_in_stop
 
 Element: TypeAlias = etree._Element
-Target = tuple[str, str]  # a file, and an id in it
+Anchor = tuple[str, str]  # a file, and an id in it
 
 
 def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
+def _reasons(names: dict[Reason, str]) -> dict[str, Reason]:
+    return {name: reason for reason, words in names.items() for name in words.split()}
+
+
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = _HEADINGS.keys() | _set(
-    "address article aside blockquote body caption center dd details div dl dt figcaption figure "
-    "footer header hgroup hr li main ol p pre section summary table tr ul"
+    "address article aside blockquote body caption center dd details dialog div dl dt fieldset "
+    "figcaption figure footer foreignobject form header hgroup hr legend li main menu nav ol p pre "
+    "section summary table tr ul"
 )
-_UNREAD_TAGS = _set(
-    "annotation annotation-xml audio epub:case head nav rp rt script style svg svg:svg template "
-    "title video"
+_APART = _set("br button label option text textarea")
+_NO_TEXT = _set("script style")
+_TAGS = _reasons(
+    {
+        Reason.IMAGE: "desc svg",
+        Reason.ALTERNATIVE: "audio case rp rt rtc video",
+        Reason.HIDDEN: "template title",
+    }
 )
-# In epub:type, or after "doc-" in an ARIA role.
-_UNREAD_TYPES = _set(
-    "backlink endnote endnotes footnote footnotes index landmarks loi lot note noteref page-list "
-    "pagebreak pagelist rearnote rearnotes toc toc-brief"
+# In epub:type, after "doc-" in an ARIA role, or in the package's guide.
+MARKED = _reasons(
+    {
+        Reason.CONTENTS: "landmarks loi lot page-list pagelist toc toc-brief",
+        Reason.COPYRIGHT: "copyright copyright-page",
+        Reason.INDEX: "index",
+        Reason.NOTE: "backlink endnote endnotes footnote footnotes note noteref notes rearnote "
+        "rearnotes",
+        Reason.PAGE_NUMBER: "pagebreak",
+    }
 )
-# EPUB 2 has no types, but its makers' tools agree on names for these things.
-_UNREAD_CLASS = re.compile(
-    r"(?:mso|sd|_id)?(?:foot|end)-?notes?(?:[-_]?(?:ref(?:erence)?|link|anchor|anc|text|back))?\d*"
-    r"|noteref|fnanchor|(?:x-ebookmaker-)?page[-_]?(?:no|num|number)|linenum|toc|tocentry"
-    r"|toctree-wrapper|headerlink|pg-boilerplate",
+# EPUB 2 has no types, but the tools that make it agree on names for these things.
+_CLASS = re.compile(
+    r"(?P<NOTE>(?:mso|sd|_id)?(?:foot|end)-?notes?"
+    r"(?:[-_]?(?:ref(?:erence)?|link|anchor|anc|text|back))?\d*|noteref|fnanchor)"
+    r"|(?P<PAGE_NUMBER>(?:x-ebookmaker-)?page[-_]?(?:no|num|number))"
+    r"|(?P<LINE_NUMBER>(?:l|line|v|verse)[-_]?(?:n|no|nr|num|number)s?)"
+    r"|(?P<CONTENTS>toc|tocentry|toctree-wrapper|headerlink)"
+    r"|(?P<COPYRIGHT>pg-boilerplate|copyright[-_]?page)",
     re.IGNORECASE,
 )
-_HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _SIGN = r"(?:\d{1,4}|[a-z]|[ivx]{1,6}|[*†‡§¶]{1,3})"
-_RAISED_MARK = re.compile(rf"[\[(]?{_SIGN}[\])]?", re.IGNORECASE)
+_RAISED_MARK = re.compile(rf"[\[(]?{_SIGN}(?: ?[,–-] ?\d{{1,3}})*[\])]?", re.IGNORECASE)
 _MARK = re.compile(rf"\[{_SIGN}\]|[*†‡§¶↩↑]{{1,3}}", re.IGNORECASE)
-_PAGE_NUMBER = re.compile(r"[\[{(]?(?:p(?:g|age)?\.? ?)?(?:\d+|[ivxlc]+)[\])}]?", re.IGNORECASE)
+_NUMBER = re.compile(r"[\[{(]?(?:p(?:g|age)?\.? ?)?(?:\d+[a-z]?|[ivxlc]+)[\])}.]?", re.IGNORECASE)
 _PAGE_NUMBER_LENGTH = 12
 _PAGE_NAME = re.compile(r"\bpage|\bpb\b", re.IGNORECASE)
-_CDATA = re.compile(r"<!\[CDATA\[([^\]]*)\]\]>")
+_PROSE_LETTERS = 100  # more than an entry in a table of contents has
+
+# These match the text before a raised one, a tab, and that.
+_ENDING = regex.compile(
+    r"(?r)(?:(?:\d|\b[IVX]+)\t(?:st|nd|rd|th|d|e|er|re|ère|ème|o|a)|\b[Nn]\tos?|\b\p{Lu}\t[rtc]"
+    r"|\p{L}\t\p{Ll}{2,4}(?<!\t[ivx]+))$"
+)
+_AFTER_PROSE = regex.compile(
+    r"(?r)(?:^|[\p{Terminal_Punctuation}\p{Pf}\"'…—\p{Han}\p{Hira}\p{Kana}\p{Hangul}]"
+    r"|\p{L}{3}(?<!\b(?:sin|cos|tan|log|sec|mol|rad|met(?:er|re)s?|inch|feet|miles?))"
+    r"|\b(?:[ai][fnst]|[bhmw]e|[dgnst]o|[bm]y|o[fnr]|u[ps])"
+    r"|\b(?:1\d{3}|20\d\d)(?<!000|1024)|(?<![-+−=/×][^()]{0,20})[)\]])$"
+)
+_ISOTOPE = re.compile(r"[B-HJ-NP-Z]\b")
+_TEX = re.compile(r"[\\^{]|_\w")
+_NO_DESCRIPTION = re.compile(r"(?i)(?:inline[- ]?)?(?:art|image|img|graphic|icon|)|\S+\.\w{3,4}")
+_INITIAL = regex.compile(r"[\p{Pi}\"']?\p{Lu}")
+_FUSES = regex.compile(
+    r"[^\s\p{Ps}\p{Pi}\p{Han}\p{Hira}\p{Kana}/，。！？][[\p{L}\p{N}]--[\p{Han}\p{Hira}\p{Kana}]]",
+    regex.V1,
+)
+_CDATA = re.compile(r"<!\[CDATA\[((?:(?!\]\]>|<!\[CDATA\[).)*+)\]\]>", re.DOTALL)
+_END_OF_PAGE = re.compile(r"</(?:body|html)\s*>", re.IGNORECASE)  # what follows would be lost
 _LETTER = re.compile(r"[^\W\d_]")
 
 
-@dataclass
+@dataclass(slots=True)
 class Block:
     """A paragraph or such. One with nothing to say, such as a rule, parts two scenes."""
 
     text: str = ""
+    line: int = 0
+    reason: Reason | None = None  # for which it is left out
     level: int = 0  # of a heading
     ids: list[str] = field(default_factory=list)  # that lead to it
-    linked: int = 0  # how many of its letters are in links within the book
+    links: list[tuple[str, Anchor]] = field(default_factory=list)  # within the book
     opens_with_link: bool = False
+    is_inline: bool = False  # a part of the next, which is left out of it
 
     @property
     def is_link(self) -> bool:
-        return not self.level and self.linked > 0.7 * len(_LETTER.findall(self.text))
+        linked = sum(_letters(words) for words, _ in self.links)
+        return linked > 0.7 * _letters(self.text)
 
 
-def parse(archive: Archive, path: str) -> Element:
+def parse(text: str, source: str) -> Element:
     """As HTML, which knows `&nbsp;` and forgives the faults that real books have."""
-    text = _CDATA.sub(lambda data: data[1].replace("<", "&lt;"), archive.text(path))
+    text = _END_OF_PAGE.sub("", _CDATA.sub(lambda data: data[1].replace("<", "&lt;"), text))
     parser = etree.HTMLParser(
         remove_comments=True, remove_pis=True, huge_tree=True, encoding="utf-8"
     )
     root = etree.fromstring(text.encode() or b" ", parser)
     if faults := parser.error_log.filter_from_fatals():
-        raise archive.refusal(f"is damaged: {path}: {faults[0].message.strip()}")
-    return etree.Element("html") if root is None else root
+        raise CommandError(f"{source}: {faults[0].message.strip()}.")
+    if root is None:
+        return etree.Element("html")
+    for element in root.iter():
+        if (name := element.tag.rpartition(":")[2]) != element.tag and name.isidentifier():
+            element.tag = name
+    return root
 
 
 def types_of(element: Element) -> set[str]:
-    names = f"{element.get('epub:type', '')} {element.get('role', '')}".split()
-    return {name.removeprefix("doc-") for name in names}
+    roles = (name for name in element.get("role", "").split() if name.startswith("doc-"))
+    return {*element.get("epub:type", "").split(), *(role.removeprefix("doc-") for role in roles)}
 
 
 def words_in(element: Element) -> str:
@@ -89,34 +145,40 @@ def words_in(element: Element) -> str:
 class Page:
     """`notes` has the targets of the notes' marks so far, and gains those of this page."""
 
-    def __init__(self, path: str, notes: set[Target]) -> None:
-        self._path = path
-        self._notes = notes
+    def __init__(
+        self, path: str, root: Element, layouts: dict[Element, Layout], notes: set[Anchor]
+    ) -> None:
+        self._path, self._root, self._layouts, self._notes = path, root, layouts, notes
         self._blocks: list[Block] = []
         self._block = Block()
         self._words: list[str] = []
+        self._tail = ""  # the end of the block's text so far
         self._levels = [0]
-        self._links = 0
-        self._is_blank = True
-        self._has_lost_blocks = False
+        self._line = 0
+        self._is_apart = False  # the next text may not touch the last
+        self._waiting: Block | None = None  # a picture or an initial, which the next text explains
 
-    def read(self, root: Element) -> list[Block]:
-        walk, unread = etree.iterwalk(root, events=("start", "end")), None
+    def read(self) -> list[Block]:
+        walk, taken = etree.iterwalk(self._root, events=("start", "end")), None
         for event, element in walk:
+            self._line = max(self._line, element.sourceline or 0)
             if event == "end":
-                if element is not unread:
+                if element is not taken:
                     self._leave(element)
                 self._add(element.tail)
-            elif self._is_unread(element):
+            elif self._take_whole(element):
                 walk.skip_subtree()
-                unread = element
-                self._skip(element)
+                taken = element
             else:
                 self._enter(element)
         self._end_block()
-        blocks = _without_contents(self._blocks)
-        # Of a page of notes or of contents, only its heading is left.
-        return [] if self._has_lost_blocks and all(block.level for block in blocks) else blocks
+        self._stop_waiting()
+        return self._blocks
+
+    @cached_property
+    def _is_english(self) -> bool:
+        paragraphs = (each for each, _ in zip(self._root.iter("p"), range(20), strict=False))
+        return is_english(" ".join(words_in(each)[:200] for each in paragraphs))
 
     def _enter(self, element: Element) -> None:
         if element.tag in _BLOCKS:
@@ -125,87 +187,280 @@ class Page:
         self._block.ids += _ids_of(element)
         if element.tag == "hr":
             self._blocks.append(Block())
-        elif element.tag == "br":
-            self._words.append("\n")
-        elif element.tag in ("td", "th") and not self._is_blank:
-            cell = "".join(self._words).rstrip()
-            self._words = [cell, ", " if cell[-1].isalnum() else " "]
-        self._links += _is_link(element)
+        elif element.tag in ("td", "th") and self._tail:
+            self._add(", " if self._trimmed()[-1:].isalnum() else " ")
+        elif self._stands_apart(element):
+            self._add(" ")
+        elif self._shift(element) == "sub":  # but H2O is one word
+            self._is_apart = not (self._tail[-1:].isalpha() and words_in(element).isdigit())
+        if _is_link(element):
+            self._block.opens_with_link |= not self._tail
+            self._block.links.append((words_in(element), resolve(self._path, element.get("href"))))
         self._add(element.text)
 
     def _leave(self, element: Element) -> None:
-        self._links -= _is_link(element)
         if element.tag in _BLOCKS:
             self._end_block()
             self._levels.pop()
+        elif self._stands_apart(element):
+            self._add(" ")
+        elif self._shift(element) == "sub":
+            self._is_apart = not (
+                words_in(element).isdigit() and (element.tail or "")[:1].isalpha()
+            )
 
-    def _skip(self, element: Element) -> None:
-        if element.tag in _BLOCKS or element.tag == "nav":
+    def _take_whole(self, element: Element) -> bool:
+        """Deal with an element that is not read as the text in it, if it is one."""
+        tag = element.tag
+        if tag in _NO_TEXT or (tag == "title" and element.getparent().tag == "head"):
+            return True
+        if reason := self._reason(element):
+            self._leave_out(element, reason)
+            return True
+        if tag == "img":
+            self._picture(element)
+        elif tag == "math":
+            self._add_apart(self._formula(element))
+        elif tag in _BLOCKS and self._floats(element) and _INITIAL.fullmatch(words_in(element)):
             self._end_block()
-            self._has_lost_blocks |= len(words_in(element)) >= _PAGE_NUMBER_LENGTH
+            self._stop_waiting()
+            self._waiting = Block(words_in(element), self._line)
+        elif self._shift(element) != "sup" or not self._raised(element):
+            return False
+        self._block.ids += (name for inner in element.iter() for name in _ids_of(inner))
+        return True
+
+    def _reason(self, element: Element) -> Reason | None:
+        tag, classes, layout = element.tag, element.get("class", ""), self._layout(element)
+        reasons = [MARKED[name] for name in sorted(types_of(element)) if name in MARKED]
+        if tag not in ("html", "body"):
+            named = filter(None, map(_CLASS.fullmatch, classes.split()))
+            reasons += [Reason[str(found.lastgroup)] for found in named]
+        if tag == "nav":
+            reasons.append(Reason.CONTENTS)
+        if tag == "span" and _PAGE_NAME.search(classes) and _NUMBER.fullmatch(words_in(element)):
+            return Reason.PAGE_NUMBER
+        if reason := next((each for each in reasons if self._holds(each, element)), None):
+            return reason
+        if tag not in ("html", "body") and self._is_hidden(element):
+            return Reason.HIDDEN
+        if tag == "pre" and element.find("code") is not None:
+            return Reason.CODE
+        if tag == "svg" and (self._path.endswith(".svg") or element.xpath(".//foreignobject")):
+            return None
+        is_in_margin = layout.get("float") == "right" or layout.get("position") == "absolute"
+        if is_in_margin and not self._levels[-1] and words_in(element).isdigit():
+            return Reason.LINE_NUMBER
+        return Reason.NOTE if self._is_linked_mark(element) else _TAGS.get(tag)
+
+    def _holds(self, reason: Reason, element: Element) -> bool:
+        """Some books put prose within what they mark as a number, or as their contents."""
+        if reason is Reason.PAGE_NUMBER:
+            return len(words_in(element)) < _PAGE_NUMBER_LENGTH
+        if reason is Reason.LINE_NUMBER:
+            return not self._levels[-1] and _NUMBER.fullmatch(words_in(element)) is not None
+        if reason is Reason.CONTENTS and element.tag not in _HEADINGS:
+            texts = (words_in(p) for p in element.iter("p") if p.find(".//a[@href]") is None)
+            return not any(_letters(text) > _PROSE_LETTERS for text in texts)
+        return reason is not Reason.CONTENTS
+
+    def _is_hidden(self, element: Element) -> bool:
+        layout = self._layout(element)
+        if layout.get("display", "none" if element.get("hidden") is not None else "") == "none":
+            return True
+        if layout.get("visibility") not in ("hidden", "collapse"):
+            return False
+        return all(self._layout(inner).get("visibility") != "visible" for inner in element.iter())
+
+    def _is_linked_mark(self, element: Element) -> bool:
+        """Of a note, with no label."""
+        if _is_link(element):
+            is_raised = any(self._shift(inner) == "sup" for inner in element.iter())
+        elif self._shift(element) == "sup" and any(map(_is_link, element.iter("a"))):
+            is_raised = True
         else:
-            # A chapter may start at a page break, and an unlabelled note at its own mark.
-            for inner in element.iter():
-                self._block.ids += _ids_of(inner)
-                if not _is_link(inner):
-                    continue
-                if self._is_blank:
-                    self._block.opens_with_link = True
-                else:
-                    self._notes.add(resolve(self._path, inner.get("href")))
+            return False
+        return (_RAISED_MARK if is_raised else _MARK).fullmatch(words_in(element)) is not None
+
+    def _leave_out(self, element: Element, reason: Reason) -> None:
+        block = Block(_all_words(element), self._line, reason)
+        ids = [name for inner in element.iter() for name in _ids_of(inner)]
+        if element.tag in _BLOCKS:
+            self._end_block()
+            # A chapter may start at a hidden heading or a page break, but not at a note.
+            (block if reason in (Reason.NOTE, Reason.CONTENTS) else self._block).ids += ids
+            self._blocks.append(block)
+            return
+        block.is_inline = True
+        self._blocks.append(block)
+        self._block.ids += ids
+        self._is_apart |= bool(block.text) and reason not in (Reason.HIDDEN, Reason.ALTERNATIVE)
+        if reason is Reason.NOTE and not self._tail:
+            self._block.opens_with_link = True
+        elif reason is Reason.NOTE:
+            links = filter(_is_link, element.iter("a"))
+            self._notes.update(resolve(self._path, link.get("href")) for link in links)
+
+    def _raised(self, element: Element) -> bool:
+        """Read a note's mark, a power or such. False for one that just goes on with its word."""
+        words, before, after = words_in(element), self._tail, element.tail or ""
+        is_numerator = after.startswith(("/", "⁄"))
+        if _ENDING.search(f"{before}\t{words}") and not is_numerator:
+            return False
+        if not has_speech(words) and not _MARK.fullmatch(words):
+            return False
+        is_spaced = not before or before[-1].isspace()
+        is_label = is_numerator or (is_spaced and _ISOTOPE.match(after))
+        is_after_prose = _AFTER_PROSE.search(before.rstrip()) and not (
+            is_spaced and before.rstrip()[-1:].isalnum() and after[:1].isalnum()
+        )
+        is_mark = is_after_prose and _RAISED_MARK.fullmatch(words)
+        if _MARK.fullmatch(words) or (is_mark and not is_label):
+            self._leave_out(element, Reason.NOTE)
+        elif is_spaced or is_label or words[-1] in "+-−" or _letters(words) > 1 + ("+" in words):
+            self._add_apart(_all_words(element))
+        else:
+            power = _power(_all_words(element), self._is_english)
+            self._add(power)
+            self._is_apart = True
+        return True
+
+    def _formula(self, math: Element) -> str:
+        if words := " ".join(math.get("alttext", "").split()):
+            return self._said(words)
+        return say_mathml(math, self._is_english) if len(math) else words_in(math)
+
+    def _said(self, alternative: str) -> str:
+        is_tex = _TEX.search(alternative) is not None
+        return say_tex(alternative.strip("$"), self._is_english) if is_tex else alternative
+
+    def _picture(self, image: Element) -> None:
+        """Its description is read where it stands for a letter, a word or a heading."""
+        self._stop_waiting()
+        words, before = " ".join(clean_text(image.get("alt", "")).split()), self._tail.rstrip()
+        is_in_line = not (self._floats(image) or self._layout(image).get("display") == "block")
+        is_word = is_in_line and before and not ends_in_stop(before)
+        is_heading = self._levels[-1] and not words_in(image.getparent()) and not before
+        if _NO_DESCRIPTION.fullmatch(words):
+            self._blocks.append(Block(words, self._line, Reason.IMAGE, is_inline=True))
+            self._is_apart = True
+        elif is_word and len(words) == 1:
+            self._add(words)
+        elif is_word or is_heading:
+            self._add_apart(self._said(words))
+        else:
+            self._waiting = Block(words, self._line, Reason.IMAGE, is_inline=True)
+            self._is_apart = True
+
+    def _after_waiting(self, waiting: Block, text: str) -> str:
+        """`text`, with the picture or the initial before it if that belongs to its sentence."""
+        words, rest = waiting.text, text.lstrip()
+        is_lower = rest[0].islower()
+        if _INITIAL.fullmatch(words):
+            goes_on = (waiting.is_inline and rest == text) or rest[:2].isupper()
+            if is_lower or (goes_on and rest[0] != words[-1]):
+                self._waiting = None
+                return words + (text if words[-1] in "AIO" and waiting.is_inline else rest)
+        elif is_lower and waiting.is_inline:
+            self._waiting = None
+            return f"{self._said(words)} {rest}"
+        self._stop_waiting()
+        return text
+
+    def _stop_waiting(self) -> None:
+        if self._waiting:
+            self._waiting.is_inline = self._waiting.reason is not None
+            self._blocks.append(self._waiting)
+        self._waiting = None
+
+    def _add_apart(self, text: str) -> None:
+        self._is_apart = True
+        self._add(text)
+        self._is_apart = True
 
     def _add(self, text: str | None) -> None:
-        if not text:
+        if not text or (text.isspace() and not self._tail):
             return
-        self._words.append(text.replace("\n", " ").replace("\r", " "))
-        if self._links:
-            self._block.linked += len(_LETTER.findall(text))
-        if self._is_blank and text.strip():
-            self._is_blank = False
-            self._block.opens_with_link |= bool(self._links or _MARK.match(text.strip()))
+        if self._waiting and not text.isspace():
+            text = self._after_waiting(self._waiting, text)
+        if self._is_apart and _FUSES.match(self._tail[-1:] + text[0]):
+            text = f" {text}"
+        if not self._tail:
+            self._block.line = self._line
+            self._block.opens_with_link |= _MARK.match(text.lstrip()) is not None
+        self._words.append(text)
+        self._line += text.count("\n")
+        self._tail, self._is_apart = (self._tail + text[-40:])[-40:], False
+
+    def _trimmed(self) -> str:
+        """Take the white space off the block's end, and give that end."""
+        while not (last := self._words.pop().rstrip()):
+            pass
+        self._words.append(last)
+        return last
 
     def _end_block(self) -> None:
-        block, text = self._block, clean_text("".join(self._words))
-        self._words, self._is_blank = [], True
+        block, text = self._block, " ".join(clean_text("".join(self._words)).split())
+        self._words, self._tail = [], ""
+        if self._waiting:
+            self._waiting.is_inline = False
         if not text:
+            block.links, block.opens_with_link = [], False
             return  # its ids lead to the next
         self._block = Block()
-        is_target = any((self._path, name) in self._notes for name in block.ids)
-        is_note = is_target and (block.opens_with_link or text[0].isdigit())
-        is_number = block.opens_with_link and text.isdigit()  # of a page or a paragraph
         block.text, block.level = text, self._levels[-1]
-        if block.level or not (is_note or is_number):
-            self._blocks.append(block)
-        else:
-            self._has_lost_blocks = True
+        is_target = any((self._path, name) in self._notes for name in block.ids)
+        if not block.level and is_target and (block.opens_with_link or text[0].isdigit()):
+            block.reason = Reason.NOTE
+        elif not block.level and block.opens_with_link and text.isdigit():
+            block.reason = Reason.PAGE_NUMBER
+        self._blocks.append(block)
 
-    def _is_unread(self, element: Element) -> bool:
-        tag, classes = element.tag, element.get("class", "")
-        if tag in _UNREAD_TAGS or element.get("hidden") is not None:
-            return True
-        types = types_of(element) & _UNREAD_TYPES
-        if types == {"pagebreak"}:  # some books wrap a page's prose in its break
-            return len(words_in(element)) < _PAGE_NUMBER_LENGTH
-        if types or _HIDDEN.search(element.get("style", "")):
-            return True
-        if tag != "body" and any(map(_UNREAD_CLASS.fullmatch, classes.split())):
-            return True
-        if tag == "pre":
-            return element.find("code") is not None
-        if tag == "span" and _PAGE_NAME.search(classes):
-            return _PAGE_NUMBER.fullmatch(words_in(element)) is not None
-        return _is_mark(element)
+    def _layout(self, element: Element) -> Layout:
+        return self._layouts.get(element, {})
+
+    def _floats(self, element: Element) -> bool:
+        return self._layout(element).get("float") in ("left", "right")
+
+    def _shift(self, element: Element) -> str:
+        """`sup` or `sub`, for text that is raised or lowered."""
+        if element.tag in ("sup", "sub"):
+            return element.tag
+        is_inline = element.tag not in _BLOCKS and element.tag not in ("td", "th")
+        alignment = self._layout(element).get("vertical-align") if is_inline else None
+        return {"super": "sup", "sub": "sub"}.get(alignment or "", "")
+
+    def _stands_apart(self, element: Element) -> bool:
+        """Whether it is shown on a line or in a box of its own. An initial belongs to its word."""
+        if element.tag in _APART or not self._layouts:
+            return element.tag in _APART
+        layout, outer = self._layout(element), self._layout(element.getparent()).get("display", "")
+        display = layout.get("display", "inline")
+        is_boxed = self._floats(element) or layout.get("position") == "absolute"
+        if is_boxed or display.startswith("inline-") or outer.endswith(("flex", "grid")):
+            return _letters(words := words_in(element)) > 1 or words.isdigit()
+        return display.startswith(("block", "flex", "flow", "grid", "list-item", "table"))
 
 
-def _is_mark(element: Element) -> bool:
-    """Of a note, with no label. A raised number with no link may be a power, and is read."""
-    if _is_link(element):
-        is_raised = element.find(".//sup") is not None
-    elif element.tag == "sup" and any(map(_is_link, element.iter("a"))):
-        is_raised = True
-    else:
-        return False
-    return (_RAISED_MARK if is_raised else _MARK).fullmatch(words_in(element)) is not None
+@lru_cache(maxsize=256)
+def _power(exponent: str, in_english: bool) -> str:
+    return say_tex(f"x^{{{exponent}}}", in_english).removeprefix("x")
+
+
+def _all_words(element: Element) -> str:
+    """Those of its pictures too. Elements that may be lines apart don't run together."""
+    texts = []
+    for event, inner in etree.iterwalk(element, events=("start", "end")):
+        texts.append(" " * (inner.tag in _BLOCKS or inner.tag in _APART or inner.tag == "sup"))
+        if event == "start" and inner.tag not in _NO_TEXT:
+            texts += f" {inner.get('alt', '')} " * (inner.tag == "img"), inner.text or ""
+        elif event == "end" and inner is not element:
+            texts.append(inner.tail or "")
+    return " ".join(clean_text("".join(texts)).split())
+
+
+def _letters(text: str) -> int:
+    return len(_LETTER.findall(text))
 
 
 def _is_link(element: Element) -> bool:
@@ -214,15 +469,3 @@ def _is_link(element: Element) -> bool:
 
 def _ids_of(element: Element) -> list[str]:
     return [name for name in (element.get("id"), element.get("name")) if name]
-
-
-def _without_contents(blocks: list[Block]) -> list[Block]:
-    """A run of blocks that are only links is a table of contents. Its heading goes with it."""
-    runs = [list(run) for _, run in groupby(blocks, lambda block: block.is_link)]
-    kept: list[Block] = []
-    for run, after in zip_longest(runs, runs[1:]):
-        if not run[0].is_link or len(run) == 1:
-            kept += run
-        elif kept and kept[-1].level and (after is None or 0 < after[0].level <= kept[-1].level):
-            kept.pop()
-    return kept

@@ -9,11 +9,11 @@ from typing import NamedTuple, cast
 
 from vllm_voxtalker.audio.formats import MP4_FORMATS, Format
 from vllm_voxtalker.audio.write.packets import LOSSY, OVERLAP_FRAMES, PacketCodec, Tags
-from vllm_voxtalker.book.manuscript import Text
 from vllm_voxtalker.book.read.cover import as_cover
 from vllm_voxtalker.book.write.rendering import Style
 from vllm_voxtalker.book.write.timeline import Pace
 from vllm_voxtalker.client.files import STANDARD_OUTPUT, check_writable, identity
+from vllm_voxtalker.client.manuscript import Text
 from vllm_voxtalker.client.outcome import CommandError
 from vllm_voxtalker.client.output import Encoding
 from vllm_voxtalker.client.subtitles import FORMATS, subtitles_path

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from vllm_voxtalker.book.manuscript import Gap, Passage, Text
+from vllm_voxtalker.client.manuscript import Gap, Passage, Text
 
 # A segment ends in the first pause after this long, so that its joins are silent. With no such
 # pause, it ends between two passages at twice this. A long silence is cut too, but no speech.
@@ -51,8 +51,7 @@ class Pace:
 
     def samples(self, gap: Gap) -> int:
         """A stated pause keeps its length at any speed."""
-        seconds = gap.pauses * self.pause / self.speed if gap.seconds is None else gap.seconds
-        return round(seconds * self.rate)
+        return round(gap.length(self.pause / self.speed) * self.rate)
 
 
 class Timeline:

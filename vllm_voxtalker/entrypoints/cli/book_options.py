@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError
+from functools import partial
 from pathlib import Path
 
 from vllm_voxtalker.audio.formats import MP4_FORMATS
@@ -22,10 +23,12 @@ _CONCURRENCY = 192
 
 def add_book_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    kinds = "EPUB, Markdown, text, SRT or VTT, or - for standard input"
+    kinds = "EPUB, HTML, Markdown, text, SRT, VTT or ASS, or - for standard input"
     add("files", type=Path, nargs="+", metavar="FILE", help=kinds)
     add("--lines", action="store_true", help="each line is a text of its own")
     add_encoding_option(parser)
+    numbers = partial(add, type=_numbers, nargs="+", action="extend", default=[], metavar="N")
+    numbers("--chapters", help="read only these, as in 2-5,8; --dry-run lists them")
     add(
         "--pause",
         type=between(0, 60, float),
@@ -39,15 +42,7 @@ def add_book_options(parser: ArgumentParser) -> None:
         default=_CONCURRENCY,
         help="passages at once (%(default)s)",
     )
-    add(
-        "--redo",
-        type=_numbers,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="N",
-        help="say these passages of the index again with another seed, as in 7 or 3,10-12",
-    )
+    numbers("--redo", help="say these passages of the index again with another seed, as in 3,10-12")
     add_output(parser, "one audio file, or a folder/ for a file for each text", *MP4_FORMATS)
     add = parser.add_argument_group("finishing").add_argument
     add("--loudness", type=between(-50, -5, float), metavar="LUFS", help="level to, say, -19")
@@ -66,6 +61,6 @@ def _numbers(text: str) -> list[range]:
     for each in text.split(","):
         found = re.fullmatch(r" *([0-9]{1,9})(?:-([0-9]{1,9}))? *", each)
         if not found or not 0 < int(found[1]) <= int(found[2] or found[1]):
-            raise ArgumentTypeError(f"{text!r} is not like 7 or 3,10-12: passages count from 1")
+            raise ArgumentTypeError(f"{text!r} is not like 7 or 3,10-12: they count from 1")
         ranges.append(range(int(found[1]), int(found[2] or found[1]) + 1))
     return ranges

@@ -50,7 +50,7 @@ def _check_installation(args: Namespace) -> None:
     has_engine = sys.platform == "linux" and find_spec("vllm")
     if has_engine and args.command == "dataset" and not all(map(find_spec, ("ray", "pyarrow"))):
         raise CommandError("`dataset` needs Ray: pip install 'vllm-voxtalker[dataset]'.")
-    if (is_client and args.url) or has_engine:
+    if (is_client and (args.url or args.dry_run)) or has_engine:
         return
     if is_client:
         raise CommandError(

@@ -17,7 +17,9 @@ from vllm_voxtalker.model.prompt import CloneMode
 
 def add_output(parser: ArgumentParser, what: str, *more_formats: str) -> None:
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, help=what)
+    add("-o", "--output", help=what)
+    shows = "print what would be said and what is left out, with no server or model"
+    add("--dry-run", action="store_true", help=shows)
     formats = *get_args(Format), *more_formats
     add("--format", choices=formats, help="by default the extension's, or else wav")
     add("--sample-rate", type=int, metavar="HZ", help="48000, or 8000 for mulaw and alaw")

@@ -44,7 +44,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         add(commands.add_parser)
     parser.set_defaults(url=None, voices_folder=None, vllm_flags=[])
     parser.set_defaults(listener=None, verify=False, word_timestamps=False, subtitles=None)
+    parser.set_defaults(dry_run=False)
     args = parser.parse_args(argv)
+    if args.command in ("say", "book") and not (args.output or args.dry_run):
+        commands.choices[args.command].error("give -o/--output, or --dry-run")
     if args.url and (args.voices_folder or args.vllm_flags):
         parser.error("--voices-folder and --vllm-flags can't change the server at --url")
     if args.url and args.listener:
@@ -113,6 +116,7 @@ def _add_book(add_parser: AddParser) -> None:
         "make an audiobook of an EPUB, Markdown or text, or say many lines or subtitles",
         "Run the same command again to resume. It says only what is missing or has changed.\n\n"
         "examples: voxtalker book novel.epub -o novel.m4b --loudness -19\n"
+        "          voxtalker book novel.epub --dry-run > script.md\n"
         "          voxtalker book film.srt -o film.wav\n"
         "          voxtalker book chapter-*.txt -o chapters/ --format opus\n"
         "          voxtalker book prompts.txt --lines -o prompts/",
