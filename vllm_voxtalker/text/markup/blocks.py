@@ -162,10 +162,10 @@ class Blocks:
         if not (fence := read_line_head(text.translate(_BULLETS)).fence):
             return False
         before, _, info = text.partition(fence)
-        is_code = fence[0] == "`" or _LANGUAGE.fullmatch(info.strip())
+        is_code = fence[0] == "`" or bool(_LANGUAGE.fullmatch(info.strip()))
         if not (is_code or info.strip()):
             lines = cursor.ahead(_UNFINISHED_FENCE).split("\n")
-            is_code = lines[1:] and _CODE.fullmatch(lines[1].strip("> \t"))
+            is_code = bool(lines[1:] and _CODE.fullmatch(lines[1].strip("> \t")))
         closer = _closer_of(fence[:20], is_quoted=">" in before)
         closes = is_code and cursor.closes(len(line), closer, may_wait=fence[0] == "`")
         self.end(PARAGRAPH if is_code or info.strip() else RULE)

@@ -71,8 +71,8 @@ _NOT_OBEYED = re.compile(
     r"volume|speed|emotion|prosody|emphasis|phoneme|say-as|lang|audio|(?:amazon|mstts|google):.*"
 )
 # These may stand inside a word. Any other tag parts the words around it.
-_JOINING_TAGS = ("b", "i", "u", "em", "strong", "span", "font", "small", "mark", "wbr", "sub")
-_JOINING_TAGS += ("emphasis", "prosody", "phoneme")
+_JOINING_TAGS = {"b", "i", "u", "em", "strong", "span", "font", "small", "mark", "wbr", "sub"}
+_JOINING_TAGS |= {"emphasis", "prosody", "phoneme"}
 _BLOCK_TAGS = {"p": PARAGRAPH, "hr": RULE} | dict.fromkeys(("br", "li", "tr", "div"), LINE)
 _BLOCK_TAGS |= {f"h{level}": HEADING for level in range(1, 7)}
 
