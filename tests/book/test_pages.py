@@ -50,6 +50,7 @@ def html(body, css=""):
         ("won<span epub:type='pagebreak' title='7'/>der", "wonder."),
         ("12<span class='pagenum'>[7]</span>34", "12 34."),
         ("</p><aside role='note'>Mind it</aside></body></html><p>After", "Mind it. After."),
+        ("</p><table><tr><td>Export</td> <td>❌</td><td>✔️</td></table><p>", "Export, no, yes."),
         ("<![CDATA[a[1] < b]]>", "a[1] < b."),
     ],
     ids=lambda value: value[:30],

@@ -1,10 +1,14 @@
 """How Markdown and plain text become passages and chapters."""
 
+import random
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.book.samples import chapters, left_out, passages, picture, read, said, write
+from vllm_voxtalker.client import left_out as reporting
 from vllm_voxtalker.client.manuscript import PASSAGE_WORDS, Gap
 
 pytestmark = pytest.mark.usefixtures("voxtalker")
@@ -136,6 +140,39 @@ def test_with_no_markup_too():
 def test_a_format_that_is_not_read_is_refused_by_name(voxtalker, name, text, format, command):
     line = voxtalker(*command.format(write(text, name)).split(), "-o", "a.wav").complaint()
     assert f"{name} is in the {format} format, which is not read." in line
+
+
+SHAPES = [
+    *(
+        "{}",
+        "{}.",
+        "\n\n{}",
+        "\n\n# {}\n",
+        "\n\n    {} = b\n\n",
+        "\n\n```\n{}\n```\n",
+        "\n\n~~~\n\n{}",
+    ),
+    *("\n\n[^a]: {}\n\n", "\n\n- [{}](#a)\n- [b](#b)\n\n", "<!-- {} -->", "![{}](a)", "[a]({})"),
+    *("\n\nCHAPTER I.\n{}\n\n", "\n\n## Contents\n\n[TOC]\n\n{}", "<think>{}", "\n\n---\n{}"),
+]
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt", "a.txt --lines", "a.srt", "a.vtt"])
+def test_each_word_of_a_file_is_said_or_left_out_once(monkeypatch, name):
+    monkeypatch.setattr(reporting, "_OPENING_LENGTH", 1 << 30)
+    rng, (name, *options) = random.Random(0), name.split()
+    opening, shapes = f"---\ntitle: T\nnote: w0w\n---\n{PROSE}\n\n", SHAPES
+    if name.endswith(("srt", "vtt")):
+        times = "0:00:01.000 --> 0:00:02.000\n"
+        opening = "WEBVTT\n\n" * name.endswith("vtt") + f"{times}{PROSE}"
+        shapes = ["{}", "\n{}", "\n \n{}", "<i>{}</i>", "<rt>{}</rt>", f"\n\n{times}{{}}"]
+        shapes += [f"\n\n{{}}\n{times}b", f"\n\nNOTE {{}}\n\n{times}b"]
+    for _ in range(25):
+        text = opening + " ".join(rng.choice(shapes).format(f"w{n}w") for n in range(1, 12))
+        write(text, name)
+        found = " ".join([said(name, *options), *(words for _, words in left_out(name, *options))])
+        words = Counter(re.findall(r"\w*w\d+w\w*", found))
+        assert words == Counter(re.findall(r"w\d+w", text)), text
 
 
 def test_each_of_several_files_starts_a_chapter():

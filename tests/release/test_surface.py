@@ -32,6 +32,11 @@ def test_every_name_flag_setting_route_and_metric_is_still_there():
     released = {
         line.replace("timesteps) by name = 10", "timesteps) by name = None") for line in released
     }
+    # --dry-run needs no output.
+    released = {
+        re.sub(r"((?:say|book) (?:-o|--output)) required", r"\1 optional", line)
+        for line in released
+    }
     assert sorted(released - surface()) == []
 
 

@@ -12,8 +12,9 @@ from vllm_voxtalker.book.read.archive import is_internal, resolve
 from vllm_voxtalker.book.read.styles import Layout
 from vllm_voxtalker.client.outcome import CommandError
 from vllm_voxtalker.text.cleaning import clean_text, has_speech
-from vllm_voxtalker.text.languages import is_english
+from vllm_voxtalker.text.languages import is_english, yes_or_no
 from vllm_voxtalker.text.markup.mathematics import say_mathml, say_tex
+from vllm_voxtalker.text.markup.scanning import CROSSES, TICKS
 from vllm_voxtalker.text.omissions import Reason
 from vllm_voxtalker.text.splitting import ends_in_stop
 
@@ -176,9 +177,14 @@ class Page:
         return self._blocks
 
     @cached_property
-    def _is_english(self) -> bool:
+    def _sample(self) -> str:
+        """Enough of its text to show its language."""
         paragraphs = (each for each, _ in zip(self._root.iter("p"), range(20), strict=False))
-        return is_english(" ".join(words_in(each)[:200] for each in paragraphs))
+        return " ".join(words_in(each)[:200] for each in paragraphs)
+
+    @cached_property
+    def _is_english(self) -> bool:
+        return is_english(self._sample)
 
     def _enter(self, element: Element) -> None:
         if element.tag in _BLOCKS:
@@ -187,8 +193,8 @@ class Page:
         self._block.ids += _ids_of(element)
         if element.tag == "hr":
             self._blocks.append(Block())
-        elif element.tag in ("td", "th") and self._tail:
-            self._add(", " if self._trimmed()[-1:].isalnum() else " ")
+        elif element.tag in ("td", "th"):
+            self._start_cell()
         elif self._stands_apart(element):
             self._add(" ")
         elif self._shift(element) == "sub":  # but H2O is one word
@@ -219,6 +225,9 @@ class Page:
             return True
         if tag == "img":
             self._picture(element)
+        elif tag == "td" and (sign := words_in(element)) and sign in set(TICKS + CROSSES):
+            self._start_cell()
+            self._add(yes_or_no(sign in TICKS, self._sample))
         elif tag == "math":
             self._add_apart(self._formula(element))
         elif tag in _BLOCKS and self._floats(element) and _INITIAL.fullmatch(words_in(element)):
@@ -392,12 +401,12 @@ class Page:
         self._line += text.count("\n")
         self._tail, self._is_apart = (self._tail + text[-40:])[-40:], False
 
-    def _trimmed(self) -> str:
-        """Take the white space off the block's end, and give that end."""
-        while not (last := self._words.pop().rstrip()):
-            pass
-        self._words.append(last)
-        return last
+    def _start_cell(self) -> None:
+        if self._tail:
+            while not (last := self._words.pop().rstrip()):
+                pass
+            self._words.append(last)
+            self._add(", " if last[-1].isalnum() else " ")
 
     def _end_block(self) -> None:
         block, text = self._block, " ".join(clean_text("".join(self._words)).split())

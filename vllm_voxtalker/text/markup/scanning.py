@@ -49,7 +49,7 @@ _PAUSE = re.compile(r"\[ *pause(?: *[:=]([^\]\n]*)| +([-+.\d][^\]\n]*)| *\](?!\(
 _UNFINISHED_SUB = re.compile(r"(?is)(?!.*</sub\s*>).*")
 _END_OF_SUB = re.compile(r"(?i)</sub\s*>")
 # A tick or a cross that is all of a cell, or all that follows a colon, is an answer.
-_TICKS, _CROSSES = "✅✔✓☑", "❌✗✘✖❎☒🚫⛔"
+TICKS, CROSSES = "✅✔✓☑", "❌✗✘✖❎☒🚫⛔"
 _BEFORE_ANSWER = re.compile(r"(?:[|:：]|<td>)[ *]*\Z")
 _UNFINISHED_ANSWER = re.compile(r".[ *]*")
 _ANSWER = re.compile(r".[ *]*(?:[|(<\n.,;]|\Z)")
@@ -182,10 +182,10 @@ class Markup:
 
     def _read_emoji(self, first: str, length: int) -> None:
         cursor, prose = self._cursor, self._prose
-        may_answer = first in _TICKS + _CROSSES and _BEFORE_ANSWER.search(cursor.behind(16))
+        may_answer = first in TICKS + CROSSES and _BEFORE_ANSWER.search(cursor.behind(16))
         if may_answer and _ANSWER.match(cursor.ahead(_UNFINISHED_ANSWER)):
             prose.leave_gap()
-            prose.write(cursor.replace(1, yes_or_no(first in _TICKS, prose.recent) or first))
+            prose.write(cursor.replace(1, yes_or_no(first in TICKS, prose.recent) or first))
         else:
             # An emoji that opens a line is a bullet.
             if self._is_line_empty and self._blocks.is_plain:
