@@ -87,6 +87,12 @@ def test_stray_controls_pass_where_the_encoding_is_known(tmp_path, encoding, nam
     assert read_text(file, named) == text
 
 
+def test_a_stray_nul_does_not_turn_utf_8_into_chinese(tmp_path):
+    (tmp_path / "text").write_text("It shut again at\0 dawn..")
+    with pytest.raises(InvalidRequestError, match="is not text"):
+        read_text(tmp_path / "text")
+
+
 def test_a_mark_that_is_wrong_is_not_read_as_letters(tmp_path):
     file = tmp_path / "text"
     file.write_bytes("Un ".encode("utf-8-sig") + "café".encode("cp1252"))

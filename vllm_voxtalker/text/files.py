@@ -58,11 +58,19 @@ def decode_text(data: bytes, encoding: str | None) -> str | None:
     # With a threshold, valid text would be dropped for looking unusual.
     readings = from_bytes(data, threshold=math.inf, cp_isolation=_UNICODE)
     for reading in readings:
-        if reading.bom or (encoding is None and _is_certain(reading)):
+        if reading.bom or (encoding is None and _is_certain(reading) and not _has_stray_nul(data)):
             return str(reading)
     with suppress(UnicodeError, LookupError):
         return data.removeprefix(codecs.BOM_UTF8).decode(encoding) if encoding else None
     return None
+
+
+def _has_stray_nul(data: bytes) -> bool:
+    """Before a space in UTF-8, a NUL makes the space of UTF-16."""
+    if not 0 < 10 * data.count(0) < len(data):
+        return False
+    text = data.replace(b"\0", b"").decode(errors="replace")
+    return "\ufffd" not in text and not _CONTROL.search(text)
 
 
 def _is_certain(reading: CharsetMatch) -> bool:

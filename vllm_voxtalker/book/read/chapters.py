@@ -61,7 +61,7 @@ def without_emoji(text: str) -> str:
 
 
 @dataclass
-class Pages:
+class BookPages:
     """
     Attributes:
         blocks: Those of each page, in reading order.

@@ -36,9 +36,9 @@ _STYLING = re.compile(
 _SPACE = re.compile(r"<br ?/?>|\\[Nh]")
 _ENTITY = re.compile(r"&#?\w+;")
 _ASS_EVENT = re.compile(r"\s*(?:Dialogue|Comment):")
-_ASS_FIELDS = re.compile(r"\[Events\]\s*Format:(?! *\w+, *Start, *End,(?:[ \w]+,){6} *Text\s)")
+_ASS_FIELDS = re.compile(r"\[Events\]\s*Format:(?!\s*\w+,\s*Start,\s*End,(?:\s*\w+,){6}\s*Text\b)")
 _ASS_COMMAS = 9  # before the text
-_ASS_COMMENT = re.compile(r"\{([^{}\\]*)[^{}]*\}")
+_ASS_COMMENT = re.compile(r"\{([^{}\\]*+)[^{}]*\}")
 
 _Unsaid = list[tuple[int, Reason, str]]  # each with its line
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vllm_voxtalker.audio.write.packets import Tags
 from vllm_voxtalker.book.read.archive import MOST_FILE_BYTES, Archive, open_archive, resolve
-from vllm_voxtalker.book.read.chapters import Pages
+from vllm_voxtalker.book.read.chapters import BookPages
 from vllm_voxtalker.book.read.cover import as_cover
 from vllm_voxtalker.book.read.pages import MARKED, Anchor, Element, Page, parse, types_of, words_in
 from vllm_voxtalker.book.read.styles import MOST_STYLE_BYTES, Stylesheets
@@ -24,7 +24,7 @@ def read_epub(file: Path) -> list[Text]:
     with open_archive(file) as archive:
         package = _Package(archive)
         is_read = package.pages()
-        pages = Pages({}, dict(package.contents()), dict(package.marked()))
+        pages = BookPages({}, dict(package.contents()), dict(package.marked()))
         if 2 * sum(archive.has(path) for path, _ in pages.entries) <= len(pages.entries):
             pages.entries = {}  # most of them lead nowhere
         tags = Tags(package.title() or file.stem, package.author(), cover=package.cover())
@@ -55,7 +55,7 @@ def read_html(file: Path, source: str, content: str) -> list[Text]:
     root, name = parse(content, f"{source} is damaged"), file.name
     try:
         layouts = Stylesheets(load, source).layouts(root, name)
-        pages = Pages({name: Page(name, root, layouts, set()).read()})
+        pages = BookPages({name: Page(name, root, layouts, set()).read()})
     except RecursionError:
         raise CommandError(f"{source} is damaged: its parts are nested too deeply.") from None
     title = next(map(words_in, root.iterfind("head/title")), None)
@@ -69,7 +69,7 @@ def cover_of(file: Path) -> bytes | None:
         return _Package(archive).cover()
 
 
-def _texts(pages: Pages, stem: str, source: str, tags: Tags) -> list[Text]:
+def _texts(pages: BookPages, stem: str, source: str, tags: Tags) -> list[Text]:
     chapters, texts = pages.chapters(tags.title or ""), []
     for number, chapter in enumerate(chapters, 1):
         first, *rest = chapter.passages()
