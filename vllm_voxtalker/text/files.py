@@ -66,11 +66,13 @@ def decode_text(data: bytes, encoding: str | None) -> str | None:
 
 
 def _has_stray_nul(data: bytes) -> bool:
-    """Before a space in UTF-8, a NUL makes the space of UTF-16."""
-    if not 0 < 10 * data.count(0) < len(data):
+    """Before a space in UTF-8, a NUL makes the space of UTF-16.
+
+    Real UTF-16 that is also valid UTF-8 has a control byte in most of its characters.
+    """
+    if b"\0" not in data or "\ufffd" in data.decode(errors="replace"):
         return False
-    text = data.replace(b"\0", b"").decode(errors="replace")
-    return "\ufffd" not in text and not _CONTROL.search(text)
+    return 4 * len(re.findall(rb"[\0-\x1f]", data)) < len(data)
 
 
 def _is_certain(reading: CharsetMatch) -> bool:
