@@ -78,11 +78,11 @@ def costs(config: VoxConfig, batch: int) -> dict[str, tuple[float, float]]:
         return tokens * weights - (tokens - wanted) * rest, weights
 
     vae, frames = config.audio_vae_config, config.patch_size
-    vae_products = vae_weights = 0
+    vae_matmuls = vae_weights = 0
     for stage, stride in enumerate(vae.decoder_rates):
         channels = vae.decoder_dim >> stage
         up, units = stride * channels**2, 3 * (channels // 2) ** 2
-        vae_products += frames * (up + stride * units)
+        vae_matmuls += frames * (up + stride * units)
         vae_weights += up + units
         frames *= stride
     lms = stack_weights(config.scaffold) + stack_weights(config.residual)
@@ -92,7 +92,7 @@ def costs(config: VoxConfig, batch: int) -> dict[str, tuple[float, float]]:
         "LMs": (lms, lms),
         "LMs' attention": (0, batch * CACHED_TOKENS * cache_bytes_per_token(config, 1)),
         "DiT": (CALLS * dit[0], CALLS * dit[1]),
-        "VAE decoder": (vae_products, vae_weights),
+        "VAE decoder": (vae_matmuls, vae_weights),
     }
 
 
@@ -120,8 +120,8 @@ def main() -> None:
     for batch in args.batches:
         row = {}
         for name, work in workloads(networks, batch).items():
-            products, weights = costs(networks.config, batch)[name]
-            floor = max(batch * products / multiply, weights / move)
+            matmuls, weights = costs(networks.config, batch)[name]
+            floor = max(batch * matmuls / multiply, weights / move)
             row[name] = {"ms": round(graph_ms(work, 15), 2), "floor": round(floor, 2)}
         print(json.dumps({"batch": batch, **row}), flush=True)
 

@@ -1,4 +1,4 @@
-"""Writes a LoRA adapter for a checkpoint, in the makers' format, with seeded random weights."""
+"""Writes a LoRA adapter for a checkpoint, in OpenBMB's format, with seeded random weights."""
 
 import json
 import math

@@ -1,6 +1,6 @@
 """Compiles every kernel that the full-size model uses for a given card, with no GPU at hand.
 
-    python -m tests.kernels.build_for CAPABILITY CORES
+    python -m tests.kernels.build_for CAPABILITY SMS
 
 Prints what each kernel takes of the card. Triton's interpreter must be off.
 """
@@ -37,7 +37,7 @@ def describe(name, code, threads, shared, is_scalar=False):
     return {"name": name, "is_scalar": is_scalar, **sizes}
 
 
-def pretend(capability, cores):
+def pretend(capability, sms):
     target = GPUTarget("cuda", capability, 32)
     triton.runtime.driver.set_active(
         SimpleNamespace(
@@ -47,7 +47,7 @@ def pretend(capability, cores):
         )
     )
     torch.cuda.get_device_capability = lambda device: divmod(capability, 10)
-    torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=cores)
+    torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=sms)
     real = launch.architecture  # which is 0 for the tensors without data that this uses
     for name, module in list(sys.modules.items()):
         if name.startswith("vllm_voxtalker") and vars(module).get("architecture") is real:
@@ -73,7 +73,7 @@ def build(capability):
         sizes = 32 * kernel.metadata.num_warps, kernel.metadata.shared
         is_scalar = "ld.global.b16" in kernel.asm["ptx"]
         yield describe(kernel.name, kernel.asm["cubin"], *sizes, is_scalar)
-    target = nvrtc.Target(capability, launch.overlap(torch.device("meta"))["OVERLAP"])
+    target = nvrtc.BuildTarget(capability, launch.overlap(torch.device("meta"))["OVERLAP"])
     for source, size in in_cuda.items():
         name = " ".join(re.findall(r"#define (\w+ \w+)", source))
         yield describe(name, nvrtc.build(source, target), *size[1:3])
@@ -98,6 +98,6 @@ def run_model(capability):
 
 
 if __name__ == "__main__":
-    capability, cores = map(int, sys.argv[1:])
-    pretend(capability, cores)
+    capability, sms = map(int, sys.argv[1:])
+    pretend(capability, sms)
     print(json.dumps(list(build(capability))))

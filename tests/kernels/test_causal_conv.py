@@ -57,7 +57,7 @@ def hoppers_unit(unit):
 
 
 def check_streams(draw, layer, kernel, definition, frames, channels, streams):
-    """Streams join, sit out and give way to newcomers; each must equal its one-shot result."""
+    """Streams join, sit out and give way to new ones; each must equal its one-shot result."""
     dtype = layer.weight.dtype
     ring = torch.full((streams, ring_length(layer.reach, frames), channels), torch.nan)
     ring = ring.to(DEVICE, dtype)

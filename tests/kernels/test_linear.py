@@ -32,7 +32,7 @@ from vllm_voxtalker.kernels.tables import SHIPPED
 
 HALF = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16 arithmetic
 TOLERANCE = 6e-3 if HAS_GPU else 1e-3
-ROLES = {"qkv": (1e-5, False), "gate": (1e-5, True), "add": (None, False)}
+USES = {"qkv": (1e-5, False), "gate": (1e-5, True), "add": (None, False)}
 SPLIT_PLANS = [
     SplitK("split_k", 1, 1, 16, 1, False, False),
     SplitK("split_k", 4, 3, 4, 3, False, False),
@@ -48,9 +48,9 @@ HOPPER_PLANS = [
     ManyRows("many_rows", 256, 80, 4, False, "x"),
 ]
 REAL_SHAPES = [
-    (role, *shape)
+    (use, *shape)
     for hidden, ffn in ((1024, 4096), (2048, 6144))
-    for role, *shape in (
+    for use, *shape in (
         ("qkv", 2560, hidden),
         ("add", hidden, 2048),
         ("gate", 2 * ffn, hidden),
@@ -59,13 +59,13 @@ REAL_SHAPES = [
 ]
 
 
-def check(run, draw, role, rows, outputs, inputs, fp8=False, int8=False, adapters=None):
-    matrix = Matrix(draw(outputs, inputs, dtype=HALF, scale=inputs**-0.5), *ROLES[role])
-    exact = matrix.in_fp8() if fp8 else Matrix(matrix.weight.float(), *ROLES[role])
+def check(run, draw, use, rows, outputs, inputs, fp8=False, int8=False, adapters=None):
+    matrix = Matrix(draw(outputs, inputs, dtype=HALF, scale=inputs**-0.5), *USES[use])
+    exact = matrix.in_fp8() if fp8 else Matrix(matrix.weight.float(), *USES[use])
     if fp8:
         matrix = exact
     if int8:
-        matrix = exact = exact.in_int8(None if role == "add" else draw(inputs, dtype=HALF))
+        matrix = exact = exact.in_int8(None if use == "add" else draw(inputs, dtype=HALF))
     if adapters is not None:  # for each run of rows, which of two it takes, or 0
         down, up = draw(96, inputs, scale=inputs**-0.5), draw(outputs, 96, scale=0.1)
         others = (torch.tensor(adapters)[:, None] != torch.tensor([1, 2])).to(up.device)
@@ -73,7 +73,7 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False, int8=False, adapter
         exact = replace(exact, low_rank=LowRank(down, up, others))
     x = draw(rows, inputs, dtype=HALF, scale=3)
     # The row after the last must stay as it is.
-    stream = draw(rows + 1, outputs, dtype=HALF) if role == "add" else None
+    stream = draw(rows + 1, outputs, dtype=HALF) if use == "add" else None
     before = None if stream is None else stream.float()
 
     got = run(x, matrix, None if stream is None else stream[:rows])
@@ -87,7 +87,7 @@ def check(run, draw, role, rows, outputs, inputs, fp8=False, int8=False, adapter
 
 def check_rounded_gate(draw, plan, rows, outputs, inputs):
     weight = draw(outputs, inputs, scale=inputs**-0.5) * draw(inputs).exp()
-    matrix = Matrix(weight, *ROLES["gate"]).in_fp8()
+    matrix = Matrix(weight, *USES["gate"]).in_fp8()
     x = (draw(rows, inputs) * draw(rows, inputs).exp()).to(HALF)
     got, wanted = gate_rounded_kernels(x, matrix, plan), gate_rounded_torch(x, matrix)
     torch.testing.assert_close(got.scale, wanted.scale, rtol=1e-4, atol=0)
@@ -96,10 +96,10 @@ def check_rounded_gate(draw, plan, rows, outputs, inputs):
 
 
 @pytest.mark.parametrize("int8", [False, True])
-@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("adapters", [None, [2, 0, 1]], ids=str)
-def test_the_library_matches_the_definition(draw, role, int8, adapters):
-    check(partial(run_plan, LIBRARY), draw, role, 21, 192, 384, int8=int8, adapters=adapters)
+def test_the_library_matches_the_definition(draw, use, int8, adapters):
+    check(partial(run_plan, LIBRARY), draw, use, 21, 192, 384, int8=int8, adapters=adapters)
 
 
 @needs_fp8
@@ -109,11 +109,11 @@ def test_a_gate_in_fp8_matches_the_definition(draw):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("plan", SPLIT_PLANS, ids=str)
-@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("int8", [False, True])
-def test_split_k_matches_the_definition(draw, plan, role, int8):
+def test_split_k_matches_the_definition(draw, plan, use, int8):
     for rows, adapters in product((3, 66), (None, [2, 0, 1])):
-        check(partial(run_plan, plan), draw, role, rows, 192, 1024, int8=int8, adapters=adapters)
+        check(partial(run_plan, plan), draw, use, rows, 192, 1024, int8=int8, adapters=adapters)
 
 
 @pytest.mark.gpu
@@ -121,17 +121,17 @@ def test_split_k_matches_the_definition(draw, plan, role, int8):
 @pytest.mark.parametrize("plan", SPLIT_PLANS, ids=str)
 def test_split_k_matches_in_fp8(draw, plan):
     check_rounded_gate(draw, plan, 21, 192, 1024)
-    for role, adapters in product(ROLES, (None, [2, 0, 1])):
-        check(partial(run_plan, plan), draw, role, 21, 192, 1024, fp8=True, adapters=adapters)
+    for use, adapters in product(USES, (None, [2, 0, 1])):
+        check(partial(run_plan, plan), draw, use, 21, 192, 1024, fp8=True, adapters=adapters)
 
 
 @on_hopper
 @pytest.mark.parametrize("plan", HOPPER_PLANS, ids=lambda plan: f"{plan.kernel}{plan.block_m}")
-@pytest.mark.parametrize("role", ROLES)
-def test_hoppers_plans_match_with_fp8_and_with_adapters(draw, plan, role):
+@pytest.mark.parametrize("use", USES)
+def test_hoppers_plans_match_with_fp8_and_with_adapters(draw, plan, use):
     for rows, runs in ((3, 1), (66, 1), (2706, 41)):
         for options in ({}, {"fp8": True}, {"adapters": [2, 0, 1] * runs}):
-            check(partial(run_plan, plan), draw, role, rows, 2560, 1024, **options)
+            check(partial(run_plan, plan), draw, use, rows, 2560, 1024, **options)
 
 
 @on_hopper
@@ -149,7 +149,7 @@ def test_hoppers_plans_match_for_a_gate_in_fp8(draw, plan):
 @pytest.mark.parametrize(
     ("length", "queries"), [(11, range(11)), (11, range(7, 11)), (5, range(1))]
 )
-def test_a_product_that_attends_matches_the_two_apart(draw, plan, count, length, queries):
+def test_a_matmul_that_attends_matches_the_two_apart(draw, plan, count, length, queries):
     qkv, table = draw(count, length, 2560, dtype=HALF), draw(16, 128, scale=0.7)
     weight, stream = draw(1024, 2048, dtype=HALF, scale=0.03), draw(count * len(queries), 1024)
     wanted = stream + attend_torch(qkv.float(), table, 16, queries) @ weight.float().T
@@ -160,15 +160,15 @@ def test_a_product_that_attends_matches_the_two_apart(draw, plan, count, length,
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["bf16", "int8", pytest.param("fp8", marks=needs_fp8)])
-@pytest.mark.parametrize(("role", "outputs", "inputs"), REAL_SHAPES)
-def test_the_chosen_plans_match_at_the_real_sizes(draw, role, outputs, inputs, kind):
+@pytest.mark.parametrize(("use", "outputs", "inputs"), REAL_SHAPES)
+def test_the_chosen_plans_match_at_the_real_sizes(draw, use, outputs, inputs, kind):
     def by_rule(x, matrix, add_to):
         return run_plan(plan_by_rule(len(x), matrix.weight), x, matrix, add_to)
 
     for rows in (1, *(limit - 3 for limit in ROW_CLASSES)):
         for run in (linear_kernels, by_rule)[: 1 + (rows < 64)]:
-            check(run, draw, role, rows, outputs, inputs, kind == "fp8", kind == "int8")
-        if kind == "fp8" and role == "gate":
+            check(run, draw, use, rows, outputs, inputs, kind == "fp8", kind == "int8")
+        if kind == "fp8" and use == "gate":
             check_rounded_gate(draw, None, rows, outputs, inputs)
 
 
@@ -192,9 +192,9 @@ def test_rounding_to_fp8_keeps_each_rows_scale(draw, eps):
 
 @pytest.mark.parametrize("table", sorted(SHIPPED.iterdir()), ids=lambda path: path.stem)
 def test_every_tuned_tile_divides_its_weights(table):
-    products = {k: v for k, v in json.loads(table.read_text()).items() if " float16" not in k}
-    assert len(products) == 2 * len(REAL_SHAPES)
-    for key, choices in products.items():
+    matmuls = {k: v for k, v in json.loads(table.read_text()).items() if " float16" not in k}
+    assert len(matmuls) == 2 * len(REAL_SHAPES)
+    for key, choices in matmuls.items():
         outputs, inputs = map(int, key.split()[0].split("x"))
         for most_rows, fields in choices:
             plan = read_plan(fields)

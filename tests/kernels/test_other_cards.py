@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-# By compute capability: a card's cores, and the shared memory that one program may have.
+# By compute capability: a card's SMs, and the shared memory that one program may have.
 CARDS = {80: (108, 163 << 10), 86: (28, 99 << 10), 89: (58, 99 << 10), 120: (170, 99 << 10)}
 REGISTERS = 1 << 16  # for one program
 MOST_SPILLED_BYTES = 64  # for one thread
@@ -13,9 +13,9 @@ MOST_SPILLED_BYTES = 64  # for one thread
 
 @pytest.mark.parametrize("capability", CARDS)
 def test_every_kernel_builds_and_fits(capability):
-    cores, shared_memory = CARDS[capability]
+    sms, shared_memory = CARDS[capability]
     built = subprocess.run(
-        [sys.executable, "-m", "tests.kernels.build_for", str(capability), str(cores)],
+        [sys.executable, "-m", "tests.kernels.build_for", str(capability), str(sms)],
         env=os.environ | {"TRITON_INTERPRET": "0"},
         capture_output=True,
         text=True,
@@ -38,8 +38,8 @@ def test_every_kernel_builds_and_fits(capability):
         "_snap_kernel",
         "_swiglu_kernel",
     }
-    for role in ("ATTENDS", "INT8", "ADAPTS", "MASKS", *["FP8"] * (capability >= 89)):
-        assert any("split_k" in k["name"] and f"{role} 1" in k["name"] for k in kernels), role
+    for feature in ("ATTENDS", "INT8", "ADAPTS", "MASKS", *["FP8"] * (capability >= 89)):
+        assert any("split_k" in k["name"] and f"{feature} 1" in k["name"] for k in kernels), feature
     limits = {"shared": shared_memory, "registers": REGISTERS, "spilled": MOST_SPILLED_BYTES}
     assert not [k for k in kernels if any(k[name] > most for name, most in limits.items())]
     # As they do if Triton loses sight of the alignment in `history.look_back`.

@@ -21,8 +21,8 @@ SHAPES = [
 def test_few_rows_get_a_plan_that_divides_the_weights_and_fits(monkeypatch, overlaps, dtype):
     monkeypatch.setattr(plans, "_split_k", plans._split_k.__wrapped__)
     monkeypatch.setattr(plans, "overlap", lambda device: {"OVERLAP": overlaps})
-    for cores, shape in product((1, 14, 28, 58, 78, 108, 170, 188), SHAPES):
-        monkeypatch.setattr(plans, "core_count", lambda device, cores=cores: cores)
+    for sms, shape in product((1, 14, 28, 58, 78, 108, 170, 188), SHAPES):
+        monkeypatch.setattr(plans, "sm_count", lambda device, sms=sms: sms)
         weight = torch.empty(shape, dtype=dtype, device="meta")
         chosen = {rows: plans.plan_by_rule(rows, weight) for rows in range(1, 193)}
         assert chosen[24] != plans.LIBRARY == chosen[192]

@@ -9,7 +9,7 @@ import torch
 from benchmarks.random_checkpoint import release_config, release_tensors
 from tests.support.device import DEVICE, HAS_GPU, relative_error
 from vllm_voxtalker.kernels.hopper import stack
-from vllm_voxtalker.kernels.launch import architecture, core_count
+from vllm_voxtalker.kernels.launch import architecture, sm_count
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
@@ -18,7 +18,7 @@ from vllm_voxtalker.model.transformer import LocalStack, Precision
 NAME = "feat_decoder.estimator.decoder"
 CARD = torch.device(DEVICE)
 on_hopper = pytest.mark.skipif(
-    not HAS_GPU or architecture(CARD) != 90 or core_count(CARD) < stack.PROGRAMS,
+    not HAS_GPU or architecture(CARD) != 90 or sm_count(CARD) < stack.PROGRAMS,
     reason="needs a whole Hopper card",
 )
 
@@ -87,15 +87,15 @@ def test_it_takes_only_few_tokens_and_plain_weights_on_a_whole_hopper_card(monke
     def empty(*shape):
         return torch.empty(shape, dtype=torch.bfloat16, device="meta")
 
-    def takes(layers, sequences=2, card=90, cores=132):
+    def takes(layers, sequences=2, card=90, sms=132):
         monkeypatch.setattr(stack, "architecture", lambda _: card)
-        monkeypatch.setattr(stack, "core_count", lambda _: cores)
+        monkeypatch.setattr(stack, "sm_count", lambda _: sms)
         return stack.Stack(empty(16, 128)).takes(empty(sequences, 11, 1024), layers)
 
     layer = [Matrix(empty(*shape)) for shape in stack.SHAPES]
     assert takes([layer] * 2)
     assert not takes([layer] * 3)
-    for change in ({"sequences": 3}, {"card": 89}, {"cores": 114}):
+    for change in ({"sequences": 3}, {"card": 89}, {"sms": 114}):
         assert not takes([layer] * 2, **change)
     for change in (
         {"weight": empty(1024, 2048)},

@@ -7,7 +7,7 @@ import torch
 
 from vllm_voxtalker.kernels.linear import gate_rounded_torch
 from vllm_voxtalker.kernels.matrix import Matrix
-from vllm_voxtalker.kernels.tuning.products import error_of
+from vllm_voxtalker.kernels.tuning.matmuls import error_of
 from vllm_voxtalker.kernels.tuning.search import MOST_ERROR
 
 

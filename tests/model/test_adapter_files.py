@@ -117,18 +117,18 @@ def test_an_adapter_for_another_model_is_refused(read, use):
     ],
     ids=["rank", "target", "stop head"],
 )
-def test_what_the_bank_has_no_room_for_names_the_fix(read, tensors, config, fix):
+def test_what_the_bank_cannot_take_names_the_fix(read, tensors, config, fix):
     with pytest.raises(AdapterError, match=fix):
         lay_out(read(tensors, **config))
 
 
 def test_an_adapter_that_overflows_harms_no_other_row():
     bank, ones = AdapterBank(2, 1), torch.ones(2, 2)
-    room = bank.room_for(Fusion({Q: 2}, 2, lambda weight: 2 * weight), ones)
+    adapters = bank.adapters_for(Fusion({Q: 2}, 2, lambda weight: 2 * weight), ones)
     with pytest.raises(AdapterError, match="q_proj overflows"):
         bank.lay_out({Q: Update(3e38 * ones[:1], ones[:, :1])})
     for slot, size in ((1, 1e38), (2, 1)):
         bank.write(slot, bank.lay_out({Q: Update(size * ones[:1], ones[:, :1])}))
     bank.choose(torch.arange(3))
-    updates = room.chosen.add(torch.zeros(3, 2), torch.ones(3, 2))
+    updates = adapters.chosen.add(torch.zeros(3, 2), torch.ones(3, 2))
     assert updates[:, 0].tolist() == [0, torch.inf, 4]

@@ -1,4 +1,4 @@
-"""Each network against the makers' own, in fp32, at the release's widths but two layers deep."""
+"""Each network against OpenBMB's, in fp32, at the release's widths but two layers deep."""
 
 import pytest
 import torch

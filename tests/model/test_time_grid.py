@@ -1,4 +1,4 @@
-"""The solver's times, step sizes and sinusoids are the makers' own, bit for bit, on this device."""
+"""The solver's times, step sizes and sinusoids are OpenBMB's, bit for bit, on this device."""
 
 import pytest
 import torch
@@ -27,7 +27,7 @@ def their_schedule(steps, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
-def test_every_solve_has_the_makers_times_and_sinusoids(dtype):
+def test_every_solve_has_the_references_times_and_sinusoids(dtype):
     all_times, all_sizes = flow.schedules(dtype, torch.device(DEVICE))
     for steps in range(MIN_FLOW_STEPS, MAX_FLOW_STEPS + 1):
         first, calls = flow.first_step(steps), flow.dit_calls(steps)

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from vllm_voxtalker.kernels.ampere import attention as cuda
 from vllm_voxtalker.kernels.ampere.attention import Sequences
-from vllm_voxtalker.kernels.launch import await_inputs, by_device, core_count, overlap
+from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap, sm_count
 from vllm_voxtalker.kernels.rope import load_rotated, rotate_torch
 from vllm_voxtalker.kernels.rowwise import FP8, Rounded, round_torch, scale_for
 
 MAX_LENGTH = tl.constexpr(16)
 HEADS_PER_PROGRAM = 4
-PROGRAMS_PER_CORE = 2
+PROGRAMS_PER_SM = 2
 
 
 def attend_torch(qkv: Tensor, table: Tensor, heads: int, queries: range) -> Tensor:
@@ -105,7 +105,7 @@ def _launch_triton(attending: Sequences, out: Tensor, scale: Tensor | None) -> N
     qkv, table, heads, queries = attending
     sequences, length, _ = qkv.shape
     share = math.gcd(HEADS_PER_PROGRAM, heads // attending.kv_heads)
-    at_once = triton.cdiv(PROGRAMS_PER_CORE * core_count(qkv.device) * share, heads)
+    at_once = triton.cdiv(PROGRAMS_PER_SM * sm_count(qkv.device) * share, heads)
     stages = 3 if sequences > at_once and qkv.itemsize == 2 else 1
     _attend_kernel[heads // share, min(sequences, at_once)](
         *(qkv, table, out, scale, sequences, length, queries.start, len(queries)),

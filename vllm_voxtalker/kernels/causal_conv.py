@@ -15,7 +15,7 @@ from vllm_voxtalker.kernels.history import (
     remember,
 )
 from vllm_voxtalker.kernels.hopper import vae as hopper
-from vllm_voxtalker.kernels.launch import FP32_PRODUCTS, await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import FP32_MATMULS, await_inputs, by_device, overlap
 from vllm_voxtalker.kernels.plans import AnyTile, HopperTile, Tile, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch
 
@@ -80,7 +80,7 @@ def _conv_kernel(
         x = tl.load(source + channel, real & (channel < channels), 0.0)
         weights = weight_ptr + (tap * outputs + output) * channels + w_channel
         w = tl.load(weights, (w_channel < channels) & (output < outputs), 0.0)
-        tile = tl.dot(x, w, tile, input_precision=FP32_PRODUCTS)
+        tile = tl.dot(x, w, tile, input_precision=FP32_MATMULS)
     tile += tl.load(bias_ptr + output, output < outputs)
     tile = activate(tile, activation_ptr, output, outputs)
     tl.store(out_ptr + row * outputs + output, tile, output < outputs)

@@ -30,7 +30,7 @@ def compiling_instead() -> Iterator[None]:
     """Within this, a new kernel of this folder is only noted, so results are meaningless. On
     leaving, all of those have been compiled, or read from the cache."""
     in_triton: dict[tuple[Any, str], str] = {}
-    in_cuda: dict[tuple[str, nvrtc.Target], Future[bytes]] = {}
+    in_cuda: dict[tuple[str, nvrtc.BuildTarget], Future[bytes]] = {}
 
     def note(*, key: str, fn: Any, compile: dict[str, Any], **_: Any) -> bool:
         if is_ours := fn.module.startswith(__package__):
@@ -39,7 +39,7 @@ def compiling_instead() -> Iterator[None]:
 
     with ThreadPoolExecutor(THREADS) as pool:
 
-        def build(source: str, target: nvrtc.Target) -> None:
+        def build(source: str, target: nvrtc.BuildTarget) -> None:
             if (source, target) not in in_cuda:
                 in_cuda[source, target] = pool.submit(nvrtc.build, source, target)
 

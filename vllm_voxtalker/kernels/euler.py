@@ -124,7 +124,7 @@ def euler_step_triton(
     previous: Tensor | None,
 ) -> None:
     rows, *sizes, width = hidden.shape
-    # Hopper has room for all 16-bit weights, and so reads them while the kernel before still runs.
+    # Hopper can hold all 16-bit weights, and so reads them while the kernel before still runs.
     block_bytes = BLOCK_BYTES * (4 if architecture(x.device) == 90 and weight.itemsize == 2 else 1)
     block = min(triton.next_power_of_2(width), block_bytes // weight.itemsize)
     _euler_step_kernel[(rows,)](

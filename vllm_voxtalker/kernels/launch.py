@@ -15,8 +15,8 @@ R = TypeVar("R")
 
 # The interpreter has none of the hardware's approximate functions.
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
-# As exact as fp32, from three products on the tensor cores.
-FP32_PRODUCTS = tl.constexpr("tf32x3")
+# As exact as fp32, from three matmuls on the tensor cores.
+FP32_MATMULS = tl.constexpr("tf32x3")
 
 
 def by_device(definition: Callable[P, R], kernel: Callable[P, R]) -> Callable[P, R]:
@@ -44,7 +44,7 @@ def shared_memory(device: torch.device) -> int:
 
 
 @cache
-def core_count(device: torch.device) -> int:
+def sm_count(device: torch.device) -> int:
     if device.type == "cpu":
         return 2
     return torch.cuda.get_device_properties(device).multi_processor_count

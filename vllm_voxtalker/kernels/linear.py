@@ -1,4 +1,4 @@
-"""A transformer's matrix products, each with the norm before it and the gate or residual after."""
+"""A transformer's matmuls, each with the norm before it and the gate or residual after."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from vllm_voxtalker.kernels.ampere import split_k
 from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import attend, attend_rounded
-from vllm_voxtalker.kernels.hopper import products
+from vllm_voxtalker.kernels.hopper import matmuls
 from vllm_voxtalker.kernels.launch import by_device
 from vllm_voxtalker.kernels.matrix import Matrix
 from vllm_voxtalker.kernels.plans import AnyPlan, FewRows, Library, SplitK, plan_for
@@ -36,11 +36,11 @@ def linear_torch(x: Rows, matrix: Matrix, add_to: Tensor | None = None) -> Tenso
     `x` may be `Rounded` already, if the matrix `is_all_fp8` and has no norm.
     """
     if isinstance(x, Rounded):
-        y = _fp8_product(x, matrix).to(x.dtype)
+        y = _fp8_matmul(x, matrix).to(x.dtype)
     else:
         normalised = x if matrix.eps is None else rms_norm_torch(x, matrix.eps)
         if matrix.is_fp8:
-            y = _fp8_product(quantize_torch(x, matrix.eps), matrix).to(x.dtype)
+            y = _fp8_matmul(quantize_torch(x, matrix.eps), matrix).to(x.dtype)
         elif matrix.scale is not None:
             y = normalised @ widen_torch(matrix.weight, matrix.scale, matrix.gain, x.dtype).T
         else:
@@ -57,11 +57,11 @@ def gate_rounded_torch(x: Tensor, matrix: Matrix) -> Rounded:
     assert matrix.eps is not None
     assert matrix.reach is not None
     bound = rms_norm_torch(x.float(), matrix.eps).square() @ matrix.reach
-    gated = swiglu_torch(_fp8_product(quantize_torch(x, matrix.eps), matrix))
+    gated = swiglu_torch(_fp8_matmul(quantize_torch(x, matrix.eps), matrix))
     return round_torch(gated, bound, x.dtype)
 
 
-def _fp8_product(x: Rounded, matrix: Matrix) -> Tensor:
+def _fp8_matmul(x: Rounded, matrix: Matrix) -> Tensor:
     assert matrix.scale is not None
     return x.values.float() @ matrix.weight.float().T * x.scale[:, None] * matrix.scale
 
@@ -102,7 +102,7 @@ def _multiply(
     if isinstance(plan, SplitK):
         split_k.multiply(plan, *inputs)
     else:
-        products.multiply(plan, *inputs)
+        matmuls.multiply(plan, *inputs)
     return out
 
 
@@ -139,6 +139,6 @@ def add_attended(
     plan = plan or plan_for(add_to, matrix.weight)
     is_small = len(sequences.qkv) <= MOST_FUSED_SEQUENCES.get(type(plan), 0)
     if is_small and split_k.can_attend(sequences, matrix):
-        (split_k if isinstance(plan, SplitK) else products).add_attended(sequences, matrix, add_to)
+        (split_k if isinstance(plan, SplitK) else matmuls).add_attended(sequences, matrix, add_to)
         return add_to
     return run_plan(plan, attention(*sequences), matrix, add_to)

@@ -1,4 +1,4 @@
-"""The weights of a matrix product, and what is fused around them."""
+"""The weights of a matmul, and what is fused around them."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple

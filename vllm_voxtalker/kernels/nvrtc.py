@@ -37,7 +37,7 @@ def source_of(*names: str, **macros: object) -> str:
     return "".join((*lines, *files))
 
 
-class Target(NamedTuple):
+class BuildTarget(NamedTuple):
     """What a source is compiled for."""
 
     capability: int
@@ -45,12 +45,12 @@ class Target(NamedTuple):
 
 
 @cache
-def _target(device: torch.device) -> Target:
+def _target(device: torch.device) -> BuildTarget:
     major, minor = torch.cuda.get_device_capability(device)
-    return Target(10 * major + minor, overlap(device)["OVERLAP"])
+    return BuildTarget(10 * major + minor, overlap(device)["OVERLAP"])
 
 
-def build(source: str, target: Target) -> bytes:
+def build(source: str, target: BuildTarget) -> bytes:
     """Machine code. It is kept in Triton's cache, so that one folder holds all that is compiled."""
     card = "90a" if target.capability == 90 else target.capability
     flags = f"--gpu-architecture=sm_{card} --std=c++17 -DOVERLAP={target.overlaps:d}"

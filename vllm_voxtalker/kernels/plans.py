@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from vllm_voxtalker.kernels.launch import architecture, core_count, overlap
+from vllm_voxtalker.kernels.launch import architecture, overlap, sm_count
 from vllm_voxtalker.kernels.rowwise import FP8, Rounded
 from vllm_voxtalker.kernels.tables import table_for
 
-# A matrix product's plan changes only past one of these row counts.
+# A matmul's plan changes only past one of these row counts.
 ROW_CLASSES = (
     *(8, 16, 24, 32, 48, 64, 72, 96, 128, 192, 256, 384, 512, 704, 896, 1152, 1408, 1664, 2048),
     *(2432, 2816, 3328, 4224, 5632),
@@ -28,13 +28,13 @@ VAE_TILES = (64, 128, 32, 3), (64, 64, 64, 4), (16, 64, 128, 4)  # a larger one 
 
 
 class Library(NamedTuple):
-    """For a matrix product by cuBLAS, between rowwise kernels."""
+    """For a matmul by cuBLAS, between rowwise kernels."""
 
     kernel: Literal["library"]
 
 
 class SplitK(NamedTuple):
-    """For a matrix product by `ampere/split_k.cu`."""
+    """For a matmul by `ampere/split_k.cu`."""
 
     kernel: Literal["split_k"]
     tiles: int  # of 16 outputs, in a program
@@ -51,7 +51,7 @@ class SplitK(NamedTuple):
 
 
 class FewRows(NamedTuple):
-    """For a matrix product by `hopper/few_rows.cu`."""
+    """For a matmul by `hopper/few_rows.cu`."""
 
     kernel: Literal["few_rows"]
     block_m: int  # a multiple of 8
@@ -64,7 +64,7 @@ class FewRows(NamedTuple):
 
 
 class ManyRows(NamedTuple):
-    """For a matrix product by `hopper/many_rows.cu`."""
+    """For a matmul by `hopper/many_rows.cu`."""
 
     kernel: Literal["many_rows"]
     block_m: int  # 64 or 128 if the groups take turns, else 128 or 256
@@ -107,8 +107,8 @@ class HopperUnit(NamedTuple):
 
     kernel: Literal["hopper_unit"]
     stages: int
-    resident: int  # programs that share a core
-    pipelined: bool  # to make the next tile's branch under this one's product
+    resident: int  # programs that share an SM
+    pipelined: bool  # to make the next tile's branch under this one's matmul
 
 
 AnyTile = Tile | HopperTile | HopperUnit
@@ -139,16 +139,16 @@ def split_k_for(rows: int, weight: Tensor) -> SplitK:
 def _split_k(
     rows: int, outputs: int, inputs: int, dtype: torch.dtype, device: torch.device
 ) -> SplitK:
-    cores, row_size = core_count(device), 1 if dtype == FP8 else 2
+    sms, row_size = sm_count(device), 1 if dtype == FP8 else 2
 
     def programs(tiles: int, groups: int) -> int:
         return cdiv(rows, 8 * groups) * cdiv(outputs, 16 * tiles)
 
     def busiest(tile: tuple[int, int]) -> int:
-        """The bytes that a core reads for each input. Starting a program costs about 32."""
+        """The bytes that an SM reads for each input. Starting a program costs about 32."""
         height = cdiv(rows, cdiv(rows, 8 * tile[1]))
         read = 16 * tile[0] * dtype.itemsize + height * row_size
-        return cdiv(programs(*tile), cores) * (read + 32)
+        return cdiv(programs(*tile), sms) * (read + 32)
 
     # With fewer rows to reread, more and smaller programs keep the memory busier.
     staged = overlap(device)["OVERLAP"] and rows <= MOST_STAGED_ROWS
@@ -156,7 +156,7 @@ def _split_k(
     if dtype.itemsize == 1 and (rows > 8 or not staged):
         widest *= 2
     tiles, groups = min(product((1, 2, 4)[: widest.bit_length()], (1, 2, 3, 4)), key=busiest)
-    crowd = programs(tiles, groups) / cores
+    crowd = programs(tiles, groups) / sms
     warps = (16 if crowd <= 1 else 8 if crowd <= 1.5 else 4) if tiles == 1 else 8 >> (crowd > 1)
     return fitted_split_k(tiles, groups, warps, staged, inputs, dtype)
 
@@ -164,7 +164,7 @@ def _split_k(
 def fitted_split_k(
     tiles: int, groups: int, warps: int, staged: bool, inputs: int, dtype: torch.dtype
 ) -> SplitK:
-    """With no more warps than can share the inputs, and a depth that leaves others room."""
+    """With no more warps than can share the inputs, and a depth that leaves space for others."""
     all_steps, runs = inputs * dtype.itemsize // 64, 2 if dtype == torch.uint8 else 1
     warps = math.gcd(warps, all_steps >> staged)
     registers = min(128, 1024 // warps) - 4 * tiles * groups
@@ -190,11 +190,11 @@ def tile_for(rows: int, weight: Tensor) -> AnyTile:
         return Tile(64, min(128, outputs), 32, 4 if architecture(weight.device) == 90 else 8, 3)
     if weight.shape in ((32, 32), (64, 64), (128, 128)):
         return Tile(4096 // channels, channels, channels, 4, ONE_PASS)
-    # The largest tile that leaves work for every core.
+    # The largest tile that leaves work for every SM.
     for m, n, k, stages in VAE_TILES:
         tile = Tile(m, min(n, outputs), min(k, channels), 4, stages)
         programs = math.prod(tile.grid(rows, weight.shape[-2]))
-        if rows >= m and programs >= 0.9 * core_count(weight.device):
+        if rows >= m and programs >= 0.9 * sm_count(weight.device):
             break
     return tile
 

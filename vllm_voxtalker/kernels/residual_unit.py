@@ -18,7 +18,7 @@ from vllm_voxtalker.kernels.history import (
     remember,
 )
 from vllm_voxtalker.kernels.hopper import vae as hopper
-from vllm_voxtalker.kernels.launch import FP32_PRODUCTS, await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import FP32_MATMULS, await_inputs, by_device, overlap
 from vllm_voxtalker.kernels.plans import ONE_PASS, AnyTile, HopperTile, HopperUnit, tile_for
 from vllm_voxtalker.kernels.snake import activate, activate_torch, load_row, snake, snake_torch
 
@@ -138,7 +138,7 @@ def _unit_kernel(
     links = [tl.join(links[i], links[i + 2]) for i in (0, 1)]
     branch = tl.join(links[0], links[1]).reshape(CHAINS, CHANNELS, CHAIN).permute(0, 2, 1)
     weight = tl.load(weight_ptr + channel * CHANNELS + tl.arange(0, CHANNELS)[:, None])
-    tile = tl.dot(branch.reshape(CHAINS * CHAIN, CHANNELS), weight, input_precision=FP32_PRODUCTS)
+    tile = tl.dot(branch.reshape(CHAINS * CHAIN, CHANNELS), weight, input_precision=FP32_MATMULS)
 
     link = tl.program_id(0) * CHAINS * CHAIN + tl.arange(0, CHAINS * CHAIN)[:, None]
     frame = _first_frame(link // CHAIN, dilation) + link % CHAIN * dilation
@@ -225,7 +225,7 @@ def _pointwise_kernel(
         )
         w_mask = (depth[:, None] < channels) & (output < channels)
         w = tl.load(weight_ptr + output * channels + depth[:, None], w_mask, 0.0)
-        tile = tl.dot(branch, w, tile, input_precision=FP32_PRODUCTS)
+        tile = tl.dot(branch, w, tile, input_precision=FP32_MATMULS)
     tile = tile + tl.load(bias_ptr + output, output < channels) + x
     tile = activate(tile, activation_ptr, output, channels)
     tl.store(out_ptr + row * channels + output, tile, output < channels)

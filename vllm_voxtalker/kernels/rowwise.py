@@ -1,4 +1,4 @@
-"""The passes over rows that surround a matrix product: RMS norm, 8-bit rounding and SwiGLU."""
+"""The passes over rows that surround a matmul: RMS norm, 8-bit rounding and SwiGLU."""
 
 from dataclasses import dataclass
 
@@ -206,7 +206,7 @@ def widen_triton(weight: Tensor, scale: Tensor, gain: Tensor | None, dtype: torc
 def swiglu_triton(
     x: Tensor, scale: Tensor | None = None, source: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
-    """With each row's `scale`, the result is in FP8. If `x` is a product of `source` that still
+    """With each row's `scale`, the result is in FP8. If `x` is a matmul of `source` that still
     lacks its norm, that is made up for here, which saves writing the normalised rows."""
     rows, width, inputs = len(x), x.shape[1] // 2, 1 if source is None else source.shape[1]
     out = x.new_empty(rows, width, dtype=x.dtype if scale is None else FP8)

@@ -1,4 +1,4 @@
-"""Fixed room for several LoRA adapters, of which each row of a batch takes one or none.
+"""Fixed buffers for several LoRA adapters, of which each row of a batch takes one or none.
 
 Every row is multiplied with every adapter, and all but its own are masked out. So the work is the
 same whatever the mix, and one CUDA graph serves every mixed batch.
@@ -20,7 +20,7 @@ from vllm_voxtalker.model.lora import IN_EVERY_LAYER, PROJECTIONS, Adapter, Adap
 
 TARGETS = (*IN_EVERY_LAYER, *PROJECTIONS)
 
-# An adapter as the bank stores it, on the host: `Room.lay_out`'s tensors for each matrix.
+# An adapter as the bank stores it, on the host: `MatrixAdapters.lay_out`'s tensors for each matrix.
 LaidOut = list[tuple[Tensor, Tensor]]
 
 
@@ -34,7 +34,7 @@ class Fusion:
     join_rows: Callable[[list[Tensor]], Tensor] = torch.cat
 
 
-class Room:
+class MatrixAdapters:
     """The bank's updates to one matrix."""
 
     def __init__(self, bank: "AdapterBank", fusion: Fusion, outputs: int, inputs: int) -> None:
@@ -105,13 +105,13 @@ class AdapterBank:
     ) -> None:
         self.slots, self.rank, self.dtype, self.device = slots, rank, dtype, device
         self._targets = targets if slots else ()
-        self._matrices: list[Room] = []
+        self._matrices: list[MatrixAdapters] = []
         self._masks = ~torch.eye(slots + 1, dtype=torch.bool, device=device)[:, 1:]
         self.others: Tensor | None = None  # see `LowRank`
         self.uses_merged, self._merged_slot = False, 0
 
     def choose(self, slots: Tensor | None) -> None:
-        """For the products that follow: their rows fall into equal runs, one for each of these.
+        """For the matmuls that follow: their rows fall into equal runs, one for each of these.
         With None, they are the base model's."""
         if self.slots:
             self.others = None if slots is None else self._masks[slots]
@@ -133,23 +133,23 @@ class AdapterBank:
                 matrix.merge(slot)
 
     def choose_merged(self) -> None:
-        """For the DiT's products that follow: all rows take the adapter that was merged last."""
+        """For the DiT's matmuls that follow: all rows take the adapter that was merged last."""
         self.others, self.uses_merged = None, True
 
-    def room_for(self, fusion: Fusion, weight: Tensor) -> Room | None:
+    def adapters_for(self, fusion: Fusion, weight: Tensor) -> MatrixAdapters | None:
         """None if no adapter may change this matrix."""
         if not any(layer.rpartition(".")[2] in self._targets for layer in fusion.outputs):
             return None
-        self._matrices.append(Room(self, fusion, *weight.shape))
+        self._matrices.append(MatrixAdapters(self, fusion, *weight.shape))
         return self._matrices[-1]
 
     def adapt(self, dense: Dense, gain: Tensor | float = 1) -> Callable[[Tensor], Tensor]:
-        """A projection, into whose columns `gain` has been folded, with room for adapters."""
+        """A projection, into whose columns `gain` has been folded, that adapters may update."""
         outputs, inputs = dense.weight.shape
         fusion = Fusion({dense.name: outputs}, inputs, lambda weight: weight * gain)
-        if (room := self.room_for(fusion, dense.weight)) is None:
+        if (adapters := self.adapters_for(fusion, dense.weight)) is None:
             return dense
-        return lambda x: chosen.add(dense(x), x) if (chosen := room.chosen) else dense(x)
+        return lambda x: chosen.add(dense(x), x) if (chosen := adapters.chosen) else dense(x)
 
     def lay_out(self, adapter: Adapter) -> LaidOut:
         shapes = {
@@ -159,7 +159,7 @@ class AdapterBank:
         }
         for layer, update in adapter.items():
             if layer not in shapes:
-                raise AdapterError(self._why_no_room(layer))
+                raise AdapterError(self._why_refused(layer))
             update.check_fits(layer, *shapes[layer])
             if len(update.down) > self.rank:
                 raise AdapterError(
@@ -174,7 +174,7 @@ class AdapterBank:
         for matrix, halves in zip(self._matrices, adapter, strict=True):
             matrix.write(slot, *halves)
 
-    def _why_no_room(self, layer: str) -> str:
+    def _why_refused(self, layer: str) -> str:
         target = layer.rpartition(".")[2]
         if target in self._targets:
             return f"The LoRA targets {layer}, and the model has no such layer."

@@ -7,18 +7,18 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 
-class _Section(BaseModel):
+class _ConfigSection(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class RopeScaling(_Section):
+class RopeScaling(_ConfigSection):
     type: Literal["longrope"]
     long_factor: tuple[float, ...]
     short_factor: tuple[float, ...]
     original_max_position_embeddings: int
 
 
-class LmConfig(_Section):
+class LmConfig(_ConfigSection):
     hidden_size: int
     intermediate_size: int
     num_attention_heads: int
@@ -36,7 +36,7 @@ class LmConfig(_Section):
     scale_depth: float
 
 
-class LocalConfig(_Section):
+class LocalConfig(_ConfigSection):
     hidden_dim: int
     ffn_dim: int
     num_heads: int
@@ -45,7 +45,7 @@ class LocalConfig(_Section):
     dit_mean_mode: Literal[False] = False
 
 
-class VaeConfig(_Section):
+class VaeConfig(_ConfigSection):
     encoder_dim: int = 128
     encoder_rates: tuple[int, ...] = (2, 5, 8, 8)
     latent_dim: int = 64
@@ -74,7 +74,7 @@ class StackShape:
     branch_scale: float  # on each branch, before it joins the residual stream
 
 
-class VoxConfig(_Section):
+class VoxConfig(_ConfigSection):
     lm_config: LmConfig
     encoder_config: LocalConfig
     dit_config: LocalConfig

@@ -49,7 +49,7 @@ class Dit:
         self._noisy = range(first_noisy, first_noisy + config.patch_size)
 
     def new_context(self, rows: int) -> Tensor:
-        """Room for `condition` to write to: [rows, 2, tokens, hidden]."""
+        """A buffer for `condition` to write to: [rows, 2, tokens, hidden]."""
         return self._time_tokens.new_zeros(rows, 2, self._noisy.stop, self._time_tokens.shape[1])
 
     def condition(self, context: Tensor, lm_outputs: Tensor, previous: Tensor) -> None:

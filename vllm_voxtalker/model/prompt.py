@@ -15,7 +15,7 @@ LEAD_IN_PATCHES = 3
 
 
 @dataclass(frozen=True)
-class Place:
+class ClipSpan:
     start: int
     patches: int
     padding: tuple[int, int]  # the zeros before and after the clip that make it whole patches
@@ -24,7 +24,7 @@ class Place:
 @dataclass(frozen=True)
 class Layout:
     ids: list[int]
-    clips: list[Place]
+    clips: list[ClipSpan]
 
 
 def lay_out(
@@ -35,12 +35,12 @@ def lay_out(
     `text` starts with the transcript, if there is one.
     """
     ids: list[int] = []
-    clips: list[Place] = []
+    clips: list[ClipSpan] = []
 
     def place(samples: int, pad_left: bool) -> None:
         missing = -samples % patch_samples
         patches = (samples + missing) // patch_samples
-        clips.append(Place(len(ids), patches, (missing, 0) if pad_left else (0, missing)))
+        clips.append(ClipSpan(len(ids), patches, (missing, 0) if pad_left else (0, missing)))
         ids.extend([UNDER_CLIP] * patches)
 
     if reference is not None:

@@ -14,10 +14,10 @@ def weight_bytes(
     """On one card, with `width` bytes to a value. It is right to about 1%."""
     vae, hidden = config.audio_vae_config, config.scaffold.hidden
     lms = stack_weights(config.scaffold) + stack_weights(config.residual)
-    products = lms // shards * (1 if fp8 or int8 else width)
-    products += stack_weights(config.dit) * (1 if fp8 else width)
+    matmuls = lms // shards * (1 if fp8 or int8 else width)
+    matmuls += stack_weights(config.dit) * (1 if fp8 else width)
     if int8:  # at many rows, one matrix at a time is widened
-        products += 2 * hidden * config.scaffold.ffn // shards * width
+        matmuls += 2 * hidden * config.scaffold.ffn // shards * width
     rest = stack_weights(config.encoder) + hidden * (config.lm_config.vocab_size + 6 * hidden)
     rest += sum(
         (stride + 1) * (vae.decoder_dim >> stage) ** 2
@@ -27,11 +27,11 @@ def weight_bytes(
         (4 * stride + 3) * (vae.encoder_dim << stage) ** 2
         for stage, stride in enumerate(vae.encoder_rates)
     )
-    return products + rest * width + clip_encoder * 4
+    return matmuls + rest * width + clip_encoder * 4
 
 
 def lora_values_per_rank(config: VoxConfig) -> int:
-    """Of one adapter that targets every layer. A fused product has room for each of its parts."""
+    """Of one adapter that targets every layer. A fused matmul has separate rows for each of its parts."""
 
     def stack(shape: StackShape) -> int:
         heads = shape.head_size * (4 * shape.heads + 6 * shape.kv_heads)

@@ -12,7 +12,7 @@ from vllm_voxtalker.kernels.attention import MAX_LENGTH
 from vllm_voxtalker.kernels.hopper.stack import Stack
 from vllm_voxtalker.kernels.linear import Rows, add_attended, gate_rounded, linear
 from vllm_voxtalker.kernels.matrix import Matrix, gate_excess
-from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank, Fusion, Room
+from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS, AdapterBank, Fusion, MatrixAdapters
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import LmConfig, StackShape
 
@@ -20,7 +20,7 @@ from vllm_voxtalker.model.config import LmConfig, StackShape
 @dataclass(frozen=True)
 class Precision:
     dtype: torch.dtype
-    fp8: bool = False  # for the layers' matrix products
+    fp8: bool = False  # for the layers' matmuls
     int8: bool = False  # for the weights of the LMs' layers
 
 
@@ -35,22 +35,22 @@ class Shard:
     def of(self, tensor: Tensor, dim: int) -> Tensor:
         return tensor.chunk(self.size, dim)[self.rank]
 
-    def add_product(self, stream: Tensor, x: Rows, product: "Product") -> Tensor:
-        """`stream` plus the product, summed over all shards. `stream` may be overwritten."""
-        return self.all_reduce(product(x, stream if self.rank == 0 else None))
+    def add_matmul(self, stream: Tensor, x: Rows, matmul: "Matmul") -> Tensor:
+        """`stream` plus the matmul, summed over all shards. `stream` may be overwritten."""
+        return self.all_reduce(matmul(x, stream if self.rank == 0 else None))
 
 
 WHOLE = Shard()
 
 
 @dataclass(frozen=True)
-class Product:
+class Matmul:
     base: Matrix
-    room: Room | None
+    adapters: MatrixAdapters | None
 
     @property
     def matrix(self) -> Matrix:
-        return self.base if self.room is None else self.room.adapted(self.base)
+        return self.base if self.adapters is None else self.adapters.adapted(self.base)
 
     def __call__(self, x: Rows, add_to: Tensor | None = None) -> Tensor:
         return linear(x, self.matrix, add_to)
@@ -80,9 +80,9 @@ class Layer:
             ]
             return fusion.join_rows(parts).contiguous()
 
-        def product(
+        def matmul(
             fusion: Fusion, weight: Tensor, eps: float | None = None, gated: bool = False
-        ) -> Product:
+        ) -> Matmul:
             matrix = Matrix(weight, eps, gated)
             if precision.fp8:
                 matrix = matrix.in_fp8()
@@ -92,9 +92,9 @@ class Layer:
                 matrix = matrix.in_int8(gain)
             else:
                 matrix = replace(matrix, weight=weight.to(precision.dtype))
-            if (room := bank.room_for(fusion, weight)) and merges and not precision.fp8:
-                room.keep_copy_of(matrix.weight)
-            return Product(matrix, room)
+            if (adapters := bank.adapters_for(fusion, weight)) and merges and not precision.fp8:
+                adapters.keep_copy_of(matrix.weight)
+            return Matmul(matrix, adapters)
 
         def opening(norm: str, outputs: dict[str, int], gated: bool) -> Fusion:
             gain = checkpoint.take(f"{name}.{norm}.weight", hidden)
@@ -117,19 +117,19 @@ class Layer:
         if precision.fp8:
             gate_weight, gate_up, down = _evened_out(gate_weight, gate_up, down)
         # [tokens, hidden] -> each token's queries, keys and values, side by side.
-        self.qkv = product(qkv, fused(qkv, has_norm=True), shape.eps)
-        self._out = product(out, fused(out))
-        self._gate_up = product(gate_up, gate_weight, shape.eps, gated=True)
-        self._down = product(down, fused(down))
+        self.qkv = matmul(qkv, fused(qkv, has_norm=True), shape.eps)
+        self._out = matmul(out, fused(out))
+        self._gate_up = matmul(gate_up, gate_weight, shape.eps, gated=True)
+        self._down = matmul(down, fused(down))
         self._shard = shard
 
     @property
     def matrices(self) -> list[Matrix]:
-        return [product.matrix for product in (self.qkv, self._out, self._gate_up, self._down)]
+        return [matmul.matrix for matmul in (self.qkv, self._out, self._gate_up, self._down)]
 
     def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
         """The rest of the layer, after attention. It may overwrite `stream`."""
-        return self._feed_forward(self._shard.add_product(stream, attended, self._out))
+        return self._feed_forward(self._shard.add_matmul(stream, attended, self._out))
 
     def attend_and_finish(self, stream: Tensor, sequences: Sequences) -> Tensor:
         """Likewise, with the attention of a `LocalStack`, which is never sharded."""
@@ -139,7 +139,7 @@ class Layer:
         gate = self._gate_up.matrix
         rounds = gate.is_all_fp8 and self._down.matrix.is_all_fp8
         gated = gate_rounded(stream, gate) if rounds else linear(stream, gate)
-        return self._shard.add_product(stream, gated, self._down)
+        return self._shard.add_matmul(stream, gated, self._down)
 
 
 def _evened_out(weight: Tensor, gate: Fusion, down: Fusion) -> tuple[Tensor, Fusion, Fusion]:
@@ -180,7 +180,7 @@ class LocalStack:
         bank: AdapterBank = NO_ADAPTERS,
         alone: bool = False,
     ) -> None:
-        """With `alone`, nothing else needs the GPU meanwhile, so one kernel may hold every core."""
+        """With `alone`, nothing else needs the GPU meanwhile, so one kernel may hold every SM."""
         self._layers = [
             Layer(checkpoint, f"{name}.layers.{i}", shape, precision, bank=bank, merges=True)
             for i in range(shape.layers)

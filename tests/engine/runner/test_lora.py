@@ -25,7 +25,7 @@ PARAMS = make_params(seed=3, max_new_tokens=PATCHES)
 
 
 class UpdateCounter:
-    """A worker extension that counts the adapters' products."""
+    """A worker extension that counts the adapters' matmuls."""
 
     def count_updates(self):
         self.counting = mock.patch.object(LowRank, "add", autospec=True, side_effect=LowRank.add)

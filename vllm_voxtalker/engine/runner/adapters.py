@@ -2,7 +2,7 @@
 
 vLLM's front end names adapters, its scheduler keeps a batch within --max-loras of them, and its
 prefix cache keys on their name and path. Its LoRA layers map adapters by LM token, which doesn't
-fit the DiT, so the runner is told that there is no LoRA and the products are ours.
+fit the DiT, so the runner is told that there is no LoRA and the matmuls are ours.
 """
 
 from dataclasses import fields

@@ -49,7 +49,7 @@ class SpeechState(DefaultModelState):
         self.table = PatchTable(slots, self.max_model_len, values, self.dtype, device)
         self.requests = Requests(self.table, slots, settings)
         self.adapters = Adapters(networks.bank)
-        self.adapts = False  # whether the LMs run the adapters' products
+        self.adapts = False  # whether the LMs run the adapters' matmuls
         self._adapter_slots = np.zeros(slots, np.int64)  # of the bank, for each row of the batch
         self._embedder = Embedder(networks, self.table, slots, self.max_num_tokens)
         self._solver = Solver(networks, self.table, slots, settings.cfg_cutoff_ratio < 1)

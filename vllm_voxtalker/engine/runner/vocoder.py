@@ -50,7 +50,7 @@ class Vocoder:
         jobs = np.tile(self._padding, (decode.padded(count), 1))
         jobs[:count, 0], jobs[:count, 1] = slots, self._ages[slots]
         self._ages[slots] += 1
-        # Read on the main stream, where the next step may already give the slot to a newcomer.
+        # Read on the main stream, where the next step may already give the slot to a new request.
         patches = self._table.rows[upload(rows, self._jobs.new_empty(count))]
         if self._stream is not None:
             self._stream.wait_stream(torch.cuda.current_stream())

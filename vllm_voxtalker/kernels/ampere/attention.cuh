@@ -61,7 +61,7 @@ struct Angles {
 };
 
 // [16, 16] times [16, 8].
-INLINE void add_product(float (&sums)[4], uint4 tall, u32 first, u32 second) {
+INLINE void add_mma(float (&sums)[4], uint4 tall, u32 first, u32 second) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
       " {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
@@ -116,7 +116,7 @@ INLINE void attend_tokens(const Memory& memory, const Head& q, int length, float
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
     const int c = i / 2 * 2;
-    add_product(scores[i % 2], {q.pairs[0][c], q.pairs[1][c], q.pairs[0][c + 1], q.pairs[1][c + 1]},
+    add_mma(scores[i % 2], {q.pairs[0][c], q.pairs[1][c], q.pairs[0][c + 1], q.pairs[1][c + 1]},
                 k.pairs[i % 2][c], k.pairs[i % 2][c + 1]);
   }
   const uint2 first = weigh(scores, 0, length, gain), second = weigh(scores, 1, length, gain);
@@ -125,7 +125,7 @@ INLINE void attend_tokens(const Memory& memory, const Head& q, int length, float
     float sums[4][4] = {};
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      add_product(sums[i], {first.x, second.x, first.y, second.y}, v.pairs[0][4 * run + i],
+      add_mma(sums[i], {first.x, second.x, first.y, second.y}, v.pairs[0][4 * run + i],
                   v.pairs[1][4 * run + i]);
 #pragma unroll
     for (int t = 0; t < 4; t += 2)

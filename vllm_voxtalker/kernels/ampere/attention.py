@@ -1,4 +1,4 @@
-"""Launches `attention.cu`, and lays out its inputs for a product that attends by itself."""
+"""Launches `attention.cu`, and lays out its inputs for a matmul that attends by itself."""
 
 import math
 import struct
@@ -10,12 +10,12 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from vllm_voxtalker.kernels import nvrtc
-from vllm_voxtalker.kernels.launch import architecture, core_count
+from vllm_voxtalker.kernels.launch import architecture, sm_count
 from vllm_voxtalker.kernels.rowwise import FP8_MAX, SMALLEST_SCALE
 
 HEAD_SIZE = 128
 THREADS = 64
-PROGRAMS_PER_CORE = 4  # as many as the registers allow
+PROGRAMS_PER_SM = 4  # as many as the registers allow
 
 
 class Sequences(NamedTuple):
@@ -51,7 +51,7 @@ def _source(rounds: bool) -> str:
 
 def attend(sequences: Sequences, out: Tensor, scale: Tensor | None) -> None:
     qkv, _, heads, _ = sequences
-    jobs, most_programs = len(qkv) * heads, PROGRAMS_PER_CORE * core_count(qkv.device)
+    jobs, most_programs = len(qkv) * heads, PROGRAMS_PER_SM * sm_count(qkv.device)
     turns = cdiv(32 * jobs, THREADS * most_programs)
     share = math.gcd(next_power_of_2(turns), heads // sequences.kv_heads)
     size = min(cdiv(32 * jobs, THREADS * share), most_programs), THREADS, 0

@@ -8,7 +8,7 @@
 // holds runs of 16 bytes. That is not the order that the tensor cores assume, but a sum doesn't
 // mind while both sides have the same.
 //
-// If it is STAGED, weights wait in shared memory, which leaves the kernel before room to run.
+// If it is STAGED, weights wait in shared memory, which leaves the kernel before space to run.
 // If it ATTENDS, its rows are one sequence's result of `attend`, and each warp makes its own heads.
 // If it MASKS, it is the first half of the adapters, and keeps only each row's own.
 
@@ -31,13 +31,13 @@ struct Call {
 };
 
 // A warp's own, so that its sums can take the place of its weights with no meeting.
-union Room {
+union Scratch {
   uint4 stages[STAGED ? DEPTH : 1][STAGED ? TILES : 1][STAGED ? 2 : 1][32];
   float4 sums[QUADS][32];
 };
 
 struct Shared {
-  Room rooms[WARPS];
+  Scratch scratch[WARPS];
   float squares[GROUPS * 8][WARPS];
 };
 
@@ -87,7 +87,7 @@ INLINE uint4 read(const uint4* place, bool is_wanted) {
 struct Weights {
   const uint4* w;
   const Place& at;
-  Room& room;
+  Scratch& scratch;
   uint4 held[STAGED ? 1 : DEPTH][TILES][2];
 
   INLINE void ask(int step) {
@@ -107,7 +107,7 @@ struct Weights {
     for (int i = 0; step < STEPS && i < 4 * TILES; ++i) {
       const int own = first + i % 4 * 4;
       const uint4* source = w + at.column(first + 4 * i) * LINE + at.run(step + half) + at.part;
-      uint4* target = room.stages[step % DEPTH + half][i / 4][own % 2];
+      uint4* target = scratch.stages[step % DEPTH + half][i / 4][own % 2];
       copy_once(target + (own / 2 ^ half) * 4 + at.part, source);
     }
     asm volatile("cp.async.commit_group;");
@@ -121,7 +121,7 @@ struct Weights {
 
   INLINE uint4 take(int step, int tile, int output) const {
     if (!STAGED) return held[step % DEPTH][tile][output];
-    return room.stages[step % DEPTH][tile][output][(at.line ^ step % 2) * 4 + at.part];
+    return scratch.stages[step % DEPTH][tile][output][(at.line ^ step % 2) * 4 + at.part];
   }
 };
 
@@ -144,7 +144,7 @@ INLINE uint4 times(uint4 a, uint4 b) {
           multiply_add(a.w, b.w, 0)};
 }
 
-INLINE void add_fp8_product(Quad& sums, uint4 tall, u32 first, u32 second) {
+INLINE void add_fp8_mma(Quad& sums, uint4 tall, u32 first, u32 second) {
   asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
       " {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
@@ -152,7 +152,7 @@ INLINE void add_fp8_product(Quad& sums, uint4 tall, u32 first, u32 second) {
 }
 
 INLINE void add_run(Quad& sums, uint4 first, uint4 second, uint4 x) {
-  constexpr auto add = FP8 ? add_fp8_product : add_product;
+  constexpr auto add = FP8 ? add_fp8_mma : add_mma;
   add(sums, {first.x, second.x, first.y, second.y}, x.x, x.y);
   add(sums, {first.z, second.z, first.w, second.w}, x.z, x.w);
 }
@@ -213,7 +213,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
   const int first_row = blockIdx.x * call.height, end_row = min(first_row + call.height, call.M);
   const int first_column = blockIdx.y * 16 * TILES;
   const Place at{warp, lane / 4, lane % 4, first_row, end_row, first_column, call.N - 1};
-  Weights weights{call.w, at, shared.rooms[warp]};
+  Weights weights{call.w, at, shared.scratch[warp]};
   uint4 x[X_DEPTH][GROUPS][RUNS], gains[X_DEPTH][RUNS];
   auto ask_for_rows = [&](int step) {
 #pragma unroll
@@ -301,7 +301,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
 #pragma unroll
   for (int i = 0; i < QUADS; ++i) {
     const Quad& own = sums[i / GROUPS][i % GROUPS];
-    shared.rooms[warp].sums[i][lane] = {own[0], own[1], own[2], own[3]};
+    shared.scratch[warp].sums[i][lane] = {own[0], own[1], own[2], own[3]};
   }
 #pragma unroll
   for (int group = 0; NORM && group < GROUPS; ++group)
@@ -316,7 +316,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
     float2 squares{};
 #pragma unroll
     for (int i = 0; i < WARPS; ++i) {
-      const float4 four = shared.rooms[i].sums[quad][lane];
+      const float4 four = shared.scratch[i].sums[quad][lane];
       total = {total.x + four.x, total.y + four.y, total.z + four.z, total.w + four.w};
       if (NORM) squares.x += shared.squares[row][i], squares.y += shared.squares[row + 1][i];
     }

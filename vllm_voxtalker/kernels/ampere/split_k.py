@@ -9,14 +9,14 @@ from triton import cdiv
 
 from vllm_voxtalker.kernels import nvrtc
 from vllm_voxtalker.kernels.ampere.attention import Sequences
-from vllm_voxtalker.kernels.launch import core_count, overlap
+from vllm_voxtalker.kernels.launch import overlap, sm_count
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
 from vllm_voxtalker.kernels.plans import SplitK, split_k_for
 
 ATTENDED_HEADS = 16  # two for each warp, which have the same keys
 
 
-class Role(NamedTuple):
+class SplitKVariant(NamedTuple):
     """What the kernel is compiled to do."""
 
     k: int
@@ -33,8 +33,8 @@ class Role(NamedTuple):
 
 
 @cache
-def source(plan: SplitK, role: Role) -> str:
-    macros = {name.upper(): value for name, value in (plan._asdict() | role._asdict()).items()}
+def source(plan: SplitK, variant: SplitKVariant) -> str:
+    macros = {name.upper(): value for name, value in (plan._asdict() | variant._asdict()).items()}
     return nvrtc.source_of("ampere/attention.cuh", "ampere/split_k.cu", **macros)
 
 
@@ -60,10 +60,10 @@ def can_attend(sequences: Sequences, matrix: Matrix) -> bool:
 
 
 def add_attended(sequences: Sequences, matrix: Matrix, out: Tensor) -> None:
-    """`out` plus the product of `attend`'s result, which each program makes for itself."""
+    """`out` plus the matmul of `attend`'s result, which each program makes for itself."""
     count, length, _ = sequences.qkv.shape
     staged = overlap(out.device)["OVERLAP"]
-    is_narrow = count * len(matrix.weight) <= 16 * core_count(out.device)
+    is_narrow = count * len(matrix.weight) <= 16 * sm_count(out.device)
     tiles, depth = (2, 6) if staged else (1, 4) if is_narrow else (2, 3)
     plan = SplitK("split_k", tiles, cdiv(length, 8), ATTENDED_HEADS // 2, depth, staged, False)
     _launch(plan, sequences.qkv, matrix, out, True, sequences=sequences)
@@ -87,7 +87,7 @@ def _launch(
     sequences: Sequences | None = None,
 ) -> None:
     rows, (outputs, inputs) = len(out), matrix.weight.shape
-    role = Role(
+    variant = SplitKVariant(
         inputs,
         norm=matrix.eps is not None and not matrix.is_fp8,
         gains=matrix.gain is not None,
@@ -119,4 +119,4 @@ def _launch(
     call = struct.pack("10Pf6i0P", *map(nvrtc.address_of, tensors), matrix.eps or 0, *sizes)
     size = cdiv(rows, height), 32 * plan.warps, plan.shared_bytes, cdiv(outputs, 16 * plan.tiles)
     attended = sequences.as_parameter() if sequences else bytes(40)
-    nvrtc.launch(source(plan, role), out.device, size, call, attended)
+    nvrtc.launch(source(plan, variant), out.device, size, call, attended)

@@ -1,4 +1,4 @@
-"""Kernels in CUDA C++ for what only Hopper has: its copy engine, clusters and wide products."""
+"""Kernels in CUDA C++ for what only Hopper has: its copy engine, clusters and wide matmuls."""
 
 from vllm_voxtalker.kernels import nvrtc
 

@@ -133,18 +133,18 @@ INLINE void multiply(Shared& shared, const Layer& layer, int warp, int lane) {
       const u64 x = operand(stage.x) + 8 * group_row, w = operand(stage.w);
       shared.full[at.stage].wait(at.lap);
       show_to_copy_engine();
-      begin_products();
+      begin_mmas();
 #pragma unroll
       for (int i = 0; i < 4 * TAPS; ++i)
 #pragma unroll
         for (int slab = 0; slab < SLABS; ++slab)
           MULTIPLY(sums[slab], x + 8 * (i / 4 * STRANDS + 64 * slab) + i % 4 * 2,
                    w + i / 4 * 8 * BLOCK_N + i % 4 * 2, run + i);
-      end_products();
-      await_products<1>();
+      end_mmas();
+      await_mmas<1>();
       if (run > 0 && lane == 0) shared.empty[last_stage].arrive();
     }
-    await_products<0>();
+    await_mmas<0>();
     if (lane == 0) shared.empty[last_stage].arrive();
     pin(sums);
 

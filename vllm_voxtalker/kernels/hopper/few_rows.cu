@@ -1,4 +1,4 @@
-// `linear` for few rows, or few outputs. `products.py` defines the names in capitals that this file
+// `linear` for few rows, or few outputs. `matmuls.py` defines the names in capitals that this file
 // does not.
 //
 // The time goes into reading the weights, and into waiting for the kernel before. So a program
@@ -137,18 +137,18 @@ INLINE void multiply(const Work& work, float (&sums)[SLABS][BLOCK_M / 2]) {
        ++step, last_stage = at.stage, at.advance(work.stage_count)) {
     const u64 weights = operand(work.stages[at.stage].w), rows = operand(work.stages[at.stage].x);
     work.shared.full[at.stage].wait(at.lap);
-    begin_products();
+    begin_mmas();
 #pragma unroll
     for (int i = 0; i < 4 * LINES; ++i)
 #pragma unroll
       for (int slab = 0; slab < SLABS; ++slab)
         MULTIPLY(sums[slab], weights + 8 * (i / 4 * BLOCK_N + 64 * slab) + i % 4 * 2,
                  rows + 8 * (i / 4 * BLOCK_M) + i % 4 * 2, step + i);
-    end_products();
-    await_products<1>();
+    end_mmas();
+    await_mmas<1>();
     if (step > 0 && threadIdx.x % 32 == 0) work.shared.empty[last_stage].arrive();
   }
-  await_products<0>();
+  await_mmas<0>();
   pin(sums);
 }
 

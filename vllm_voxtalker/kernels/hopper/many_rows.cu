@@ -1,4 +1,4 @@
-// `linear` for many rows. `products.py` defines the names in capitals that this file does not.
+// `linear` for many rows. `matmuls.py` defines the names in capitals that this file does not.
 //
 // One thread feeds a ring of stages through the copy engine, and two groups of four warps multiply.
 // They either halve each tile, or TAKE_TURNS, so that one finishes a tile under the other's work.
@@ -162,14 +162,14 @@ extern "C" __global__ void __launch_bounds__(384, 1) __cluster_dims__(PROGRAMS)
         const Stage& stage = shared.stages[at.stage];
         const u64 rows = operand(stage.x[group_row]), weights = operand(stage.w);
         shared.full[at.stage].wait(at.lap);
-        begin_products();
+        begin_mmas();
 #pragma unroll
         for (int part = 0; part < 8; part += 2)
 #pragma unroll
           for (int slab = 0; slab < SLABS; ++slab)
             MULTIPLY(sums[slab], rows + 512 * slab + part, weights + part, k + part);
-        end_products();
-        await_products<1>();
+        end_mmas();
+        await_mmas<1>();
         if (k > 0 && lane < PROGRAMS) shared.empty[last_stage].arrive_in(lane);
         if (squares_rows && k * BLOCK_K < K) {  // in any order, so rows take different banks
 #pragma unroll
@@ -182,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) __cluster_dims__(PROGRAMS)
       }
       if (TAKE_TURNS && tile + 1 < schedule.count)
         asm volatile("bar.arrive %0, 256;" ::"r"(2 - group));
-      await_products<0>();
+      await_mmas<0>();
       if (lane < PROGRAMS) shared.empty[last_stage].arrive_in(lane);
       pin(sums);
       if (FP8) scales.scale_columns(sums);

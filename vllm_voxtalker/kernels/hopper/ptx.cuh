@@ -5,7 +5,7 @@ struct alignas(64) Tiles {
   u8 opaque[128];
 };
 
-// From `products.multiply`. With an adapter, its halves follow `x` and `w` along K.
+// From `matmuls.multiply`. With an adapter, its halves follow `x` and `w` along K.
 struct Operands {
   Tiles x, w;
 };
@@ -160,11 +160,11 @@ INLINE u64 operand(const void* rows) {
   return (in_shared(rows) & 0x3FFFF) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
 }
 
-INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-INLINE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+INLINE void begin_mmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void end_mmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int LEFT>
-INLINE void await_products() {
+INLINE void await_mmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory");
 }
 

@@ -4,7 +4,7 @@
 // strand runs through all streams in turn, each with LEAD steps of its past in front, whose results
 // are dropped. A program follows a stretch of four strands, a tile of 16 steps at a time.
 //
-// The product is transposed, so a thread's sums are 16 steps of one strand in two channels. It
+// The matmul is transposed, so a thread's sums are 16 steps of one strand in two channels. It
 // slides the convolution along those in registers, and its inputs are where its sums start.
 // A tile's stage holds its inputs, then its branch, and then its results.
 
@@ -196,8 +196,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
                1);
   };
   const auto finish = [&](int tile) {
-    end_products();
-    await_products<0>();
+    end_mmas();
+    await_mmas<0>();
     pin(sums);
     if (unit.activation) activate(sums[0], unit.activation + channel);
     __syncthreads();  // until every group has read the branch
@@ -224,7 +224,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     __syncthreads();
     if (tile > 0) exchange(tile - 1);
     if (tile + 1 < unit.tiles) {
-      begin_products();
+      begin_mmas();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         multiply(tile, i);
@@ -232,7 +232,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
       }
       finish(tile);
     } else {
-      begin_products();
+      begin_mmas();
 #pragma unroll
       for (int i = 0; i < 4; ++i) multiply(tile, i);
       finish(tile);
@@ -250,7 +250,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     pin(sums);
     show_to_copy_engine();
     __syncthreads();
-    begin_products();
+    begin_mmas();
 #pragma unroll
     for (int i = 0; i < 4; ++i) multiply(tile, i);
     finish(tile);

@@ -1,11 +1,11 @@
 // All LAYERS of a local transformer of the release's shapes, for up to 24 tokens.
 //
-// With so few tokens, a layer's time goes into handing results from one product to the next. So one
-// program stays on each of 128 cores, and its warps have three jobs:
+// With so few tokens, a layer's time goes into handing results from one matmul to the next. So one
+// program stays on each of 128 SMs, and its warps have three jobs:
 //
 // - One streams the program's share of the weights into a ring of stages. It waits for no input.
 // - Two groups of four move those into their registers, wait for the inputs, and multiply.
-// - Three keep eight channels of the residual stream, and add up the parts of the products for it.
+// - Three keep eight channels of the residual stream, and add up the parts of the matmuls for it.
 //
 // Programs hand results over in `Mail`, with no counter and no fence. Each 16 bytes are written and
 // read whole, and their lowest bit is a mark that flips with every layer. A reader repeats its read
@@ -228,7 +228,7 @@ INLINE uint4 load_fragment(const uint4* eight) {
 }
 
 // Two warps read each stage. A warp may skip a stage's earlier filling, since that was for an
-// earlier product, and the groups have met since.
+// earlier matmul, and the groups have met since.
 struct Ring {
   Shared& shared;
   u32 count = 0;
@@ -268,7 +268,7 @@ INLINE u64 strips_operand(const Strip* strips) {
   return (in_shared(strips) & 0x3FFFF) >> 4 | u64(ROWS) << 16 | 8ull << 32;
 }
 
-#define PRODUCT                                          \
+#define MMA                                          \
   "wgmma.mma_async.sync.aligned.m64n24k16.f32.bf16.bf16" \
   " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11}, "
 #define FOUR(sums, i) \
@@ -278,33 +278,33 @@ template <int STEPS>
 INLINE void multiply(Sums& sums, const uint4 (&tall)[STEPS], const Strip* x, int from = 0,
                      int to = STEPS) {
   const u64 wide = strips_operand(x);
-  begin_products();
+  begin_mmas();
 #pragma unroll
   for (int i = 0; i < STEPS; ++i)
     if (from <= i && i < to)
-      asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %17, 0;" PRODUCT
+      asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %17, 0;" MMA
                    "{%12, %13, %14, %15}, %16, adds, 1, 1, 0; }"
                    : FOUR(sums, 0), FOUR(sums, 4), FOUR(sums, 8)
                    : "r"(tall[i].x), "r"(tall[i].y), "r"(tall[i].z), "r"(tall[i].w),
                      "l"(wide + 2 * ROWS * i), "r"(i));
-  end_products();
+  end_mmas();
 }
 
 // The queries take the outputs' place, so only the first 24 of those mean anything.
 INLINE void score(Sums& sums, const Strip* queries, const Strip* keys) {
   const u64 tall = strips_operand(queries), wide = strips_operand(keys);
-  begin_products();
+  begin_mmas();
 #pragma unroll
   for (int i = 0; i < HEAD / 16; ++i)
-    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %14, 0;" PRODUCT
+    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %14, 0;" MMA
                  "%12, %13, adds, 1, 1, 0, 0; }"
                  : FOUR(sums, 0), FOUR(sums, 4), FOUR(sums, 8)
                  : "l"(tall + 2 * ROWS * i), "l"(wide + 2 * ROWS * i), "r"(i));
-  end_products();
+  end_mmas();
 }
 
 INLINE void finish(Sums& sums) {
-  await_products<0>();
+  await_mmas<0>();
   pin(sums);
 }
 
@@ -524,13 +524,13 @@ INLINE void keep_stream(Shared& shared, const Call& call) {
     const uint4* place = call.mail->parts[half][strip][lane() % 4] + first + lane() / 4;
     auto parts = expect<4>(mark, [&](int i) { return place + 4 * ROWS * i; });
     parts.await();
-    // Four threads have a token's parts. A product with ones adds them, two channels at a time.
+    // Four threads have a token's parts. A matmul with ones adds them, two channels at a time.
     float sums[2][4] = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const u32 one = lane() / 8 == i / 2 ? 0x3F80 << lane() / 4 % 2 * 16 : 0;
       auto pair_of = [&](uint4 v) { return i < 2 ? v.x : i < 4 ? v.y : i < 6 ? v.z : v.w; };
-      add_product(sums[i % 2], {one, 0, one, 0}, pair_of(parts.values[i % 2 * 2]),
+      add_mma(sums[i % 2], {one, 0, one, 0}, pair_of(parts.values[i % 2 * 2]),
                   pair_of(parts.values[i % 2 * 2 + 1]));
     }
     stream[0] += sums[0][0] + sums[1][0], stream[1] += sums[0][1] + sums[1][1];

@@ -10,7 +10,7 @@ from torch import Tensor
 from vllm_voxtalker.kernels import nvrtc
 from vllm_voxtalker.kernels.ampere.attention import HEAD_SIZE
 from vllm_voxtalker.kernels.hopper import SHARED_BYTES, source_of
-from vllm_voxtalker.kernels.launch import architecture, core_count
+from vllm_voxtalker.kernels.launch import architecture, sm_count
 from vllm_voxtalker.kernels.matrix import Matrix
 
 MOST_TOKENS = 24
@@ -35,7 +35,7 @@ class Stack:
         self._fits = (
             table.shape[1] == HEAD_SIZE
             and architecture(device) == 90
-            and core_count(device) >= PROGRAMS
+            and sm_count(device) >= PROGRAMS
         )
         self._mail = table.new_zeros(self._fits * _MAIL_CHANNELS, MOST_TOKENS, dtype=torch.bfloat16)
 

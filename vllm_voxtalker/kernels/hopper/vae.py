@@ -10,8 +10,8 @@ from triton import cdiv
 from vllm_voxtalker.kernels import nvrtc
 from vllm_voxtalker.kernels.history import History, aligned
 from vllm_voxtalker.kernels.hopper import SHARED_BYTES, source_of
-from vllm_voxtalker.kernels.hopper.products import multiply_macro
-from vllm_voxtalker.kernels.launch import core_count
+from vllm_voxtalker.kernels.hopper.matmuls import multiply_macro
+from vllm_voxtalker.kernels.launch import sm_count
 from vllm_voxtalker.kernels.plans import HopperTile, HopperUnit
 
 # As `residual_unit.cu` has them.
@@ -67,7 +67,7 @@ def run_unit(
     x, out, width = aligned(x), x.new_empty(x.shape), max(NARROWEST, channels)
     span = LEAD + 4 * cdiv(cdiv(frames, width // channels), 4 * dilation)
     steps = batch * span - LEAD
-    stretches = STRANDS * plan.resident * core_count(x.device) // dilation
+    stretches = STRANDS * plan.resident * sm_count(x.device) // dilation
     tiles = cdiv(cdiv(steps, stretches) + LEAD, STEPS)
     programs = cdiv(cdiv(steps, tiles * STEPS - LEAD) * dilation, STRANDS)
     size = programs, 2 * width, 2 * width * (width + plan.stages * STRANDS * STEPS)
@@ -100,7 +100,7 @@ def run_conv(
     x, out = aligned(x), x.new_empty(batch, frames, outputs)
     factor, taps = (x, 2) if branch is None else (branch, 1)
     layer = _chunks(x, history, taps - 1) + _pack((factor, weight, bias, activation, out), outputs)
-    programs = min(cdiv(batch * frames, tile.rows) * outputs // tile.outputs, core_count(x.device))
+    programs = min(cdiv(batch * frames, tile.rows) * outputs // tile.outputs, sm_count(x.device))
     source = conv_source(tile, channels, taps, math.gcd(frames, tile.rows // 8))
     nvrtc.launch(source, x.device, (programs, 384, SHARED_BYTES), layer)
     return out

@@ -1,4 +1,4 @@
-"""The plans worth timing for Hopper's own matrix products."""
+"""The plans worth timing for Hopper's own matmuls."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 from triton import cdiv
 
 from vllm_voxtalker.kernels.hopper import SHARED_BYTES
-from vllm_voxtalker.kernels.hopper.products import (
+from vllm_voxtalker.kernels.hopper.matmuls import (
     LINE_BYTES,
     MOST_STAGES,
     fitted,
@@ -15,9 +15,9 @@ from vllm_voxtalker.kernels.hopper.products import (
 )
 from vllm_voxtalker.kernels.plans import FewRows, ManyRows
 
-# Of a core's shared memory. What a program leaves lets the next kernels start beside it.
+# Of an SM's shared memory. What a program leaves lets the next kernels start beside it.
 SHARES = (0.24, 0.36, 0.49, 0.62, 0.8, 1)
-L2_BYTES_A_CYCLE = 45  # for each core, while all of them read
+L2_BYTES_A_CYCLE = 45  # for each SM, while all of them read
 
 
 def for_few_rows(rows: int, outputs: int, lines: int) -> Iterator[FewRows]:
@@ -41,13 +41,13 @@ def for_few_rows(rows: int, outputs: int, lines: int) -> Iterator[FewRows]:
 
 
 def for_many_rows(
-    rows: int, outputs: int, lines: int, gated: bool, rounds: bool, cores: int
+    rows: int, outputs: int, lines: int, gated: bool, rounds: bool, sms: int
 ) -> list[ManyRows]:
     def cycles(plan: ManyRows) -> float:
-        """A guess, good enough to pass over the tiles that leave cores idle."""
+        """A guess, good enough to pass over the tiles that leave SMs idle."""
         m, n = plan.block_m, plan.block_n
         loaded = LINE_BYTES * ((m >> (plan.shared == "x")) + (n >> (plan.shared == "w")))
-        waves = cdiv(tile_count(plan, rows, outputs), cores)
+        waves = cdiv(tile_count(plan, rows, outputs), sms)
         finishing = (1 if plan.take_turns else waves) * m * n / 20
         return waves * (lines * max(m * n / 32, loaded / L2_BYTES_A_CYCLE) + 200) + finishing
 

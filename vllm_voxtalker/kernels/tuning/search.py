@@ -10,7 +10,7 @@ from tqdm import tqdm
 from triton.runtime.errors import OutOfResources
 
 from vllm_voxtalker.kernels.tables import Table
-from vllm_voxtalker.kernels.tuning import products, vae
+from vllm_voxtalker.kernels.tuning import matmuls, vae
 
 MOST_ERROR = 0.02
 WORKER_BYTES = 5 << 28  # of the card's memory, for each process that compiles
@@ -18,7 +18,7 @@ WORKER_BYTES = 5 << 28  # of the card's memory, for each process that compiles
 
 def search(parts: Sequence[str], cores: int) -> Table:
     """Plans for the full-size model's parts: any of `bf16`, `fp8` and `vae`."""
-    layers = [layer for part in parts if part != "vae" for layer in products.layers(part == "fp8")]
+    layers = [layer for part in parts if part != "vae" for layer in matmuls.layers(part == "fp8")]
     vae_layers = list(vae.layers()) if "vae" in parts else []
     cases: list[tuple[Any, list[int]]] = [(case, sizes) for four, sizes in layers for case in four]
     cases += [(case, [batch * case.frames for batch in vae.BATCHES]) for case in vae_layers]
@@ -30,7 +30,7 @@ def search(parts: Sequence[str], cores: int) -> Table:
             table |= vae.tune(case, usable)
             progress.update()
         for four, sizes in layers:
-            table |= products.tune(four, sizes, usable, progress.update)
+            table |= matmuls.tune(four, sizes, usable, progress.update)
     return table
 
 

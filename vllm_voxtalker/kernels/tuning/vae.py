@@ -1,4 +1,4 @@
-"""Tiles for the VAE decoder's matrix products."""
+"""Tiles for the VAE decoder's matmuls."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from vllm_voxtalker.kernels.hopper.vae import NARROWEST
 from vllm_voxtalker.kernels.launch import architecture
 from vllm_voxtalker.kernels.plans import ONE_PASS, AnyTile, HopperTile, HopperUnit, Tile, shape_key
 from vllm_voxtalker.kernels.tables import Table
-from vllm_voxtalker.kernels.tuning.products import CARD
+from vllm_voxtalker.kernels.tuning.matmuls import CARD
 from vllm_voxtalker.kernels.tuning.timing import graph_ms
 
 BATCHES = (2, 16, 128)

@@ -1,8 +1,8 @@
-"""Plans for a transformer layer's four matrix products.
+"""Plans for a transformer layer's four matmuls.
 
-Each product's candidates are timed alone first. The best few are then timed within whole layers,
-where kernels overlap and weights are fetched ahead, and that decides. With few rows, a product's
-time depends most on what shares a core with it, so there many are tried, twice over.
+Each matmul's candidates are timed alone first. The best few are then timed within whole layers,
+where kernels overlap and weights are fetched ahead, and that decides. With few rows, a matmul's
+time depends most on what shares an SM with it, so there many are tried, twice over.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ import torch
 
 from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import attend
-from vllm_voxtalker.kernels.launch import architecture, core_count, overlap
+from vllm_voxtalker.kernels.launch import architecture, overlap, sm_count
 from vllm_voxtalker.kernels.linear import (
     Rows,
     add_attended,
@@ -50,10 +50,10 @@ WORTHWHILE_GAIN = 0.995
 
 
 @dataclass(frozen=True)
-class Product:
+class MatmulCase:
     outputs: int
     inputs: int
-    role: str  # "qkv", "gate" or "add"
+    use: str  # "qkv", "gate" or "add"
     fp8: bool
 
     def candidates(self, rows: int) -> Iterator[AnyPlan]:
@@ -68,9 +68,9 @@ class Product:
         if rows > 256:
             yield LIBRARY
         if rows >= 96:
-            gated = self.role == "gate"
+            gated = self.use == "gate"
             yield from hopper.for_many_rows(
-                rows, self.outputs, lines, gated, gated and self.fp8, core_count(CARD)
+                rows, self.outputs, lines, gated, gated and self.fp8, sm_count(CARD)
             )
 
     def _split_k(self, rows: int) -> Iterator[SplitK]:
@@ -87,17 +87,17 @@ class Product:
     def variant(self, plan: AnyPlan) -> tuple[Any, ...]:
         """Plans with the same value compile to the same kernel."""
         if isinstance(plan, FewRows):
-            return self.role, self.fp8, plan._replace(stages=0, prefetch=0, early=True)
-        return self.role, self.fp8, (self.inputs, plan) if isinstance(plan, SplitK) else plan
+            return self.use, self.fp8, plan._replace(stages=0, prefetch=0, early=True)
+        return self.use, self.fp8, (self.inputs, plan) if isinstance(plan, SplitK) else plan
 
     def error(self, plan: AnyPlan, rows: int = 100) -> float:
         x, matrix = _activations(rows, self.inputs), _matrices(self, 1)[0]
-        stream = x.new_zeros(rows, self.outputs) if self.role == "add" else None
+        stream = x.new_zeros(rows, self.outputs) if self.use == "add" else None
         got = _run(plan, x, matrix, stream)
         return error_of(got, x, matrix)
 
     def alone(self, plan: AnyPlan, rows: int) -> None:
-        stream = _activations(rows, self.outputs, "stream") if self.role == "add" else None
+        stream = _activations(rows, self.outputs, "stream") if self.use == "add" else None
         for matrix in _matrices(self):
             _run(plan, _activations(rows, self.inputs), matrix, stream)
 
@@ -129,32 +129,32 @@ def _activations(rows: int, width: int, use: str = "input") -> torch.Tensor:
 
 
 @lru_cache(4)
-def _matrices(case: Product, count: int = LAYERS) -> list[Matrix]:
+def _matrices(case: MatmulCase, count: int = LAYERS) -> list[Matrix]:
     weight = (torch.randn(case.outputs, case.inputs, device="cuda") / 64).bfloat16()
-    matrix = Matrix(weight, None if case.role == "add" else 1e-5, case.role == "gate")
+    matrix = Matrix(weight, None if case.use == "add" else 1e-5, case.use == "gate")
     matrix = matrix.in_fp8() if case.fp8 else matrix
     return [replace(matrix, weight=matrix.weight.clone()) for _ in range(count)]
 
 
-def layers(fp8: bool) -> Iterator[tuple[list[Product], list[int]]]:
+def layers(fp8: bool) -> Iterator[tuple[list[MatmulCase], list[int]]]:
     """The DiT's and local encoder's layer, then the LMs'; each with its row classes."""
     for hidden, ffn, most_rows in ((LOCAL_HIDDEN, 4096, 5632), (2048, 6144, 2048)):
         shapes = (2560, hidden), (hidden, 2048), (2 * ffn, hidden), (hidden, ffn)
         roles = "qkv", "add", "gate", "add"
-        products = [Product(*shape, role, fp8) for shape, role in zip(shapes, roles, strict=True)]
-        yield products, [rows for rows in ROW_CLASSES if rows <= most_rows]
+        matmuls = [MatmulCase(*shape, use, fp8) for shape, use in zip(shapes, roles, strict=True)]
+        yield matmuls, [rows for rows in ROW_CLASSES if rows <= most_rows]
 
 
-def _run_layers(products: Sequence[Product], plans: Sequence[AnyPlan], rows: int) -> None:
+def _run_layers(matmuls: Sequence[MatmulCase], plans: Sequence[AnyPlan], rows: int) -> None:
     # The DiT's sequences have 11, and its attention stands in for the LMs' too. The rows must fill
     # their class, or a tile that is too short for it would seem as good.
-    length = 11 if products[0].inputs == LOCAL_HIDDEN and rows % 11 <= 2 else 8
+    length = 11 if matmuls[0].inputs == LOCAL_HIDDEN and rows % 11 <= 2 else 8
     sequences = rows // length
-    stream = _activations(length * sequences, products[0].inputs).clone()
-    for qkv, out, gate, down in zip(*map(_matrices, products), strict=True):
+    stream = _activations(length * sequences, matmuls[0].inputs).clone()
+    for qkv, out, gate, down in zip(*map(_matrices, matmuls), strict=True):
         heads = run_plan(plans[0], stream, qkv).view(sequences, length, -1)
         attending = Sequences(heads, _rope(), 16, range(length))
-        if products[0].inputs == LOCAL_HIDDEN:
+        if matmuls[0].inputs == LOCAL_HIDDEN:
             add_attended(attending, out, stream, plans[1])
         else:
             run_plan(plans[1], attend(*attending), out, stream)
@@ -166,7 +166,7 @@ def _rope() -> torch.Tensor:
     return torch.rand(16, 128, device="cuda")
 
 
-def _finalists(case: Product, rows: int, usable: set[Any]) -> list[AnyPlan]:
+def _finalists(case: MatmulCase, rows: int, usable: set[Any]) -> list[AnyPlan]:
     times = {
         plan: graph_ms(partial(case.alone, plan, rows), 3)
         for plan in case.candidates(rows)
@@ -178,17 +178,17 @@ def _finalists(case: Product, rows: int, usable: set[Any]) -> list[AnyPlan]:
 
 
 def tune(
-    products: list[Product], sizes: list[int], usable: set[Any], tick: Callable[[], object]
+    matmuls: list[MatmulCase], sizes: list[int], usable: set[Any], tick: Callable[[], object]
 ) -> Table:
-    chosen: list[list[Any]] = [[] for _ in products]
+    chosen: list[list[Any]] = [[] for _ in matmuls]
     for rows in sizes:
-        finalists = [_finalists(case, rows, usable) for case in products]
+        finalists = [_finalists(case, rows, usable) for case in matmuls]
         plans = [ranked[0] for ranked in finalists]
-        for i in [*range(len(products))] * (2 if rows <= FEW_ROWS else 1):
+        for i in [*range(len(matmuls))] * (2 if rows <= FEW_ROWS else 1):
             earlier = [plan for _, plan in chosen[i][-1:]]
             times = {
                 plan: graph_ms(
-                    partial(_run_layers, products, [*plans[:i], plan, *plans[i + 1 :]], rows)
+                    partial(_run_layers, matmuls, [*plans[:i], plan, *plans[i + 1 :]], rows)
                 )
                 for plan in {*finalists[i], *earlier}
             }
@@ -200,5 +200,5 @@ def tune(
                 so_far.pop()
             so_far.append([rows, plan])
         tick()
-    keys = [shape_key(_matrices(case)[0].weight) for case in products]
+    keys = [shape_key(_matrices(case)[0].weight) for case in matmuls]
     return dict(zip(keys, chosen, strict=True))

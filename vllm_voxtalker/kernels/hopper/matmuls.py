@@ -1,4 +1,4 @@
-"""Launches the two matrix products of this folder, each by its kind of plan."""
+"""Launches the two matmuls of this folder, each by its kind of plan."""
 
 import struct
 from functools import cache
@@ -10,7 +10,7 @@ from torch import Tensor
 from vllm_voxtalker.kernels import nvrtc
 from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.hopper import SHARED_BYTES, source_of
-from vllm_voxtalker.kernels.launch import core_count
+from vllm_voxtalker.kernels.launch import sm_count
 from vllm_voxtalker.kernels.matrix import LowRank, Matrix
 from vllm_voxtalker.kernels.plans import FewRows, ManyRows
 
@@ -20,7 +20,7 @@ ATTENDING = FewRows("few_rows", 0, 128, 8, 2, 0, 0, True)
 _BARRIER_BYTES = 2 * MOST_STAGES * 8 + 16
 
 
-class Role(NamedTuple):
+class HopperVariant(NamedTuple):
     """What a kernel is compiled to do."""
 
     norm: bool = False
@@ -48,21 +48,21 @@ def multiply_macro(columns: int, kind: Literal["bf16", "f16", "e4m3"]) -> dict[s
 
 
 @cache
-def source(plan: FewRows | ManyRows, role: Role) -> str:
-    macros: dict[str, object] = {name.upper(): value for name, value in role._asdict().items()}
+def source(plan: FewRows | ManyRows, variant: HopperVariant) -> str:
+    macros: dict[str, object] = {name.upper(): value for name, value in variant._asdict().items()}
     macros |= {"BLOCK_M": plan.block_m, "BLOCK_N": plan.block_n}
     wide = plan.block_m if isinstance(plan, FewRows) else plan.block_n
-    macros |= multiply_macro(wide, "e4m3" if role.fp8 else "bf16")
+    macros |= multiply_macro(wide, "e4m3" if variant.fp8 else "bf16")
     if isinstance(plan, FewRows):
         return source_of(
             "../ampere/attention.cuh", "few_rows.cu", **macros, SPLIT=plan.split, LINES=plan.lines
         )
-    plan = fitted(plan, role.gated, role.rounds)  # a gate's plan also runs without the gate
+    plan = fitted(plan, variant.gated, variant.rounds)  # a gate's plan also runs without the gate
     return source_of(
         "many_rows.cu",
         **macros,
         STAGES=plan.stages,
-        BUFFERS=result_buffers(plan, role.gated, role.rounds),
+        BUFFERS=result_buffers(plan, variant.gated, variant.rounds),
         TAKE_TURNS=plan.take_turns,
         SHARES_X=plan.shared == "x",
         SHARES_W=plan.shared == "w",
@@ -77,7 +77,7 @@ def result_buffers(plan: ManyRows, gated: bool, rounds: bool) -> int:
 
 
 def fitted(plan: ManyRows, gated: bool, rounds: bool) -> ManyRows:
-    """With as many of its stages as leave room for the results."""
+    """With as many of its stages as leave space for the results."""
     while result_buffers(plan, gated, rounds) < 1:
         plan = plan._replace(stages=plan.stages - 1)
     return plan
@@ -106,21 +106,29 @@ def multiply(
 ) -> None:
     """With `x_scale`, `x` is in FP8, and has had its norm. With `out_scale`, so is `out`."""
     fp8, low_rank = x_scale is not None, matrix.low_rank
-    role = Role(matrix.eps is not None and not fp8, matrix.gated, add, fp8, low_rank is not None)
-    role = role._replace(rounds=out_scale is not None)
+    variant = HopperVariant(
+        matrix.eps is not None and not fp8, matrix.gated, add, fp8, low_rank is not None
+    )
+    variant = variant._replace(rounds=out_scale is not None)
     operands = [(x, matrix.weight)]
     if low_rank is not None:  # the norm scales whole rows, so it can wait for the sum of both
         operands.append((_narrow(x, low_rank), low_rank.up))
     scales = x_scale, matrix.scale, out_scale
-    _launch(plan, role, operands, out, scales, matrix.eps or 0)
+    _launch(plan, variant, operands, out, scales, matrix.eps or 0)
 
 
 def add_attended(sequences: Sequences, matrix: Matrix, out: Tensor) -> None:
-    """`out` plus the product of `attend`'s result, which each column of tiles makes for itself."""
+    """`out` plus the matmul of `attend`'s result, which each column of tiles makes for itself."""
     plan = ATTENDING._replace(
         block_m=8 * triton.cdiv(len(out), 8), stages=sequences.heads // ATTENDING.split
     )
-    _launch(plan, Role(add=True, attends=True), [(out, matrix.weight)], out, sequences=sequences)
+    _launch(
+        plan,
+        HopperVariant(add=True, attends=True),
+        [(out, matrix.weight)],
+        out,
+        sequences=sequences,
+    )
 
 
 def _narrow(x: Tensor, low_rank: LowRank) -> Tensor:
@@ -128,13 +136,13 @@ def _narrow(x: Tensor, low_rank: LowRank) -> Tensor:
     rows = next((rows for rows in (8, 24) if len(x) <= 4 * rows), 88)
     split = 4 if len(x) > 1024 else 8
     plan = FewRows("few_rows", rows, 64, split, 1, 4, 0, True)
-    _launch(plan, Role(masks=True), [(x, low_rank.down)], low, others=low_rank.others)
+    _launch(plan, HopperVariant(masks=True), [(x, low_rank.down)], low, others=low_rank.others)
     return low
 
 
 def _launch(
     plan: FewRows | ManyRows,
-    role: Role,
+    variant: HopperVariant,
     operands: list[tuple[Tensor, Tensor]],
     out: Tensor,
     scales: tuple[Tensor | None, ...] = (None, None, None),
@@ -153,7 +161,7 @@ def _launch(
     rest: tuple[bytes | Tensor, ...]
     if isinstance(plan, FewRows):
         programs = triton.cdiv(rows, plan.block_m) * triton.cdiv(outputs, plan.block_n) * plan.split
-        size = programs, 128 + 128 * role.norm + 32 * (not role.attends), shared_bytes(plan)
+        size = programs, 128 + 128 * variant.norm + 32 * (not variant.attends), shared_bytes(plan)
         runs, adapters = (1, 1) if others is None else others.shape
         options = rows // runs, adapters, plan.stages, plan.prefetch, plan.early
         rest = (
@@ -162,7 +170,7 @@ def _launch(
             sequences.as_parameter() if sequences else bytes(40),
         )
     else:
-        programs = min(tile_count(plan, rows, outputs), core_count(out.device) // 2 * 2)
+        programs = min(tile_count(plan, rows, outputs), sm_count(out.device) // 2 * 2)
         size = programs, 384, SHARED_BYTES
-        rest = (nvrtc.tiles_of(out, 8, plan.block_n >> role.gated, swizzled=False),)
-    nvrtc.launch(source(plan, role), out.device, size, tiles, problem, *rest)
+        rest = (nvrtc.tiles_of(out, 8, plan.block_n >> variant.gated, swizzled=False),)
+    nvrtc.launch(source(plan, variant), out.device, size, tiles, problem, *rest)
