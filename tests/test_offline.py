@@ -182,7 +182,7 @@ def test_a_refused_prompt_leaves_no_earlier_one_queued(llm):
 
 
 def _never_stop(model):
-    model.networks.stop_head._margin.data.zero_()
+    model.networks.stop_head.margin.data.zero_()
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from tests.support.device import DEVICE, HAS_GPU, relative_error
+from vllm_voxtalker.kernels import solves
 from vllm_voxtalker.kernels.dit_tokens import assemble_torch, assemble_triton
 from vllm_voxtalker.kernels.euler import euler_step_torch, euler_step_triton
 
@@ -39,3 +40,44 @@ def test_assembled_tokens_match_the_definition(draw, branches):
     got, wanted = (run(context, x, step, *tables) for run in (assemble_triton, assemble_torch))
     assert torch.equal(got[:, :, :7], wanted[:, :, :7])
     assert relative_error(got[:, :, 7:], wanted[:, :, 7:]) < (4e-3 if HAS_GPU else 1e-5)
+
+
+@pytest.fixture
+def jobs():
+    rows = [
+        [2, 0, 5, 7, -(2**63) + 5, 11, 100, 200, 0],
+        [0, 3, 4, 8000, 2**62 + 12345, 0, 101, 201, 0],
+        [3, 1, 2, 0, 0, 4, 102, 202, 0],
+        [1, 1, 1, 9, 77, 4, 103, 203, 0],
+    ]
+    return solves.Jobs(*torch.tensor(rows, device=DEVICE).unbind(1))
+
+
+def test_a_seeds_noise_is_what_it_has_always_been():
+    drawn = solves.noise(torch.tensor([-(2**62) - 9]), torch.tensor([70]), 256)[0, [0, 1, 255]]
+    assert drawn.tolist() == pytest.approx([0.198359, 1.651236, 1.964463], abs=1e-5)
+
+
+def test_solves_begin_as_defined(draw, jobs):
+    dtype = torch.bfloat16 if HAS_GPU else torch.float32
+    lm_outputs, table = draw(5, 4096 if HAS_GPU else 320, dtype=dtype), draw(6, 192, dtype=dtype)
+    results = []
+    for begin in (solves.begin_solves_triton, solves.begin_solves_torch):
+        filled = draw(4, 3, 64), draw(4, dtype=torch.int64), torch.zeros_like(lm_outputs[:4])
+        results.append((*filled, begin(*filled, jobs, lm_outputs, table)))
+    torch.testing.assert_close(*results, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("fault", [torch.nan, -torch.inf])
+def test_solves_end_as_defined(draw, jobs, fault):
+    dtype = torch.bfloat16 if HAS_GPU else torch.float32
+    x, margin, before = draw(4, 3, 64), draw(160), draw(6, 192, dtype=dtype)
+    x[2, 2, 63] = fault
+    hidden = (margin * torch.tensor([[1], [-1], [1], [0]], device=DEVICE)).to(dtype)
+    tables = []
+    for end in (solves.end_solves_triton, solves.end_solves_torch):
+        tables.append(before.clone())
+        tokens = torch.zeros(5, dtype=torch.int64, device=DEVICE)
+        end(x, hidden, margin, jobs, tables[-1], tokens, 999)
+        assert tokens.tolist() == [101, 103, 200, 999, 0]
+    torch.testing.assert_close(*tables, rtol=0, atol=0, equal_nan=True)

@@ -1,12 +1,13 @@
 import torch
 from scipy import stats
 
+from vllm_voxtalker.kernels import solves
 from vllm_voxtalker.model import flow
 
 
 def draw(seeds, positions):
     keys = torch.tensor([flow.stream_key(seed) for seed in seeds])
-    return flow.noise(keys, torch.tensor(positions), 256)
+    return solves.noise(keys, torch.tensor(positions), 256)
 
 
 def test_noise_is_standard_normal():

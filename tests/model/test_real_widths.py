@@ -7,6 +7,7 @@ from voxcpm.modules.audiovae import AudioVAEV2
 
 from benchmarks.random_checkpoint import random_tensors, release_config
 from tests.support.device import relative_error
+from vllm_voxtalker.kernels import solves
 from vllm_voxtalker.kernels.paged_attention import Pages, attend_paged
 from vllm_voxtalker.model import flow, vae
 from vllm_voxtalker.model.checkpoint import Checkpoint
@@ -86,7 +87,7 @@ def test_both_lms_with_the_quantiser_and_stop_head(pair):
 
     assert relative_error(got, wanted) < TOLERANCE
     assert 0 < stops.sum() < 12
-    assert torch.equal(ours.stop_head(got), stops)
+    assert torch.equal(solves.stops(ours.stop_head.hidden(got), ours.stop_head.margin), stops)
 
 
 @pytest.mark.parametrize(("steps", "guidance"), [(10, 2.0), (2, 0.5), (49, 1.0)])

@@ -103,13 +103,15 @@ def _embed_times(checkpoint: Checkpoint, name: str, times: Tensor, hidden: int) 
 
 
 class StopHead:
+    """Whether the coming patch is a row's last: `solves.stops` of `hidden` and `margin`."""
+
     def __init__(self, checkpoint: Checkpoint, config: VoxConfig, dtype: torch.dtype) -> None:
         hidden = config.scaffold.hidden
-        self._hidden = checkpoint.dense("stop_proj", hidden, hidden, dtype)
+        self._first = checkpoint.dense("stop_proj", hidden, hidden, dtype)
         go_on, stop = checkpoint.take("stop_head.weight", 2, hidden)
-        self._margin = stop - go_on
+        self.margin = stop - go_on
 
-    def __call__(self, lm_outputs: Tensor) -> Tensor:
-        """The backbone's [rows, 2 * hidden] -> whether the coming patch is each row's last."""
+    def hidden(self, lm_outputs: Tensor) -> Tensor:
+        """From the backbone's [rows, 2 * hidden]."""
         scaffold, _ = lm_outputs.chunk(2, 1)
-        return (F.silu(self._hidden(scaffold)) * self._margin).sum(1) > 0
+        return self._first(scaffold)

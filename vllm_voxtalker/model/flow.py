@@ -1,4 +1,4 @@
-"""The flow solver's fixed parts: its time steps, and its starting noise."""
+"""The flow solver's fixed parts: its time steps, and the key of its starting noise."""
 
 import hashlib
 import math
@@ -79,27 +79,7 @@ def extrapolations(device: torch.device) -> Tensor:
     return torch.cat(factors).to(device)
 
 
-def _signed(value: int) -> int:
-    return value - 2**64 if value >= 2**63 else value
-
-
-def _mix(x: Tensor) -> Tensor:
-    """SplitMix64's finaliser, on int64 that wraps around."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x = (x ^ ((x >> shift) & (2 ** (64 - shift) - 1))) * _signed(factor)
-    return x ^ ((x >> 31) & (2**33 - 1))
-
-
 def stream_key(seed: int) -> int:
     """A seed, scrambled so that neighbouring seeds give unrelated noise."""
     digest = hashlib.blake2b((seed % 2**63).to_bytes(8, "little"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
-
-
-def noise(keys: Tensor, positions: Tensor, values: int) -> Tensor:
-    """Standard normal [rows, values] in fp32, a function of each row's key and position alone."""
-    counter = positions[:, None] * values + torch.arange(values, device=keys.device)
-    bits = _mix(keys[:, None] + counter * _signed(0x9E3779B97F4A7C15))
-    radius = (((bits >> 40) & 0xFFFFFF) + 1).float() / 2**24
-    angle = ((bits >> 16) & 0xFFFFFF).float() * (2 * math.pi / 2**24)
-    return torch.sqrt(-2 * radius.log()) * angle.cos()

@@ -31,7 +31,7 @@ def weight_bytes(
 
 
 def lora_values_per_rank(config: VoxConfig) -> int:
-    """Of one adapter that targets every layer. A fused matmul has separate rows for each of its parts."""
+    """Of one adapter that targets every layer. A fused matmul has rows for each of its parts."""
 
     def stack(shape: StackShape) -> int:
         heads = shape.head_size * (4 * shape.heads + 6 * shape.kv_heads)

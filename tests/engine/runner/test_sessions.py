@@ -15,6 +15,7 @@ from tests.support import tiny
 from tests.support.device import relative_error
 from vllm_voxtalker import audio_of, make_params
 from vllm_voxtalker.engine.shared.channel import read_latents
+from vllm_voxtalker.kernels import solves
 from vllm_voxtalker.model import flow
 
 pytestmark = pytest.mark.slow
@@ -111,7 +112,7 @@ def reference_session(model, turn_ids, seed):
         patches += [torch.zeros(4, 64)] * len(new_ids)
         is_audio += [0] * len(new_ids)
         keys, mask = torch.tensor([flow.stream_key(seed)] * 40), torch.tensor([is_audio])
-        noise = flow.noise(keys, len(ids) + torch.arange(40), 256).view(-1, 1, 4, 64).mT
+        noise = solves.noise(keys, len(ids) + torch.arange(40), 256).view(-1, 1, 4, 64).mT
         inputs = torch.tensor([ids]), 1 - mask, torch.stack(patches)[None], mask
         with mock.patch("torch.randn", side_effect=list(noise)):
             frames, made = model.inference(*inputs, max_len=cap or 40)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from vllm_voxtalker.audio.waveform import Audio, Samples
 from vllm_voxtalker.bench.findings import CheckError
+from vllm_voxtalker.kernels import solves
 from vllm_voxtalker.model import flow
 
 MAX_TOKENS = 512
@@ -80,7 +81,7 @@ class Oracle:
             return infer(tokens, *args, **kwargs)
 
         def solve_from_our_noise(mu: Tensor, **kwargs: Any) -> Tensor:
-            noise = flow.noise(key, torch.tensor([len(ids) + len(latents)]), shape[1] * shape[2])
+            noise = solves.noise(key, torch.tensor([len(ids) + len(latents)]), shape[1] * shape[2])
             with mock.patch("torch.randn", return_value=noise.view(shape).mT.to(mu)):
                 patch = solve(mu=mu, **kwargs)
             latents.append(patch.mT.flatten().float().cpu())

@@ -1,7 +1,7 @@
 """After the LMs: the flow solver and the stop head, for all rows of a step that make a patch."""
 
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,25 +11,11 @@ from torch import Tensor
 from vllm_voxtalker.engine.runner.graphs import BucketedStep, Ints, Mirror, bucket_sizes, upload
 from vllm_voxtalker.engine.runner.table import SILENT_ROW, SPARE_ROW, PatchTable
 from vllm_voxtalker.engine.shared.tokens import BROKEN_PATCH
-from vllm_voxtalker.model.flow import noise
+from vllm_voxtalker.kernels.solves import Jobs, begin_solves, end_solves
 from vllm_voxtalker.model.networks import Networks
 
 # What the rows of a solve take: no adapter, all the same one, or each its own.
 Adapting = Literal["none", "merged", "mixed"]
-
-
-class Jobs(NamedTuple):
-    """One entry for each patch to make."""
-
-    batch_row: Ints
-    previous_row: Ints  # in the table
-    target_row: Ints  # in the table
-    position: Ints
-    noise_key: Ints
-    first_step: Ints  # in `flow.schedules`
-    token: Ints  # to report
-    token_at_stop: Ints  # to report instead, if the stop head fires
-    adapter: Ints  # a slot of the bank
 
 
 class Solver:
@@ -47,6 +33,7 @@ class Solver:
         with torch.device(networks.device):
             width = 2 * config.scaffold.hidden
             self._lm_outputs = torch.zeros(slots + 1, width, dtype=networks.dtype)
+            self._job_inputs = torch.zeros_like(self._lm_outputs)
             self._tokens = torch.zeros(slots + 1, dtype=torch.int64)
             self._jobs = torch.empty(slots, len(Jobs._fields), dtype=torch.int64)
             self._guidance = Mirror(torch.zeros(slots, dtype=torch.float32))
@@ -76,7 +63,7 @@ class Solver:
     def __call__(
         self,
         lm_outputs: Tensor,
-        jobs: Jobs,
+        jobs: Jobs[Ints],
         guidance: NDArray[np.float32],
         calls: Ints,
         guided_calls: Ints,
@@ -108,37 +95,28 @@ class Solver:
         self._networks.bank.merge(int(adapters[0]))
         return "merged"
 
-    def _column(self, name: str, n: int) -> Tensor:
-        return self._jobs[:n, Jobs._fields.index(name)]
+    def _first_jobs(self, n: int) -> Jobs[Tensor]:
+        return Jobs(*self._jobs[:n].unbind(1))
 
     def _begin(self, adapts: bool, n: int) -> None:
-        config, batch_row = self._networks.config, self._column("batch_row", n)
-        lm_outputs = self._lm_outputs[batch_row]
-        previous = self._table.rows[self._column("previous_row", n)].view_as(self._x[:n])
-        self._networks.bank.choose(self._column("adapter", n) if adapts else None)
-        self._networks.dit.condition(self._context[:n], lm_outputs, previous)
-        drawn = noise(
-            self._column("noise_key", n), self._column("position", n), config.patch_values
+        jobs, inputs = self._first_jobs(n), self._job_inputs[:n]
+        previous = begin_solves(
+            self._x[:n], self._step[:n], inputs, jobs, self._lm_outputs, self._table.rows
         )
-        self._x[:n] = drawn.view_as(self._x[:n])
-        self._step[:n] = self._column("first_step", n)
-        stops = self._networks.stop_head(lm_outputs)
-        tokens = torch.where(stops, self._column("token_at_stop", n), self._column("token", n))
-        self._tokens[batch_row] = tokens
+        self._networks.bank.choose(jobs.adapter if adapts else None)
+        self._networks.dit.condition(self._context[:n], inputs, previous)
 
     def _advance(self, way: Adapting, branches: int, n: int) -> None:
         if way == "merged":
             self._networks.bank.choose_merged()
         else:
-            self._networks.bank.choose(self._column("adapter", n) if way == "mixed" else None)
+            self._networks.bank.choose(self._first_jobs(n).adapter if way == "mixed" else None)
         context, guidance = self._context[:n, :branches], self._guidance.tensor[:n]
         self._networks.dit.advance(
             context, self._x[:n], guidance, self._step[:n], self._velocity[:n]
         )
 
     def _end(self, n: int) -> None:
-        batch_row = self._column("batch_row", n)
-        patches = self._x[:n].flatten(1).to(self._networks.dtype)
-        self._table.rows[self._column("target_row", n)] = patches
-        is_finite = patches.isfinite().all(1)
-        self._tokens[batch_row] = torch.where(is_finite, self._tokens[batch_row], BROKEN_PATCH)
+        head, jobs = self._networks.stop_head, self._first_jobs(n)
+        stop = head.hidden(self._job_inputs[:n]), head.margin
+        end_solves(self._x[:n], *stop, jobs, self._table.rows, self._tokens, BROKEN_PATCH)

@@ -23,13 +23,14 @@ from vllm_voxtalker.engine.runner.attention import uses_own_attention
 from vllm_voxtalker.engine.runner.embedder import Embedder
 from vllm_voxtalker.engine.runner.graphs import Ints, new_graph_pool, upload
 from vllm_voxtalker.engine.runner.requests import Requests
-from vllm_voxtalker.engine.runner.solver import Jobs, Solver
+from vllm_voxtalker.engine.runner.solver import Solver
 from vllm_voxtalker.engine.runner.table import SILENT_ROW, PatchTable
 from vllm_voxtalker.engine.runner.talker import Talker
 from vllm_voxtalker.engine.runner.vocoder import Vocoder
 from vllm_voxtalker.engine.shared.channel import AudioRows
 from vllm_voxtalker.engine.shared.clips import longest_clip_patches
 from vllm_voxtalker.engine.shared.tokens import BAD_ADAPTER, LAST_PATCH, patch_ids
+from vllm_voxtalker.kernels.solves import Jobs
 from vllm_voxtalker.model.lora import AdapterError
 from vllm_voxtalker.settings import Settings
 
