@@ -43,8 +43,20 @@ struct Inputs {
 };
 
 INLINE void feed(Shared& shared, const Schedule& schedule, const Inputs& in, int K, int depth) {
-  for (int k = 0; k < min(K, STAGES * BLOCK_K); k += BLOCK_K)
-    prefetch_tile(in.parts[0].w, schedule.column(0), k);
+  auto load = [&](bool is_shared, int step, void* target, const Tiles& tiles, int row, int k,
+                  Barrier& full) {
+    if (!is_shared)
+      load_tile(target, tiles, row, k, full);
+    else if ((step ^ blockIdx.x) & 1)
+      load_tile_for_pair(target, tiles, row, k, full);
+  };
+  const int ready = min(K / BLOCK_K, STAGES);  // stages whose weights don't wait for the inputs
+#pragma unroll 1
+  for (int step = 0; step < ready; ++step) {
+    shared.full[step].arrive_expecting(sizeof(Stage));
+    load(SHARES_W, step, shared.stages[step].w, in.parts[0].w, schedule.column(0), step * BLOCK_K,
+         shared.full[step]);
+  }
   await_inputs();
   Cursor at;
   for (int tile = 0; tile < schedule.count; ++tile) {
@@ -53,19 +65,15 @@ INLINE void feed(Shared& shared, const Schedule& schedule, const Inputs& in, int
     for (int step = 0; step < depth; ++step, at.advance(STAGES)) {
       Stage& stage = shared.stages[at.stage];
       Barrier& full = shared.full[at.stage];
-      const bool is_my_turn = (step ^ blockIdx.x) & 1, is_adapter = ADAPTS && step * BLOCK_K >= K;
+      const bool is_adapter = ADAPTS && step * BLOCK_K >= K;
       const auto& [x, w] = in.parts[is_adapter];
       const int k = step * BLOCK_K - is_adapter * K;
-      shared.empty[at.stage].wait(at.lap - 1);
-      full.arrive_expecting(sizeof(Stage));
-      if (!SHARES_X)
-        load_tile(stage.x, x, row, k, full);
-      else if (is_my_turn)
-        load_tile_for_pair(stage.x, x, row, k, full);
-      if (!SHARES_W)
-        load_tile(stage.w, w, column, k, full);
-      else if (is_my_turn)
-        load_tile_for_pair(stage.w, w, column, k, full);
+      if (tile > 0 || step >= ready) {
+        shared.empty[at.stage].wait(at.lap - 1);
+        full.arrive_expecting(sizeof(Stage));
+        load(SHARES_W, step, stage.w, w, column, k, full);
+      }
+      load(SHARES_X, step, stage.x, x, row, k, full);
     }
   }
   // The other program must find these barriers still there.
