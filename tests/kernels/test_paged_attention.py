@@ -8,6 +8,8 @@ HALF = torch.bfloat16 if HAS_GPU else torch.float16
 # Each request's cached tokens, and its new ones. One with none of either is padding.
 STEPS = {
     "one": [(150, 1)],
+    "first": [(0, 1)],
+    "long": [(300, 2), (128, 1), (127, 1)],
     "few": [(0, 3), (70, 1), (15, 2), (0, 0)],
     "mixed": [(31, 1), (0, 19), (129, 1), (64, 10), (0, 1), (0, 0), (0, 0)],
 }

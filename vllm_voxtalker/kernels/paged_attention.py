@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_voxtalker.kernels.launch import INTERPRETED, await_inputs, by_device, overlap
+from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
 from vllm_voxtalker.kernels.rope import rotate_torch
 
 FEW_TOKENS = tl.constexpr(16)
@@ -79,39 +79,62 @@ def _load_angles(
 
 
 @triton.jit
-def _load_head(head_ptrs: tl.tensor, angles: tl.tuple, SIZE: tl.constexpr) -> tl.tensor:
+def _load_head(head_ptrs: tl.tensor, SIZE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Each channel, and the one that it turns with."""
     channel = tl.arange(0, SIZE)[None, :]
-    own, other = tl.load(head_ptrs + channel), tl.load(head_ptrs + (channel + SIZE // 2) % SIZE)
-    return (own * angles[0] + other * angles[1]).to(own.dtype)
+    return tl.load(head_ptrs + channel), tl.load(head_ptrs + (channel + SIZE // 2) % SIZE)
 
 
 @triton.jit
-def _store_keys(
-    qkv_ptr: tl.tensor,
-    positions_ptr: tl.tensor,
-    table_ptr: tl.tensor,
-    cache: tl.tuple,
-    slots_ptr: tl.tensor,
-    first: tl.tensor,
-    tokens: tl.tensor,
-    SHAPE: tl.constexpr,
-    COUNT: tl.constexpr,
-    OVERLAP: tl.constexpr,
-) -> None:
-    """The keys and values of COUNT tokens, for the program's key-value head."""
+def _rotated(head: tl.tuple, angles: tl.tuple) -> tl.tensor:
+    return (head[0] * angles[0] + head[1] * angles[1]).to(head[0].dtype)
+
+
+@triton.jit
+def _load_new_keys(
+    qkv_ptr: tl.tensor, token: tl.tensor, angles: tl.tuple, SHAPE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """These tokens' keys and values, for the program's key-value head."""
     HEADS: tl.constexpr = SHAPE[0]
     KV_HEADS: tl.constexpr = SHAPE[1]
     SIZE: tl.constexpr = SHAPE[2]
-    token, channel = first + tl.arange(0, COUNT)[:, None], tl.arange(0, SIZE)[None, :]
-    slot = tl.load(slots_ptr + token, token < tokens, -1)
-    token = tl.minimum(token, tokens - 1)
-    angles = _load_angles(table_ptr, tl.load(positions_ptr + token), SIZE)
-    await_inputs(OVERLAP)
     keys = qkv_ptr + (token * (HEADS + 2 * KV_HEADS) + HEADS + tl.program_id(1)) * SIZE
-    key, value = _load_head(keys, angles, SIZE), tl.load(keys + KV_HEADS * SIZE + channel)
-    targets = _locate(cache, slot // SHAPE[3], slot, SHAPE) + channel
-    tl.store(targets, key, slot >= 0)
-    tl.store(targets + SIZE, value, slot >= 0)
+    values = tl.load(keys + KV_HEADS * SIZE + tl.arange(0, SIZE)[None, :])
+    return _rotated(_load_head(keys, SIZE), angles), values
+
+
+@triton.jit
+def _store_keys(cache: tl.tuple, slot: tl.tensor, new: tl.tuple, SHAPE: tl.constexpr) -> None:
+    SIZE: tl.constexpr = SHAPE[2]
+    targets = _locate(cache, slot // SHAPE[3], slot, SHAPE) + tl.arange(0, SIZE)[None, :]
+    tl.store(targets, new[0], slot >= 0)
+    tl.store(targets + SIZE, new[1], slot >= 0)
+
+
+@triton.jit
+def _load_cached_keys(
+    cache: tl.tuple, blocks: tl.tensor, key: tl.tensor, count: tl.tensor, SHAPE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The keys and values at the positions `key`. Those from `count` on are zeros."""
+    SIZE: tl.constexpr = SHAPE[2]
+    key = key[:, None]
+    block = tl.load(blocks + key // SHAPE[3], key < count, 0)
+    sources = _locate(cache, block, key, SHAPE) + tl.arange(0, SIZE)[None, :]
+    return tl.load(sources, key < count, 0.0), tl.load(sources + SIZE, key < count, 0.0)
+
+
+@triton.jit
+def _take_in(
+    state: tl.tuple, q: tl.tensor, k: tl.tensor, v: tl.tensor, is_visible: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The softmax's largest score, its total and the weighted values, after more keys."""
+    most, total, out = state
+    scores = tl.dot(q, k.T, input_precision="ieee") * q.shape[1] ** -0.5
+    scores = tl.where(is_visible, scores, float("-inf"))
+    new_most = tl.maximum(most, tl.max(scores, 1))
+    weights, fade = tl.exp(scores - new_most[:, None]), tl.exp(most - new_most)
+    out = tl.dot(weights.to(v.dtype), v, out * fade[:, None], input_precision="ieee")
+    return new_most, total * fade + tl.sum(weights, 1), out
 
 
 @triton.jit
@@ -133,10 +156,12 @@ def _store_kernel(
     SHAPE: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    first = tl.program_id(0) * 8
-    _store_keys(
-        qkv_ptr, positions_ptr, table_ptr, cache, slots_ptr, first, tokens, SHAPE, 8, OVERLAP
-    )
+    token = tl.program_id(0) * 8 + tl.arange(0, 8)[:, None]
+    slot = tl.load(slots_ptr + token, token < tokens, -1)
+    token = tl.minimum(token, tokens - 1)
+    angles = _load_angles(table_ptr, tl.load(positions_ptr + token), SHAPE[2])
+    await_inputs(OVERLAP)
+    _store_keys(cache, slot, _load_new_keys(qkv_ptr, token, angles, SHAPE), SHAPE)
 
 
 @triton.jit(do_not_specialize=["tokens", "requests", "most_blocks"])
@@ -161,7 +186,8 @@ def _paged_kernel(
     """There is a program for each token and key-value head. Those that open a run of a request's
     tokens attend for all of it, and the others leave.
 
-    If it STORES, each writes every token's keys and values itself, which saves a launch.
+    If it STORES, the first program writes this step's keys and values, which saves a launch. All
+    then take those from `qkv`, and can read the older ones while the kernel before still runs.
     """
     HEADS: tl.constexpr = SHAPE[0]
     KV_HEADS: tl.constexpr = SHAPE[1]
@@ -172,6 +198,12 @@ def _paged_kernel(
     head = tl.program_id(1) * (HEADS // KV_HEADS) + tl.minimum(member, HEADS // KV_HEADS - 1)
     targets = out_ptr + (token * HEADS + head) * SIZE + channel
     position = tl.load(positions_ptr + tl.minimum(token, tokens - 1))
+    if STORES:
+        new = tl.minimum(tl.arange(0, FEW_TOKENS), tokens - 1)
+        slot = tl.load(slots_ptr + new, tl.arange(0, FEW_TOKENS) < tokens, -1)
+        new_position = tl.load(positions_ptr + new).to(tl.int32)
+        new_angles = _load_angles(table_ptr, new_position[:, None], SIZE)
+    angles = _load_angles(table_ptr, position, SIZE)
     ends = tl.load(starts_ptr + 1 + index, index < requests, 1 << 30)
     request = tl.sum((ends <= first).to(tl.int32))
     if request == requests:
@@ -182,49 +214,30 @@ def _paged_kernel(
         return
     is_own = token < tl.load(starts_ptr + request + 1)
     position = tl.where(is_own, position, 0).to(tl.int32)
-    length, blocks = tl.max(position) + 1, blocks_ptr + request * most_blocks
-    angles = _load_angles(table_ptr, position, SIZE)
-    if STORES:
-        if not INTERPRETED:  # the first keys, while the kernel before still runs
-            early = tl.minimum(tl.arange(0, 256), length - 1)[:, None]
-            lines = _locate(cache, tl.load(blocks + early // SHAPE[3]), early, SHAPE)
-            lines += tl.arange(0, 4)[None, :] * (SIZE // 2)
-            tl.inline_asm_elementwise(
-                "prefetch.global.L2 [$1]; // $0", "=r,l", [lines], tl.int32, False, 1
-            )
-        _store_keys(
-            qkv_ptr,
-            positions_ptr,
-            table_ptr,
-            cache,
-            slots_ptr,
-            0,
-            tokens,
-            SHAPE,
-            FEW_TOKENS,
-            OVERLAP,
-        )
-    else:
-        await_inputs(OVERLAP)
+    cached, blocks = tl.max(position) + 1, blocks_ptr + request * most_blocks
     heads = qkv_ptr + (tl.where(is_own, token, first) * (HEADS + 2 * KV_HEADS) + head) * SIZE
-    q = _load_head(heads, angles, SIZE)
-    if STORES:
-        tl.debug_barrier()
-
     most, total = tl.full((ROWS,), float("-inf"), tl.float32), tl.zeros((ROWS,), tl.float32)
-    out = tl.zeros((ROWS, SIZE), tl.float32)
-    for start in range(0, length, KEYS):
-        key = start + tl.arange(0, KEYS)
-        last = tl.minimum(key, length - 1)[:, None]
-        sources = _locate(cache, tl.load(blocks + last // SHAPE[3]), last, SHAPE) + channel
-        k, v = tl.load(sources), tl.load(sources + SIZE)
-        scores = tl.dot(q, k.T, input_precision="ieee") * SIZE**-0.5
-        scores = tl.where(key[None, :] <= position, scores, float("-inf"))
-        new_most = tl.maximum(most, tl.max(scores, 1))
-        weights, fade = tl.exp(scores - new_most[:, None]), tl.exp(most - new_most)
-        most, total = new_most, total * fade + tl.sum(weights, 1)
-        out = tl.dot(weights.to(v.dtype), v, out * fade[:, None], input_precision="ieee")
-    tl.store(targets, out / total[:, None], is_own)
+    state, key = (most, total, tl.zeros((ROWS, SIZE), tl.float32)), tl.arange(0, KEYS)
+    if STORES:
+        # Another request's tokens count too, if they fill a block that this one shares.
+        is_seen = (slot >= 0) & (new_position < cached)
+        is_seen &= tl.load(blocks + new_position // SHAPE[3], is_seen) == slot // SHAPE[3]
+        cached = tl.min(tl.where(is_seen, new_position, cached))
+        old_k, old_v = _load_cached_keys(cache, blocks, key, cached, SHAPE)
+    await_inputs(OVERLAP)
+    unrotated = _load_head(heads, SIZE)  # all loads are on their way before the first is used
+    if STORES:
+        new_k, new_v = _load_new_keys(qkv_ptr, new[:, None], new_angles, SHAPE)
+    q = _rotated(unrotated, angles)
+    if STORES:
+        _store_keys(cache, tl.where(first == 0, slot, -1)[:, None], (new_k, new_v), SHAPE)
+        is_visible = is_seen[None, :] & (new_position[None, :] <= position)
+        state = _take_in(state, q, new_k, tl.where(is_seen[:, None], new_v, 0.0), is_visible)
+        state = _take_in(state, q, old_k, old_v, key[None, :] < cached)
+    for start in range(KEYS if STORES else 0, cached, KEYS):
+        k, v = _load_cached_keys(cache, blocks, start + key, cached, SHAPE)
+        state = _take_in(state, q, k, v, start + key[None, :] <= tl.minimum(position, cached - 1))
+    tl.store(targets, state[2] / state[1][:, None], is_own)
 
 
 def attend_paged_triton(
@@ -242,7 +255,8 @@ def attend_paged_triton(
     assert requests <= MOST_REQUESTS.value and group <= ROWS.value
     _paged_kernel[tokens, kv_heads](
         *(*inputs, starts, blocks, out, requests, blocks.stride(0), group, keys, stores),
-        num_stages=2,
+        num_stages=1 if stores else 2,  # with little shared memory, it starts beside the matmuls
+        num_warps=8 if stores else 4,
         **overlap(qkv.device),
     )
     return out
