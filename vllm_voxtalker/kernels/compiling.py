@@ -1,28 +1,54 @@
 """Compiles many kernels at once, where running them would compile one after another."""
 
-import gc
+import hashlib
+import os
+import signal
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import triton
+from triton.runtime.cache import get_cache_manager
 
 from vllm_voxtalker.kernels import nvrtc
 
-THREADS = 16
+MOST_AT_ONCE = 16
+MOST_CHILD_SECONDS = 300
+
+# A kernel in Triton, and the JSON that describes one of its variants.
+Variant = tuple[Any, str]
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Python 3.11's parser fails if a collection lets another thread into it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def _fill_cache(variants: list[Variant], device: int) -> NoReturn:
+    """In a forked child, which must not touch CUDA. Its parent redoes whatever fails here."""
     try:
-        yield
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(MOST_CHILD_SECONDS)
+        triton.runtime.driver.active.get_current_device = lambda: device
+        for function, specialization in variants:
+            function.preload(specialization)
     finally:
-        if was_enabled:
-            gc.enable()
+        os._exit(0)
+
+
+def _load_variants(variants: list[Variant]) -> None:
+    """Triton's compiler holds the GIL for a quarter of its time, so threads would mostly wait.
+    A new process would take as long to import PyTorch as a forked one takes to compile."""
+    names = "".join(sorted(function.cache_key + text for function, text in variants))
+    cache = get_cache_manager(hashlib.sha256(f"{triton.__version__}{names}".encode()).hexdigest())
+    if not cache.get_file("compiled"):
+        device, children = triton.runtime.driver.active.get_current_device(), []
+        count = min(MOST_AT_ONCE, len(os.sched_getaffinity(0)), len(variants))
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            for index in range(count):
+                children.append(os.fork() or _fill_cache(variants[index::count], device))
+        for child in children:
+            os.waitpid(child, 0)
+    for function, specialization in variants:
+        function.preload(specialization)
+    cache.put(b"", "compiled")
 
 
 @contextmanager
@@ -37,7 +63,7 @@ def compiling_instead() -> Iterator[None]:
             in_triton[fn.jit_function, key] = compile["specialization_data"]
         return is_ours
 
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
 
         def build(source: str, target: nvrtc.BuildTarget) -> None:
             if (source, target) not in in_cuda:
@@ -50,8 +76,7 @@ def compiling_instead() -> Iterator[None]:
         finally:
             triton.knobs.runtime.jit_cache_hook = hook
             nvrtc.instead_of_launch.reset(launches)
-        with _without_collection(), triton.AsyncCompileMode(pool):
-            for (function, _), specialization in in_triton.items():
-                function.preload(specialization)
+        by_kernel = sorted(in_triton, key=lambda key: key[0].__name__)  # spreads the slow ones
+        _load_variants([(key[0], in_triton[key]) for key in by_kernel])
         for building in in_cuda.values():
             building.result()
