@@ -1,28 +1,31 @@
 """Measures this engine, over HTTP, beside nano-vllm-voxcpm, and writes the figures as JSON.
 
-The default server and the peer have the card in turn, with no flags. The variants start together,
-each with a small cache, and are measured one at a time. A run updates the figures of its parts.
+The default server starts and is measured alone, with no flags. Then the variants and the peer
+start together, each with a small cache, and are measured one at a time once all are up. A run
+updates the figures of its parts.
 """
 
 import argparse
 import asyncio
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.request import Request, urlopen
 
-import torch
 import uvloop
 
 from benchmarks import book, other_cards, peer
-from benchmarks.random_adapter import write_adapter
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.bench.findings import CheckError
 from vllm_voxtalker.bench.local_server import Server, launch
@@ -46,28 +49,43 @@ def clients(*loads: int | str) -> list[str]:
     return [f"clients:{load}" for load in loads]
 
 
+AGENT_LOADS = ["burst:400", "calls:850", "calls:1300"]
 VARIANTS = {
-    "other_cards": Variant(other_cards.FLAGS, clients(1, 32, 128)),
+    "sleep": Variant([f"{SETTING}.idle_sleep_seconds=3", "--max-num-seqs=512"], []),
+    "other_cards": Variant(other_cards.FLAGS, clients(1, 128)),
     "fp8": Variant(["--quantization", "fp8"], clients(128)),
-    "int8": Variant(["--quantization", "int8_per_channel_weight_only"], clients(1, 128)),
-    "ab2": Variant([f"{SETTING}.solver=ab2", f"{SETTING}.inference_timesteps=8"], clients(1, 128)),
+    "int8": Variant(["--quantization", "int8_per_channel_weight_only"], clients(1)),
+    "ab2": Variant([f"{SETTING}.solver=ab2", f"{SETTING}.inference_timesteps=8"], clients(128)),
     "lora": Variant(["--enable-lora", "--max-loras=2"], clients("1:mp3", "128:mp3"), ADAPTERS[0]),
     "cutoff": Variant([f"{SETTING}.cfg_cutoff_ratio=0.5"], clients(128)),
     "tenants": Variant([], clients("1:mp3", "128:mp3")),
     "listener": Variant([], clients(1, 32, "32:words", "32:verify")),
+    "one_worker": Variant(["--max-num-seqs=512", "--kv-cache-memory-bytes=8G"], AGENT_LOADS),
 }
-# Enough for 128 clients, in about 10 GiB.
-VARIANT_SIZE = ["--max-num-seqs=160", "--kv-cache-memory-bytes=2G", "--gpu-memory-utilization=0.05"]
-# Each of these sets of parts is sized for ten minutes on a slow host.
-MAIN_PARTS = ["serving", "peer", "other_cards", "fp8", "int8", "ab2", "cutoff"]
-MORE_PARTS = ["calls", "overload", "book", "lora", "tenants", "listener"]
-PEER_CLIENTS = (1, 32, 128)
-DEFAULT_SCENARIOS = [
-    *clients(1, "1:mp3", 32, "32:mp3", 128, "128:mp3"),
-    *(f"clients:128:{kind}" for kind in ("pcm", "sse", "opus", "aac", "flac", "wav", "speed")),
-    *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64"),
+# Enough for 128 clients, in about VARIANT_BYTES. A variant's own flags come later, and so win.
+VARIANT_SIZE = [
+    *("--max-num-seqs=160", "--kv-cache-memory-bytes=2G"),
+    *("--gpu-memory-utilization=0.05", "--api-server-count=1"),
 ]
-CALLS = ["calls:500", "calls:700"]
+VARIANT_BYTES, PEER_BYTES = 10 << 30, 20 << 30
+# The default server's parts.
+SCENARIOS = {
+    "serving": [
+        *clients(1, "1:mp3", 32, 128),
+        *(f"clients:128:{kind}" for kind in ("mp3", "opus", "aac", "flac", "wav")),
+    ],
+    "agents": AGENT_LOADS,
+    "loads": [
+        *clients("32:mp3", "128:pcm", "128:sse", "128:speed"),
+        *("poisson:60:mp3", "clip:1", "voice:1", "new-clips:64"),
+    ],
+}
+# Each of these sets of parts is sized for ten minutes on a slow host.
+MAIN_PARTS = ["serving", "agents", "sleep", "other_cards", "ab2", "int8", "fp8", "cutoff", "peer"]
+MORE_PARTS = ["loads", "overload", "book", "one_worker", "lora", "tenants", "listener"]
+PEER_CLIENTS = (1, 32, 128)
+# What takes longer than these has hung, and is recorded as failed.
+SCENARIO_SECONDS, PEER_SECONDS, SLEEP_SECONDS = 120, 180, 30
 # By flow steps, as many clients as bring a step near its longest.
 PEAK_CLIENTS = {10: 512, 50: 128}
 OVERLOAD = 1.5
@@ -77,13 +95,15 @@ Figures = dict[str, Any]
 
 
 async def _play(server: Server, scenario: str, workload: Workload, model: str | None) -> Figures:
-    return await speed.run(server.url, [scenario], workload=workload, model=model, api_key=KEY)
+    async with asyncio.timeout(SCENARIO_SECONDS):
+        return await speed.run(server.url, [scenario], workload=workload, model=model, api_key=KEY)
 
 
-def _failure(error: CheckError) -> Figures:
+def _failure(error: Exception) -> Figures:
     """What fails is recorded as such, so that it doesn't cost the rest of the run."""
-    print(error, file=sys.stderr)
-    return {"failed": str(error)}
+    reason = str(error) if isinstance(error, CheckError) else repr(error)
+    print(reason, file=sys.stderr)
+    return {"failed": reason}
 
 
 def measure(
@@ -91,7 +111,7 @@ def measure(
 ) -> Figures:
     try:
         return uvloop.run(_play(server, scenario, workload, model))
-    except CheckError as error:
+    except Exception as error:
         return {scenario: _failure(error)}
 
 
@@ -116,38 +136,88 @@ def measure_overload(server: Server, flow_steps: int) -> Figures:
     return figures
 
 
+def measure_sleep(server: Server) -> Figures:
+    """The first audio on waking, and the memory that the server's end frees while it sleeps."""
+    import torch
+
+    def await_sleep(count: int) -> None:
+        deadline = time.monotonic() + SLEEP_SECONDS
+        while server.log.read_bytes().count(b"seconds to fall asleep") < count:
+            if time.monotonic() > deadline:
+                raise CheckError("The server did not go to sleep.")
+            time.sleep(0.1)
+
+    await_sleep(1)
+    body = {"input": "a" * 63, "max_new_tokens": 8, "response_format": "pcm"}
+    headers, began = {"content-type": "application/json"}, time.perf_counter()
+    request = Request(f"{server.url}/v1/audio/speech", json.dumps(body).encode(), headers)
+    with urlopen(request, timeout=SLEEP_SECONDS) as reply:
+        if not reply.read(1):
+            raise CheckError("The server woke, and sent no audio.")
+        waking = time.perf_counter() - began
+        reply.read()
+    await_sleep(2)
+    if not torch.cuda.is_available():
+        return {"first_audio_ms": round(1000 * waking)}
+    used = torch.cuda.device_memory_used()
+    server.process.terminate()
+    server.process.wait(SLEEP_SECONDS)
+    time.sleep(2)  # the driver frees the last of it
+    held = (used - torch.cuda.device_memory_used()) / 2**30
+    return {"first_audio_ms": round(1000 * waking), "held_gib": round(held, 2)}
+
+
 @contextmanager
-def start_peer(checkpoint: str) -> Iterator[subprocess.Popen[str]]:
-    command = [sys.executable, "-m", "benchmarks.peer", checkpoint]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as p:
-        yield p  # it ends when its input does
-
-
-def ask_peer(process: subprocess.Popen[str], question: int | None = None) -> str:
-    assert process.stdout is not None
-    if question is not None:
-        print(question, file=process.stdin, flush=True)
-    for line in process.stdout:
-        if line.startswith(peer.ANSWER):
-            print(line, end="", file=sys.stderr)
-            return line.removeprefix(peer.ANSWER)
-    raise CheckError("The peer ended without an answer.")
-
-
-def measure_peer(checkpoint: str) -> Iterator[Figures]:
+def start_peer(
+    checkpoint: str, memory_share: float = 0.9, path: str | None = None
+) -> Iterator[subprocess.Popen[str]]:
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.peer",
+        checkpoint,
+        f"--memory-share={memory_share}",
+    ]
+    env = os.environ | ({"PYTHONPATH": path} if path else {})
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = subprocess.Popen(command, env=env, start_new_session=True, **pipes)
     try:
-        with start_peer(checkpoint) as rival:
-            ask_peer(rival)
-            for count in PEER_CLIENTS:
-                yield {f"clients:{count}": json.loads(ask_peer(rival, count))}
-    except CheckError as error:
-        yield _failure(error)
+        yield process
+    finally:
+        _kill(process)
+        process.communicate()
+
+
+def _kill(process: subprocess.Popen[str]) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)  # the group is its own, and holds its engine
+
+
+def ask_peer(process: subprocess.Popen[str], question: int | None = None) -> Figures:
+    """With no question, this waits until the peer is ready."""
+    assert process.stdin is not None and process.stdout is not None
+    watchdog = threading.Timer(PEER_SECONDS, _kill, [process])
+    watchdog.start()
+    try:
+        with suppress(BrokenPipeError):
+            if question is not None:
+                os.write(process.stdin.fileno(), b"%d\n" % question)
+        for line in process.stdout:
+            if line.startswith(peer.ANSWER):
+                print(line, end="", file=sys.stderr)
+                return json.loads(line.removeprefix(peer.ANSWER))
+    finally:
+        watchdog.cancel()
+    _kill(process)
+    return _failure(CheckError("The peer ended without an answer."))
 
 
 def flags_of(name: str, args: argparse.Namespace, folder: Path) -> list[str]:
     flags = [*VARIANT_SIZE, *VARIANTS[name].flags]
     match name:
         case "lora":
+            from benchmarks.random_adapter import write_adapter
+
             flags.append("--lora-modules")
             for seed, adapter in enumerate(ADAPTERS):
                 path = write_adapter(folder / adapter, args.checkpoint, seed, rank=16)
@@ -167,17 +237,15 @@ def measure_variant(name: str, server: Server) -> Iterator[tuple[str, Figures]]:
         yield name, measure(server, scenario, model=variant.model)
     if name == "lora":
         yield name, uvloop.run(measure_mix(server))
+    if name == "sleep":
+        yield name, measure_sleep(server)
 
 
 def measure_default(
     server: Server, parts: list[str], folder: Path
 ) -> Iterator[tuple[str, Figures]]:
-    if "serving" in parts:
-        for scenario in DEFAULT_SCENARIOS:
-            yield "default", measure(server, scenario)
-        yield "10_steps", measure_peak(server, 10)
-    if "calls" in parts:
-        for scenario in CALLS:
+    for part in parts:
+        for scenario in SCENARIOS.get(part, ()):
             yield "default", measure(server, scenario)
     if "overload" in parts:
         for flow_steps in PEAK_CLIENTS:
@@ -187,7 +255,9 @@ def measure_default(
         yield "book", book.measure(server.url, folder, [])
 
 
-def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figures]]:
+def run_all(
+    args: argparse.Namespace, folder: Path, card_bytes: int
+) -> Iterator[tuple[str, Figures]]:
     kernels = args.logs.resolve() / "compiled-kernels"
 
     def start(name: str) -> AbstractContextManager[Server]:
@@ -203,21 +273,30 @@ def run_all(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Figur
             server.wait_until_healthy()
             yield "default", {f"{name}_s": round(time.monotonic() - began)}
             yield from measure_default(server, args.parts, folder)
-    if "peer" in args.parts:
-        for figures in measure_peer(args.checkpoint):
-            yield "peer", figures
+    variants = [name for name in args.parts if name in VARIANTS]
     with ExitStack() as stack:
-        servers = {
-            name: stack.enter_context(start(name)) for name in args.parts if name in VARIANTS
-        }
-        for name in list(servers):  # none is measured while another starts
+        servers, rival = {name: stack.enter_context(start(name)) for name in variants}, None
+        if "peer" in args.parts:
+            # It fills the card up to this share, whether the variants take theirs before or after.
+            share = min(0.9, (PEER_BYTES + len(variants) * VARIANT_BYTES) / card_bytes)
+            rival = stack.enter_context(start_peer(args.checkpoint, share, args.peer_path))
+        for name in variants:  # none is measured while another starts
             try:
                 servers[name].wait_until_healthy()
             except CheckError as error:
                 del servers[name]
                 yield name, _failure(error)
+        if rival and (failure := ask_peer(rival)):
+            rival = None
+            yield "peer", failure
         for name, server in servers.items():
-            yield from measure_variant(name, server)
+            try:
+                yield from measure_variant(name, server)
+            except Exception as error:
+                yield name, _failure(error)
+        if rival:
+            for count in PEER_CLIENTS:
+                yield "peer", {f"clients:{count}": ask_peer(rival, count)}
         for server in servers.values():
             server.process.terminate()  # so that they stop side by side
 
@@ -232,25 +311,29 @@ def update(results: Figures, measured: Figures) -> Figures:
 
 
 def main() -> None:
+    import torch  # not at the top, as the clients' processes import this module too
+
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("checkpoint", help="a folder from benchmarks.random_checkpoint")
     add("--parts", nargs="+", choices=MAIN_PARTS + MORE_PARTS, default=MAIN_PARTS)
     add("--more", dest="parts", action="store_const", const=MORE_PARTS, help="the other parts")
     add("--listener", default="openai/whisper-base", help="for that part")
+    add("--peer-path", help="a PYTHONPATH for the peer, if it needs other packages than ours")
     add("--out", type=Path, default=RESULTS)
     add("--logs", type=Path, default=Path("logs"), help="for the servers' logs and kernels")
     args = parser.parse_args()
     args.logs.mkdir(parents=True, exist_ok=True)
     tune_allocator()
     earlier = json.loads(args.out.read_text()) if args.out.exists() else {}
+    card = torch.cuda.get_device_properties(0)
     measured: Figures = {
-        "card": torch.cuda.get_device_name(),
+        "card": card.name,
         "versions": {name: version(name) for name in ("vllm", "torch", "triton", peer.PACKAGE)},
     }
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        for name, figures in run_all(args, Path(folder)):
+        for name, figures in run_all(args, Path(folder), card.total_memory):
             print(f"{time.monotonic() - began:.0f} s: {name}", *figures, file=sys.stderr)
             measured.setdefault(name, {}).update(figures)
             args.out.write_text(json.dumps(update(earlier, measured), indent=1) + "\n")

@@ -1,7 +1,7 @@
 """Runs the standard workload on nano-vllm-voxcpm, through its Python API: no HTTP is in its way.
 
-Once the engine is up this prints "ready". It then answers each line of standard input, a count of
-clients, with a line of figures. Install the peer with
+Once the engine is up this prints a line with no figures. It then answers each line of standard
+input, a count of clients, with a line of figures. Install the peer with
 `uv pip install --no-deps nano-vllm-voxcpm==2.0.5`.
 """
 
@@ -40,7 +40,7 @@ async def serve(checkpoint: str, memory_share: float) -> None:
         await pool.wait_for_ready()
         # It plans convolutions at each new batch size, and these requests end one at a time.
         await asyncio.gather(*map(warm_up, range(MOST_CLIENTS)))
-        print(f"{ANSWER}ready", flush=True)
+        print(f"{ANSWER}{{}}", flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):
             clients = int(line)
             # With every slot full, a request lasts longer than the usual window.

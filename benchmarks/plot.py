@@ -15,13 +15,13 @@ ENGINES = {"default": "vllm-voxtalker, over HTTP", "peer": "nano-vllm-voxcpm, Py
 
 def main() -> None:
     results = json.loads(RESULTS.read_text())
-    results["default"] |= results["10_steps"]
+    results["default"] |= results.get("10_steps", {})
     figure, axes = plt.subplots(figsize=(7, 4.2), layout="constrained")
     for engine, label in ENGINES.items():
         points = {
             int(name.removeprefix("clients:")): (row["first_audio_ms_p50"], row["audio_s_per_s"])
             for name, row in results[engine].items()
-            if re.fullmatch(r"clients:\d+", name) and "failed" not in row
+            if re.fullmatch(r"clients:\d+", name) and "audio_s_per_s" in row
         }
         points = dict(sorted(points.items()))
         axes.plot(*zip(*points.values(), strict=True), "o-", label=label)

@@ -1,8 +1,10 @@
-from benchmarks.compare import measure_peer, update
+from benchmarks.compare import ask_peer, start_peer, update
 
 
 def test_a_peer_that_fails_is_recorded_and_does_not_end_the_run(tmp_path):
-    assert list(measure_peer(str(tmp_path))) == [{"failed": "The peer ended without an answer."}]
+    with start_peer(str(tmp_path)) as peer:
+        answers = [ask_peer(peer), ask_peer(peer, 1)]
+    assert answers == [{"failed": "The peer ended without an answer."}] * 2
 
 
 def test_a_run_keeps_other_parts_figures_only_from_the_same_card():
