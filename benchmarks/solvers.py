@@ -18,7 +18,7 @@ from vllm_voxtalker.model import flow
 from vllm_voxtalker.model.adapter_bank import NO_ADAPTERS
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
-from vllm_voxtalker.model.dit import Dit
+from vllm_voxtalker.model.dit import Dit, DitContext
 from vllm_voxtalker.model.limits import DEFAULT_GUIDANCE, MAX_FLOW_STEPS, SolverName
 from vllm_voxtalker.model.transformer import Precision
 
@@ -36,7 +36,7 @@ def conditions(folder: Path, texts: list[str], device: str) -> tuple[Tensor, Ten
     return lm_outputs, torch.cat(previous).view(len(lm_outputs), model.patch_size, -1).to(device)
 
 
-def solve(dit: Dit, context: Tensor, noise: Tensor, steps: int, solver: SolverName) -> Tensor:
+def solve(dit: Dit, context: DitContext, noise: Tensor, steps: int, solver: SolverName) -> Tensor:
     x, velocity = noise.clone(), torch.empty_like(noise)
     guidance = torch.full((len(x),), DEFAULT_GUIDANCE, device=x.device)
     step = torch.full((len(x),), flow.first_step(steps, solver), device=x.device)

@@ -89,8 +89,9 @@ def run_model(capability):
                 index, patches = torch.arange(batch), torch.empty(batch, 4, 64)
                 bank.choose(index if adapts else None)
                 audio = networks.local_encoder(patches.bfloat16())
-                networks.backbone(index, index, audio, index > 0)
+                lm_outputs = networks.backbone(index, index, audio, index > 0)
                 context = networks.dit.new_context(batch)
+                networks.dit.condition(context, lm_outputs, patches.bfloat16())
                 networks.dit.advance(context, patches, index.float(), index, patches)
                 decoder = networks.vae_decoder
                 decoder(patches.flatten(1), decoder.new_state(batch), index, index)

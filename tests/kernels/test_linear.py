@@ -12,6 +12,7 @@ from vllm_voxtalker.kernels.ampere.attention import Sequences
 from vllm_voxtalker.kernels.attention import attend_torch
 from vllm_voxtalker.kernels.linear import (
     add_attended,
+    dense,
     gate_rounded_kernels,
     gate_rounded_torch,
     linear_kernels,
@@ -170,6 +171,17 @@ def test_the_chosen_plans_match_at_the_real_sizes(draw, use, outputs, inputs, ki
             check(run, draw, use, rows, outputs, inputs, kind == "fp8", kind == "int8")
         if kind == "fp8" and use == "gate":
             check_rounded_gate(draw, None, rows, outputs, inputs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(512, 2048), (2048, 512), (2048, 4096), (1024, 64)])
+def test_a_dense_layer_matches_the_definition(draw, shape):
+    weight, bias = draw(*shape, dtype=HALF, scale=shape[1] ** -0.5), draw(shape[0], dtype=HALF)
+    for rows in (1, 3, 8, 9):
+        both = draw(rows, 2 * shape[1], dtype=HALF)
+        for x in (both[:, shape[1] :], both[:, : shape[1]].contiguous()):
+            wanted = x.float() @ weight.float().T + bias
+            assert relative_error(dense(x, weight, bias), wanted) < TOLERANCE
 
 
 def test_a_norm_with_a_gain_matches_the_definition(draw):

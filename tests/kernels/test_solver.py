@@ -3,7 +3,12 @@ import torch
 
 from tests.support.device import DEVICE, HAS_GPU, relative_error
 from vllm_voxtalker.kernels import solves
-from vllm_voxtalker.kernels.dit_tokens import assemble_torch, assemble_triton
+from vllm_voxtalker.kernels.dit_tokens import (
+    assemble_torch,
+    assemble_triton,
+    update_qkv_torch,
+    update_qkv_triton,
+)
 from vllm_voxtalker.kernels.euler import euler_step_torch, euler_step_triton
 
 
@@ -40,6 +45,20 @@ def test_assembled_tokens_match_the_definition(draw, branches):
     got, wanted = (run(context, x, step, *tables) for run in (assemble_triton, assemble_torch))
     assert torch.equal(got[:, :, :7], wanted[:, :, :7])
     assert relative_error(got[:, :, 7:], wanted[:, :, 7:]) < (4e-3 if HAS_GPU else 1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_the_first_layers_qkv_is_updated_as_defined(draw, rows):
+    hidden, width, dtype = (1024, 2560, torch.bfloat16) if HAS_GPU else (160, 320, torch.float32)
+    tokens, x = draw(rows, 2, 11, hidden, dtype=dtype, scale=3), draw(rows, 4, 64)
+    step = torch.arange(rows, device=DEVICE) * 3 % 5
+    tables = draw(5, width, dtype=dtype), draw(width, 64, dtype=dtype), draw(width)
+    got = draw(rows + 1, 2, 11, width, dtype=dtype)
+    wanted = got.clone()
+    update_qkv_triton(got[:rows], tokens, x, step, *tables, 0.5)
+    update_qkv_torch(wanted[:rows], tokens, x, step, *tables, 0.5)
+    assert torch.equal(got[:, :, :7], wanted[:, :, :7])
+    assert relative_error(got[:, :, 7:], wanted[:, :, 7:]) < (1e-3 if HAS_GPU else 1e-5)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 A sequence is a token from each LM, the time, the previous patch's frames and the noisy frames.
 """
 
+import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
@@ -78,4 +79,90 @@ def assemble_triton(
     return out
 
 
+def update_qkv_torch(
+    qkv: Tensor,
+    tokens: Tensor,
+    x: Tensor,
+    step: Tensor,
+    times: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float,
+) -> None:
+    """In the first layer's `qkv` [rows, 2, tokens, width], renew what `assemble` put into `tokens`.
+
+    `times`, `weight` and `bias` are like its own, but have been through that layer's matmul
+    already. Only `times` has had the norm too.
+    """
+    frames = x.shape[1]
+    factors = torch.rsqrt(tokens[:, 0, -frames:].float().square().mean(2, keepdim=True) + eps)
+    qkv[:, :, TIME_TOKEN] = times[step, None]
+    noisy = F.linear(x.to(weight.dtype).float(), weight.float(), bias) * factors
+    qkv[:, :, -frames:] = noisy[:, None]
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _update_qkv_kernel(
+    qkv_ptr: tl.tensor,
+    tokens_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    step_ptr: tl.tensor,
+    times_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    bias_ptr: tl.tensor,
+    eps: tl.tensor,
+    rows: tl.tensor,
+    TIME_TOKEN: tl.constexpr,
+    TOKENS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    FRAMES: tl.constexpr,
+    LATENT: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    HIDDEN_BLOCK: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """A program takes 16 frames, whichever rows they are of."""
+    index = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None]
+    row, frame = index // FRAMES, index % FRAMES
+    column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    latent, channel = tl.arange(0, LATENT), tl.arange(0, HIDDEN_BLOCK)[None, :]
+    weight = tl.load(weight_ptr + column * LATENT + latent[:, None], column < WIDTH, 0.0)
+    bias = tl.load(bias_ptr + column, column < WIDTH)
+    await_inputs(OVERLAP)
+    token, is_row = 2 * row * TOKENS + TOKENS - FRAMES + frame, row < rows
+    is_noisy = is_row & (column < WIDTH)
+    step = tl.load(step_ptr + row, is_row, 0)
+    x = tl.load(x_ptr + index * LATENT + latent[None, :], is_row, 0.0)
+    wide = tl.load(tokens_ptr + token * HIDDEN + channel, is_row & (channel < HIDDEN), 0.0)
+    time = tl.load(times_ptr + step * WIDTH + column, is_noisy & (frame == 0))
+    wide = wide.to(tl.float32)
+    factor = tl.rsqrt(tl.sum(wide * wide, 1) / HIDDEN + eps)[:, None]
+    noisy = (tl.dot(x.to(weight.dtype), weight, input_precision="ieee") + bias) * factor
+    for branch in tl.static_range(2):
+        targets = qkv_ptr + branch * TOKENS * WIDTH + column
+        tl.store(targets + token * WIDTH, noisy, is_noisy)
+        tl.store(targets + (2 * row * TOKENS + TIME_TOKEN) * WIDTH, time, is_noisy & (frame == 0))
+
+
+def update_qkv_triton(
+    qkv: Tensor,
+    tokens: Tensor,
+    x: Tensor,
+    step: Tensor,
+    times: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float,
+) -> None:
+    (rows, _, length, width), hidden = qkv.shape, tokens.shape[3]
+    _update_qkv_kernel[triton.cdiv(rows * x.shape[1], 16), triton.cdiv(width, 2 * BLOCK)](
+        *(qkv, tokens, x, step, times, weight, bias, eps, rows, TIME_TOKEN, length, width),
+        *(*x.shape[1:], hidden, triton.next_power_of_2(hidden), 2 * BLOCK),
+        num_warps=8,
+        **overlap(x.device),
+    )
+
+
 assemble = by_device(assemble_torch, assemble_triton)
+update_qkv = by_device(update_qkv_torch, update_qkv_triton)

@@ -1,6 +1,7 @@
 """A transformer's matmuls, each with the norm before it and the gate or residual after."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vllm_voxtalker.kernels.ampere import split_k
@@ -9,7 +10,7 @@ from vllm_voxtalker.kernels.attention import attend, attend_rounded
 from vllm_voxtalker.kernels.hopper import matmuls
 from vllm_voxtalker.kernels.launch import by_device
 from vllm_voxtalker.kernels.matrix import Matrix
-from vllm_voxtalker.kernels.plans import AnyPlan, FewRows, Library, SplitK, plan_for
+from vllm_voxtalker.kernels.plans import AnyPlan, FewRows, Library, SplitK, plan_by_rule, plan_for
 from vllm_voxtalker.kernels.rowwise import (
     FP8,
     Rounded,
@@ -28,6 +29,7 @@ Rows = Tensor | Rounded
 
 # Past this many, attending once costs less than the launch that it takes.
 MOST_FUSED_SEQUENCES: dict[type, int] = {FewRows: 2, SplitK: 4}
+MOST_DENSE_ROWS = 8  # each further class of rows would be more kernels to compile
 
 
 def linear_torch(x: Rows, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
@@ -127,6 +129,16 @@ def _run_library(
 
 linear = by_device(linear_torch, linear_kernels)
 gate_rounded = by_device(gate_rounded_torch, gate_rounded_kernels)
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.linear`. For very few rows cuBLAS takes up to five times as long as `split_k.cu`."""
+    is_few = x.dim() == 2 and len(x) <= MOST_DENSE_ROWS and x.is_contiguous()
+    if is_few and not x.is_cpu and x.dtype == torch.bfloat16:
+        plan = plan_by_rule(len(x), weight)
+        if isinstance(plan, SplitK):
+            return split_k.multiply_with_bias(plan, x, weight, bias)
+    return F.linear(x, weight, bias)
 
 
 def add_attended(

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from vllm_voxtalker.kernels.linear import dense
 from vllm_voxtalker.model.lora import Adapter, AdapterError
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
@@ -31,7 +31,7 @@ class Dense:
     bias: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight, self.bias)
+        return dense(x, self.weight, self.bias)
 
     def after_gain(self, gain: Tensor, dtype: torch.dtype) -> "Dense":
         """With the gain of the norm before it folded in."""

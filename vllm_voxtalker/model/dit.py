@@ -1,13 +1,15 @@
 """The diffusion transformer, which gives the flow solver its velocities, and the stop head."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vllm_voxtalker.kernels.dit_tokens import TIME_TOKEN, assemble
+from vllm_voxtalker.kernels.dit_tokens import TIME_TOKEN, assemble, update_qkv
 from vllm_voxtalker.kernels.euler import euler_step
+from vllm_voxtalker.kernels.linear import linear_torch
 from vllm_voxtalker.model.adapter_bank import AdapterBank
 from vllm_voxtalker.model.checkpoint import Checkpoint
 from vllm_voxtalker.model.config import VoxConfig
@@ -17,8 +19,22 @@ from vllm_voxtalker.model.transformer import LocalStack, Precision
 NAME = "feat_decoder.estimator"
 
 
+class DitContext(NamedTuple):
+    """What stays the same throughout a solve."""
+
+    tokens: Tensor  # [rows, branches, tokens, hidden]
+    qkv: Tensor  # the first layer's, for those
+
+    def first(self, rows: int, branches: int = 2) -> "DitContext":
+        return DitContext(self.tokens[:rows, :branches], self.qkv[:rows, :branches])
+
+
 class Dit:
-    """Each row is two sequences: the first sees the LMs' tokens, the second zeros for them."""
+    """Each row is two sequences: the first sees the LMs' tokens, the second zeros for them.
+
+    The first layer's queries, keys and values need no full matmul in each call: six tokens don't
+    change, the time has a table, and a noisy frame is a linear function of few values.
+    """
 
     def __init__(
         self, checkpoint: Checkpoint, config: VoxConfig, precision: Precision, bank: AdapterBank
@@ -48,23 +64,38 @@ class Dit:
         first_noisy = TIME_TOKEN + 1 + config.patch_size
         self._noisy = range(first_noisy, first_noisy + config.patch_size)
 
-    def new_context(self, rows: int) -> Tensor:
-        """A buffer for `condition` to write to: [rows, 2, tokens, hidden]."""
-        return self._time_tokens.new_zeros(rows, 2, self._noisy.stop, self._time_tokens.shape[1])
+        self._folded: tuple[Tensor, Tensor, Tensor, float] | None = None  # for `update_qkv`
+        if not (qkv := self._stack.first_qkv.base).is_fp8:
+            wide, noisy = qkv.weight.float(), self._from_noisy
+            weight, bias = (wide @ noisy.weight.float()).to(dtype), wide @ noisy.bias.float()
+            self._folded = linear_torch(self._time_tokens, qkv), weight, bias, shape.eps
 
-    def condition(self, context: Tensor, lm_outputs: Tensor, previous: Tensor) -> None:
-        """Write the tokens that stay the same throughout a solve.
+    def new_context(self, rows: int) -> DitContext:
+        """Buffers for `condition` to write to."""
+        widths = self._time_tokens.shape[1], len(self._stack.first_qkv.base.weight)
+        new = self._time_tokens.new_zeros
+        return DitContext(*(new(rows, 2, self._noisy.stop, width) for width in widths))
 
-        `lm_outputs` [rows, 2 * LM hidden] is the backbone's; `previous` is [rows, frames, latent].
-        """
-        scaffold, residual = lm_outputs.chunk(2, 1)
-        context[:, 0, 0] = self._from_scaffold(scaffold)
-        context[:, 0, 1] = self._from_residual(residual)
-        context[:, :, TIME_TOKEN + 1 : self._noisy.start] = self._from_previous(previous)[:, None]
+    def condition(self, context: DitContext, lm_outputs: Tensor, previous: Tensor) -> None:
+        """`lm_outputs` [rows, 2 * LM hidden] is the backbone's; `previous` is the patch before,
+        [rows, frames, latent]."""
+        tokens, (scaffold, residual) = context.tokens, lm_outputs.chunk(2, 1)
+        tokens[:, 0, 0] = self._from_scaffold(scaffold)
+        tokens[:, 0, 1] = self._from_residual(residual)
+        tokens[:, :, TIME_TOKEN + 1 : self._noisy.start] = self._from_previous(previous)[:, None]
+        if self._keeps_qkv(tokens):
+            context.qkv.flatten(0, 2).copy_(self._stack.first_qkv(tokens.flatten(0, 2)))
+
+    def _keeps_qkv(self, tokens: Tensor) -> bool:
+        """If this holds for a call, it held for its solve's `condition`."""
+        is_plain = self._folded is not None and self._stack.first_qkv.is_base
+        return (
+            is_plain and tokens.shape[1] == 2 and not self._stack.runs_at_once(tokens.flatten(0, 1))
+        )
 
     def advance(
         self,
-        context: Tensor,
+        context: DitContext,
         x: Tensor,
         guidance: Tensor,
         step: Tensor,
@@ -76,10 +107,14 @@ class Dit:
         first sequence of each row's `context`, the step has no guidance. `velocity`, like `x`,
         carries one step's to the next, which only Adams-Bashforth needs.
         """
-        rows, branches = context.shape[:2]
+        rows, branches = context.tokens.shape[:2]
         inputs = self._time_tokens, self._from_noisy.weight, self._from_noisy.bias
-        tokens = assemble(context, x, step, *inputs)
-        hidden = self._stack(tokens.flatten(0, 1), self._noisy).view(rows, branches, x.shape[1], -1)
+        tokens, qkv = assemble(context.tokens, x, step, *inputs), None
+        if self._folded and self._keeps_qkv(tokens):
+            update_qkv(context.qkv, tokens, x, step, *self._folded)
+            qkv = context.qkv.flatten(0, 1)
+        hidden = self._stack(tokens.flatten(0, 1), self._noisy, qkv)
+        hidden = hidden.view(rows, branches, x.shape[1], -1)
         out = self._eps, self._out.weight, self._out.bias
         euler_step(
             x, hidden, *out, guidance, step, self._step_sizes, self._extrapolations, velocity

@@ -52,6 +52,12 @@ class Matmul:
     def matrix(self) -> Matrix:
         return self.base if self.adapters is None else self.adapters.adapted(self.base)
 
+    @property
+    def is_base(self) -> bool:
+        """Whether the adapters that are chosen now leave it alone."""
+        matrix = self.matrix
+        return matrix.weight is self.base.weight and matrix.low_rank is None
+
     def __call__(self, x: Rows, add_to: Tensor | None = None) -> Tensor:
         return linear(x, self.matrix, add_to)
 
@@ -129,13 +135,13 @@ class Layer:
 
     def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
         """The rest of the layer, after attention. It may overwrite `stream`."""
-        return self._feed_forward(self._shard.add_matmul(stream, attended, self._out))
+        return self.feed_forward(self._shard.add_matmul(stream, attended, self._out))
 
-    def attend_and_finish(self, stream: Tensor, sequences: Sequences) -> Tensor:
-        """Likewise, with the attention of a `LocalStack`, which is never sharded."""
-        return self._feed_forward(add_attended(sequences, self._out.matrix, stream))
+    def attend(self, stream: Tensor, sequences: Sequences) -> Tensor:
+        """`stream` plus the attention of a `LocalStack`, which is never sharded. In place."""
+        return add_attended(sequences, self._out.matrix, stream)
 
-    def _feed_forward(self, stream: Tensor) -> Tensor:
+    def feed_forward(self, stream: Tensor) -> Tensor:
         gate = self._gate_up.matrix
         rounds = gate.is_all_fp8 and self._down.matrix.is_all_fp8
         gated = gate_rounded(stream, gate) if rounds else linear(stream, gate)
@@ -189,19 +195,32 @@ class LocalStack:
         self._heads = shape.heads
         self._at_once = Stack(self._rope) if alone else None
 
-    def __call__(self, tokens: Tensor, wanted: range) -> Tensor:
+    @property
+    def first_qkv(self) -> Matmul:
+        return self._layers[0].qkv
+
+    def runs_at_once(self, tokens: Tensor) -> bool:
+        return bool(self._at_once and self._at_once.takes(tokens, self._matrices))
+
+    @property
+    def _matrices(self) -> list[list[Matrix]]:
+        return [layer.matrices for layer in self._layers]
+
+    def __call__(self, tokens: Tensor, wanted: range, qkv: Tensor | None = None) -> Tensor:
         """[sequences, length, hidden] -> [sequences * len(wanted), hidden], before the last norm.
 
-        The last layer computes only the `wanted` tokens. `tokens` is overwritten.
+        The last layer computes only the `wanted` tokens. `tokens` is overwritten. `qkv` is the
+        result of `first_qkv`, if the caller has it.
         """
-        matrices = [layer.matrices for layer in self._layers]
-        if self._at_once and self._at_once.takes(tokens, matrices):
-            return self._at_once(tokens, matrices, wanted)
+        if self._at_once and self.runs_at_once(tokens):
+            return self._at_once(tokens, self._matrices, wanted)
         sequences, length, hidden = tokens.shape
         for layer in self._layers:
             queries = wanted if layer is self._layers[-1] else range(length)
-            qkv = layer.qkv(tokens.view(-1, hidden)).view(sequences, length, -1)
+            if qkv is None:
+                qkv = layer.qkv(tokens.view(-1, hidden)).view(sequences, length, -1)
             stream = tokens[:, queries.start : queries.stop].contiguous().view(-1, hidden)
-            attending = Sequences(qkv, self._rope, self._heads, queries)
-            tokens = layer.attend_and_finish(stream, attending).view(sequences, -1, hidden)
+            stream = layer.attend(stream, Sequences(qkv, self._rope, self._heads, queries))
+            qkv = None  # so that the gate's result takes its memory, which the L2 cache holds
+            tokens = layer.feed_forward(stream).view(sequences, -1, hidden)
         return tokens.view(-1, hidden)

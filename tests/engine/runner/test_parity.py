@@ -105,9 +105,10 @@ class GuidedAtFirst:
 
 
 def test_guidance_is_cut_off_after_a_share_of_each_requests_steps(llm, state, oracle, monkeypatch):
-    solver = Solver(state.model.networks, state.table, state.max_num_reqs, cuts_off=True)
+    settings = Settings(cfg_cutoff_ratio=0.5)
+    solver = Solver(state.model.networks, state.table, state.max_num_reqs, settings)
     monkeypatch.setattr(state, "_solver", solver)
-    monkeypatch.setattr(state.requests, "_settings", Settings(cfg_cutoff_ratio=0.5))
+    monkeypatch.setattr(state.requests, "_settings", settings)
     calls_by_steps = {4: (1, 3), 10: (4, 9), 6: (2, 5)}
     params = [make_params(seed=1, max_new_tokens=2, inference_timesteps=n) for n in calls_by_steps]
     outputs = llm.generate([TEXT] * 3, params)

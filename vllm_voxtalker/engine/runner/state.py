@@ -53,7 +53,7 @@ class SpeechState(DefaultModelState):
         self.adapts = False  # whether the LMs run the adapters' matmuls
         self._adapter_slots = np.zeros(slots, np.int64)  # of the bank, for each row of the batch
         self._embedder = Embedder(networks, self.table, slots, self.max_num_tokens)
-        self._solver = Solver(networks, self.table, slots, settings.cfg_cutoff_ratio < 1)
+        self._solver = Solver(networks, self.table, slots, settings)
         self._vocoder = Vocoder(networks, self.table, slots)
         self._ones = torch.ones(slots, dtype=torch.int32, device=device)
         self._zeros = torch.zeros_like(self._ones)

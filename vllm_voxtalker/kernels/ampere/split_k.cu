@@ -25,6 +25,7 @@ struct Call {
   const uint4 *low, *up;  // the adapters' halves follow `x` and `w` along K
   const float *x_scale, *w_scale, *out_scale;
   const bool* others;  // as in `LowRank`
+  const u16* bias;
   u16* out;
   float eps;
   int M, N, height, adapter_K, run_rows, adapters;
@@ -184,6 +185,7 @@ struct Result {
     is_real = quad < QUADS && own_row >= 0 && row < at.end_row && column < call.N;
     if (!is_real) return;
     if (ADD) before = *(u32*)(call.out + row * call.N + column);
+    if (BIAS) before = *(const u32*)(call.bias + column);
     if (FP8) x_scale = call.x_scale[row];
     if (ROUNDS) out_scale = call.out_scale[row];
   }
@@ -193,7 +195,7 @@ struct Result {
     const int place = row * call.N + column;
     const float factor = NORM ? rsqrtf(squares * (1.0f / K) + call.eps) : FP8 ? x_scale : 1;
     even *= factor, odd *= factor;
-    if (ADD) even += low_of(before), odd += high_of(before);
+    if (ADD || BIAS) even += low_of(before), odd += high_of(before);
     if (MASKS && call.others[row / call.run_rows * call.adapters + column * call.adapters / call.N])
       even = odd = 0;
     if (ROUNDS)

@@ -24,6 +24,7 @@ class SplitKVariant(NamedTuple):
     gains: bool = False
     gated: bool = False
     add: bool = False
+    bias: bool = False
     int8: bool = False
     fp8: bool = False
     rounds: bool = False
@@ -51,6 +52,12 @@ def multiply(
     # The norm scales whole rows, so it can wait until the adapters' part has been added.
     low = None if matrix.low_rank is None else _narrow(x, matrix.low_rank)
     _launch(plan, x, matrix, out, add, (x_scale, out_scale), low)
+
+
+def multiply_with_bias(plan: SplitK, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    out = x.new_empty(len(x), len(weight))
+    _launch(plan, x, Matrix(weight), out, False, bias=bias)
+    return out
 
 
 def can_attend(sequences: Sequences, matrix: Matrix) -> bool:
@@ -85,6 +92,7 @@ def _launch(
     low: Tensor | None = None,
     others: Tensor | None = None,
     sequences: Sequences | None = None,
+    bias: Tensor | None = None,
 ) -> None:
     rows, (outputs, inputs) = len(out), matrix.weight.shape
     variant = SplitKVariant(
@@ -93,6 +101,7 @@ def _launch(
         gains=matrix.gain is not None,
         gated=matrix.gated,
         add=add,
+        bias=bias is not None,
         int8=matrix.is_int8,
         fp8=matrix.is_fp8,
         rounds=scales[1] is not None,
@@ -113,10 +122,11 @@ def _launch(
         matrix.scale,
         scales[1],
         others,
+        bias,
         out,
     )
     sizes = rows, outputs, height, 0 if up is None else up.shape[1], rows // runs, adapters
-    call = struct.pack("10Pf6i0P", *map(nvrtc.address_of, tensors), matrix.eps or 0, *sizes)
+    call = struct.pack("11Pf6i0P", *map(nvrtc.address_of, tensors), matrix.eps or 0, *sizes)
     size = cdiv(rows, height), 32 * plan.warps, plan.shared_bytes, cdiv(outputs, 16 * plan.tiles)
     attended = sequences.as_parameter() if sequences else bytes(40)
     nvrtc.launch(source(plan, variant), out.device, size, call, attended)
