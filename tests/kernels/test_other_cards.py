@@ -32,13 +32,14 @@ def test_every_kernel_builds_and_fits(capability):
         "_paged_kernel",
         "_store_kernel",
         "_unit_kernel",
+        "_update_qkv_kernel",
         "_widen_kernel",
         "_scaffold_input_kernel",
         "_scale_rows_kernel",
         "_snap_kernel",
         "_swiglu_kernel",
     }
-    for feature in ("ATTENDS", "INT8", "ADAPTS", "MASKS", *["FP8"] * (capability >= 89)):
+    for feature in ("ATTENDS", "BIAS", "INT8", "ADAPTS", "MASKS", *["FP8"] * (capability >= 89)):
         assert any("split_k" in k["name"] and f"{feature} 1" in k["name"] for k in kernels), feature
     limits = {"shared": shared_memory, "registers": REGISTERS, "spilled": MOST_SPILLED_BYTES}
     assert not [k for k in kernels if any(k[name] > most for name, most in limits.items())]

@@ -1,12 +1,13 @@
 """Compiles many kernels at once, where running them would compile one after another."""
 
+import gc
 import hashlib
 import os
 import signal
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import triton
@@ -24,6 +25,7 @@ Variant = tuple[Any, str]
 def _fill_cache(variants: list[Variant], device: int) -> NoReturn:
     """In a forked child, which must not touch CUDA. Its parent redoes whatever fails here."""
     try:
+        gc.disable()  # a collection would copy the whole of its parent's heap
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(MOST_CHILD_SECONDS)
         triton.runtime.driver.active.get_current_device = lambda: device
@@ -45,10 +47,11 @@ def _load_variants(variants: list[Variant]) -> None:
             for index in range(count):
                 children.append(os.fork() or _fill_cache(variants[index::count], device))
         for child in children:
-            os.waitpid(child, 0)
+            with suppress(ChildProcessError):  # if SIGCHLD is ignored
+                os.waitpid(child, 0)
+        cache.put(b"", "compiled")
     for function, specialization in variants:
         function.preload(specialization)
-    cache.put(b"", "compiled")
 
 
 @contextmanager
