@@ -62,12 +62,12 @@ VARIANTS = {
     "listener": Variant([], clients(1, 32, "32:words", "32:verify")),
     "one_worker": Variant(["--max-num-seqs=512", "--kv-cache-memory-bytes=8G"], AGENT_LOADS),
 }
-# Enough for 128 clients, in about VARIANT_BYTES. A variant's own flags come later, and so win.
+# Enough for 128 clients, in about 10 GiB. A variant's own flags come later, and so win.
 VARIANT_SIZE = [
     *("--max-num-seqs=160", "--kv-cache-memory-bytes=2G"),
     *("--gpu-memory-utilization=0.05", "--api-server-count=1"),
 ]
-VARIANT_BYTES, PEER_BYTES = 10 << 30, 20 << 30
+PEER_BYTES = 24 << 30  # its cache then holds about ten times what 128 clients need
 # The default server's parts.
 SCENARIOS = {
     "serving": [
@@ -277,8 +277,7 @@ def run_all(
     with ExitStack() as stack:
         servers, rival = {name: stack.enter_context(start(name)) for name in variants}, None
         if "peer" in args.parts:
-            # It fills the card up to this share, whether the variants take theirs before or after.
-            share = min(0.9, (PEER_BYTES + len(variants) * VARIANT_BYTES) / card_bytes)
+            share = min(0.9, PEER_BYTES / card_bytes)
             rival = stack.enter_context(start_peer(args.checkpoint, share, args.peer_path))
         for name in variants:  # none is measured while another starts
             try:
