@@ -37,6 +37,8 @@ def asked(api, monkeypatch):
     class ToServer(httpx.AsyncHTTPTransport):
         async def handle_async_request(self, request):
             items.extend(json.loads(request.content)["items"] if request.content else ())
+            if b"crash" in request.content:
+                raise KeyError("a bug")
             request.url = request.url.copy_with(host=url.host, port=url.port)
             request.headers.update(api.auth_header)
             return await super().handle_async_request(request)
@@ -86,6 +88,13 @@ def test_only_rows_that_are_missing_failed_or_changed_are_said_again(make):
     assert audio_files(OUT)[kept] == before[kept]
     assert lines_of(OUT / "metadata.jsonl")[1]["note"] == "new"
     assert make(rows)[1] == []
+
+
+def test_a_crash_fails_one_row_and_a_terminal_sees_the_progress(make, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    result, _ = make([{"id": "a", "text": "crash"}, {"id": "b", "text": "red"}])
+    assert heard_in(OUT) == [("b", "red")] and "KeyError('a bug')" in result.err
+    assert "2/2 rows, 0.00 hours of audio, 00:00 left" in result.err
 
 
 def test_a_wrong_input_file_loses_no_speech(make):

@@ -113,6 +113,6 @@ def spread(
         batch_size=size,
         batch_format="pyarrow",
         compute=pool,
-        num_cpus=0 if gpus else 0.01,
+        num_cpus=0,
         num_gpus=min(1, gpus),
     )

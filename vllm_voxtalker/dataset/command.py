@@ -35,7 +35,12 @@ from vllm_voxtalker.voices.file import fold_name
 
 _ID_LENGTH = 16
 _UNCUT_WORDS = 10**6
-_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} rows{postfix}, {remaining} left"
+_BAR: dict[str, Any] = {
+    "bar_format": "{l_bar}{bar}| {n_fmt}/{total_fmt} rows{postfix}, {remaining} left",
+    "delay": 0.001,  # until the first batch, which comes after all other messages
+    "mininterval": 0,
+    "smoothing": 0.02,
+}
 
 
 def run(args: Namespace) -> Status:
@@ -129,9 +134,7 @@ def _say(args: Namespace, folder: DatasetFolder, count: int, arguments: tuple[An
         tell(f"Rows that can't be said: {failed}. The first is on line {line}: {error}")
     with (
         closing(_on_ray(args, folder.write_work(), count, arguments)) as batches,
-        tqdm(
-            desc="Saying", total=count, bar_format=_BAR, disable=None, delay=1, smoothing=0.02
-        ) as bar,
+        tqdm(desc="Saying", total=count, disable=None, **_BAR) as bar,
     ):
         hours = 0.0
         for batch in batches:
@@ -157,7 +160,9 @@ def _on_ray(
         place = f"GPUs: {gpus}" if gpus else "Ray has no GPU, so one engine runs on a CPU"
         tell(f"Rows to say: {count}. {place}. An engine takes a minute or so to start.")
         try:
-            rows, size = ray.data.read_parquet(str(work)), cluster.batch_rows(count, gpus)
+            # A reader that waits for room would keep its core from the step that makes room.
+            rows = ray.data.read_parquet(str(work), num_cpus=0)
+            size = cluster.batch_rows(count, gpus)
             outcomes = cluster.spread(rows, WritingStep, arguments, gpus, size)
             yield from outcomes.iter_batches(batch_size=None, batch_format="pyarrow")
         except ray.exceptions.RayError as failure:

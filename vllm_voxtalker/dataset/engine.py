@@ -6,7 +6,7 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
-from concurrent.futures import as_completed
+from concurrent.futures import Future, as_completed
 from contextlib import AsyncExitStack
 from pathlib import Path
 from threading import Thread
@@ -27,8 +27,8 @@ _BATCH = httpx.URL("http://engine/v1/audio/speech/batch")
 _FINGERPRINT = httpx.URL("http://engine/v1/audio/fingerprint")
 _HEALTH = httpx.URL("http://engine/health")
 _JSON = {"content-type": "application/json"}
-# Batches get 256 of the engine's slots at most. The other rows are ready for the next free one.
-_OPEN_ROWS = 320
+# As many as batches may have of the largest engine. More would only wait, and be polled.
+_OPEN_ROWS = 256
 _KEPT = "seed", "finish_reason", "fingerprint", "words", "estimated", "verification"
 _CLOSE_SECONDS = 20
 
@@ -74,7 +74,7 @@ class RowEngine:
         asked = {self._start(self._post(_body(each))): key for key, each in requests.items()}
         try:
             for future in as_completed(asked):
-                yield asked.pop(future), self._unpack(future.result())
+                yield asked.pop(future), self._unpack(future)
         finally:
             for future in asked:
                 future.cancel()
@@ -103,9 +103,12 @@ class RowEngine:
         await reply.aread()
         return reply
 
-    def _unpack(self, reply: httpx.Response) -> Spoken:
-        body = orjson.loads(reply.content)
-        result = body["results"][0] if reply.is_success else {"error": body["error"]["message"]}
+    def _unpack(self, asked: Future[httpx.Response]) -> Spoken:
+        if crash := asked.exception():  # a server would answer 500, and go on with the others
+            result: dict[str, Any] = {"error": f"The engine failed on this row: {crash!r:.300}"}
+        else:
+            body = orjson.loads(asked.result().content)
+            result = {"error": body["error"]["message"]} if "error" in body else body["results"][0]
         if "error" in result:
             self._check_health()
             return Spoken(None, {"error": result["error"].removeprefix("items.0.")})
