@@ -114,9 +114,10 @@ def test_the_same_command_resumes_after_a_dead_engine_ctrl_c_and_kill_9(start, t
     assert not psutil.wait_procs(family, 30)[1]
 
     process = start(*arguments)
-    family = say_more(process)
+    # Ray's two agents first spend a minute on trying to report the death.
+    working = [each for each in say_more(process) if "Agent" not in each.name()]
     process.kill()
-    assert not psutil.wait_procs(family, 60)[1]
+    assert not psutil.wait_procs(working, 60)[1]
     assert len(journalled(out)) < len(rows)
 
     assert start(*arguments).wait() == 0

@@ -1,6 +1,7 @@
 """An engine in a Ray actor. Rows reach it as items of the speech API's batches, with no socket."""
 
 import asyncio
+import gc
 import io
 import json
 import os
@@ -30,6 +31,7 @@ _JSON = {"content-type": "application/json"}
 # As many as batches may have of the largest engine. More would only wait, and be polled.
 _OPEN_ROWS = 256
 _KEPT = "seed", "finish_reason", "fingerprint", "words", "estimated", "verification"
+_AUDIO_KEY = b'"audio_data":"'
 _CLOSE_SECONDS = 20
 
 
@@ -52,17 +54,19 @@ class RowEngine:
         self._failure: CommandError | None = None
         try:
             self._transport = self._loop.run_until_complete(self._connect(args))
-        except CommandError as error:  # Ray would bury one from a constructor in its own text
-            self._failure = error
-            return
-        Thread(target=self._loop.run_forever, daemon=True).start()
+        except* CommandError as errors:  # Ray would bury one from a constructor in its own text
+            self._failure = CommandError(str(errors.exceptions[0]))
+        else:
+            Thread(target=self._loop.run_forever, daemon=True).start()
 
     async def _connect(self, args: Namespace) -> httpx.AsyncBaseTransport:
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # an engine never spans machines
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         flags = [*args.vllm_flags, "--allowed-local-media-path=/"]  # only we can ask this engine
         starting = own_engine(Namespace(**vars(args) | {"vllm_flags": flags}))
-        return httpx.ASGITransport(await self._stack.enter_async_context(starting))
+        app = await self._stack.enter_async_context(starting)
+        gc.freeze()  # as a server does, or each full collection takes a second
+        return httpx.ASGITransport(app)
 
     def close(self) -> None:
         if self._loop.is_running():
@@ -107,13 +111,12 @@ class RowEngine:
         if crash := asked.exception():  # a server would answer 500, and go on with the others
             result: dict[str, Any] = {"error": f"The engine failed on this row: {crash!r:.300}"}
         else:
-            body = orjson.loads(asked.result().content)
+            body, audio = _parse(asked.result().content)
             result = {"error": body["error"]["message"]} if "error" in body else body["results"][0]
         if "error" in result:
             self._check_health()
             return Spoken(None, {"error": result["error"].removeprefix("items.0.")})
         self._has_spoken = True
-        audio = pybase64.b64decode(result["audio_data"], validate=True)
         with soundfile.SoundFile(io.BytesIO(audio)) as file:
             facts = {"duration": round(file.frames / file.samplerate, 4)}
         return Spoken(audio, facts | {name: result[name] for name in _KEPT if name in result})
@@ -125,6 +128,15 @@ class RowEngine:
         if self._has_spoken:
             os._exit(1)  # Ray starts this actor again, with the batches that it had
         raise SynthesisError("An engine died before it had said a row. --verbose shows its log.")
+
+
+def _parse(reply: bytes) -> tuple[Any, bytes]:
+    """The audio is cut out first. Parsing it as JSON would hold up the event loop's thread."""
+    start = end = 0
+    if (key := reply.find(_AUDIO_KEY)) >= 0:
+        end = reply.index(b'"', start := key + len(_AUDIO_KEY))
+    audio = pybase64.b64decode(memoryview(reply)[start:end], validate=True)
+    return orjson.loads(reply[:start] + reply[end:]), audio
 
 
 def _body(request: Request) -> bytes:

@@ -129,7 +129,7 @@ def _table_row(line: int, names: list[str], cells: list[str]) -> Row:
 
 
 def _reader(lines: Any, delimiter: str, is_plain: bool = False) -> Any:
-    quoting = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
     return csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
