@@ -121,4 +121,5 @@ def test_the_files_name_the_deployments_own_pods():
 def test_a_server_has_every_metric_that_the_files_name(api):
     text = "".join(file.read_text() for file in [*PROMETHEUS.iterdir(), *AUTOSCALING.iterdir()])
     served = re.findall(r"^# TYPE (\w+)", api.get("/metrics").text, re.MULTILINE)
-    assert set(re.findall(r"voxtalker_\w+", text)) <= set(served)
+    only_with_tenants = {"voxtalker_tenants_file_bad"}
+    assert set(re.findall(r"voxtalker_\w+", text)) - set(served) == only_with_tenants

@@ -88,7 +88,7 @@ def held(server):
 def ending(server, statuses):
     """After the block, the server exits with one of `statuses`, and leaves no process behind."""
     family = family_of(server)
-    assert any("audio.pool" in " ".join(process.cmdline()) for process in family)
+    assert any("encoders.worker" in " ".join(process.cmdline()) for process in family)
     yield family
     assert server.process.wait(60) in statuses, server.log.read_text()[-3000:]
     deadline = time.monotonic() + 20
