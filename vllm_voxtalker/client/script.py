@@ -140,7 +140,7 @@ class ScriptWriter:
 
     def _words(self, run: Sequence[Passage], is_line: bool = False) -> str:
         """A heading or a title gets its stop again when it is read."""
-        parts, plain = [], ""
+        parts, plain = list[str](), ""
         for index, passage in enumerate(run):
             plain += " " * (index > 0 and run[index - 1].span[1] != passage.span[0])
             text, at = passage.text, 0

@@ -33,7 +33,7 @@ _BETWEEN_TEXTS, _BETWEEN_CHAPTERS = Gap(1), Gap(4)
 
 def read_texts(args: Namespace) -> list[Text]:
     """The files' texts in order: a file, a line with `--lines`, or a chapter of an EPUB."""
-    texts, respell = [], respeller(args)
+    texts, respell = list[Text](), respeller(args)
     for file in args.files:
         found = _read(file, args, respell)
         left_out = tuple(each for text in found for each in text.left_out)
