@@ -14,7 +14,7 @@ tts.on("error", ({ error }) => errors.push(error.message));
 async function say({ voice, text }) {
   errors = [];
   tts.updateOptions({ voice });
-  const stream = tts.stream({ connOptions: { maxRetry: 0, retryIntervalMs: 0, timeoutMs: 60_000 } });
+  const stream = tts.stream({ connOptions: { maxRetry: 1, retryIntervalMs: 0, timeoutMs: 60_000 } });
   for (const part of text) {
     stream.pushText(part);
     stream.flush();

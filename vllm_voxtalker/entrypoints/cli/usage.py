@@ -55,7 +55,9 @@ def run(args: Namespace) -> Status:
                 _add(record, sums[record.tenant_folder or record.tenant or _NO_TENANT])
     header = "tenant", *_COUNTS, *_SECONDS
     rows = [
-        (printable(name), *(of[n] for n in _COUNTS), *(f"{of[n] / 1000:.3f}" for n in _SECONDS))
+        [printable(name)]
+        + [str(of[column]) for column in _COUNTS]
+        + [f"{of[column] / 1000:.3f}" for column in _SECONDS]
         for name, of in sorted(sums.items())
     ]
     if args.csv:
