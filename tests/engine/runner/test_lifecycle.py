@@ -231,7 +231,7 @@ def test_vllms_memory_profile_sees_every_network_at_its_largest(core, state, mon
         original = getattr(type(owner), method)
 
         def record(self, first, *rest):
-            seen[name] = max(seen.get(name, 0), len(first))
+            seen[name] = max(seen.get(name, 0), len(getattr(first, "tokens", first)))
             return original(self, first, *rest)
 
         monkeypatch.setattr(type(owner), method, record)
