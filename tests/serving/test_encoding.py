@@ -21,8 +21,7 @@ from vllm_voxtalker.audio.write.file import encode_file
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
 from vllm_voxtalker.errors import SynthesisError
 from vllm_voxtalker.serving import encoding
-from vllm_voxtalker.serving.encoding import encode_whole
-from vllm_voxtalker.serving.request import Usage
+from vllm_voxtalker.serving.request import Sending, Usage
 from vllm_voxtalker.workers.encoders.pool import FEW_RESAMPLERS, EncoderPool
 
 PATCH = 7680
@@ -55,6 +54,10 @@ async def chunks(samples=SAMPLES, cuts=(PATCH, PATCH, 4 * PATCH)):
 
 def encode_stream(chunks, output, pool):
     return encoding.encode_stream(chunks, request_for(output), pool)
+
+
+def encode_whole(chunks, output, pool, sending=Sending.WHOLE):
+    return encoding.encode_whole(chunks, request_for(output, sending), pool)
 
 
 async def joined(parts):
@@ -331,3 +334,22 @@ asyncio.run(serve())
     assert len(children) == 2
     assert any("libavcodec" in path for path in libraries)
     assert not any("libtorch" in path for path in libraries)
+
+
+@with_pool(size=2)
+async def test_batches_are_spread_over_the_encoders_and_keep_no_stream_out(pool):
+    async def waiting_for_the_engine():
+        yield await asyncio.Future()
+
+    async def open_files(sending):
+        files = (encode_whole(waiting_for_the_engine(), MP3, pool, sending) for _ in range(8))
+        tasks = list(map(asyncio.create_task, files))
+        await asyncio.sleep(0)
+        load, counts = pool.load, [len(process.streams) for process in pool.processes]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        return load > 0, counts
+
+    assert await open_files(Sending.WHOLE) == (True, [4, 4])
+    assert await open_files(Sending.BATCH) == (False, [4, 4])

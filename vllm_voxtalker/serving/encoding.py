@@ -13,7 +13,7 @@ from vllm_voxtalker.audio.write.file import Spool
 from vllm_voxtalker.audio.write.stream import Output, StreamEncoder
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import StorageError
-from vllm_voxtalker.serving.request import Request, Usage
+from vllm_voxtalker.serving.request import Request, Sending, Usage
 from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.workers.encoders.pool import EncoderPool
 from vllm_voxtalker.workers.encoders.process import RemoteEncoder
@@ -61,7 +61,7 @@ async def encode_stream(
     count = size = 0
     seconds = 0.0
     async with aclosing(chunks):
-        with _open(output, pool, is_whole=False) as encoder:
+        with _open(request, pool, is_whole=False) as encoder:
             async for chunk in chunks:
                 for samples in _slices(chunk):
                     seconds += (
@@ -81,10 +81,11 @@ async def encode_stream(
 
 
 async def encode_whole(
-    chunks: AsyncGenerator[Chunk, None], output: Output, pool: EncoderPool
+    chunks: AsyncGenerator[Chunk, None], request: Request, pool: EncoderPool
 ) -> AudioFile:
+    output = request.output
     async with aclosing(chunks):
-        with _open(output, pool, is_whole=True) as encoder, ExitStack() as on_failure:
+        with _open(request, pool, is_whole=True) as encoder, ExitStack() as on_failure:
             spool, size = Spool(output.format, output.rate), 0
             on_failure.callback(_discard, spool)
             async for chunk in chunks:
@@ -123,13 +124,14 @@ class _LocalEncoder:
 
 @contextmanager
 def _open(
-    output: Output, pool: EncoderPool, *, is_whole: bool
+    request: Request, pool: EncoderPool, *, is_whole: bool
 ) -> Iterator[_LocalEncoder | RemoteEncoder]:
+    output = request.output
     with pool.assign(output) as is_remote:
         if not is_remote:
             yield _LocalEncoder(output)
             return
-        encoder = pool.open(output, is_whole=is_whole)
+        encoder = pool.open(output, is_whole=is_whole, is_batch=request.sending is Sending.BATCH)
         try:
             yield encoder
         finally:

@@ -91,7 +91,7 @@ class Pipeline:
                         async for part in parts:
                             yield part
                     return
-                file = await encode_whole(audio, request.output, self.encoders)
+                file = await encode_whole(audio, request, self.encoders)
             with file:
                 request.size = file.size
                 yield b""

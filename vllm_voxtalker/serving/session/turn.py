@@ -183,6 +183,6 @@ async def _sentence(chunk: Chunk, rest: AsyncGenerator[Chunk, None]) -> AsyncGen
 async def _encode_as_one_frame(
     chunks: AsyncGenerator[Chunk, None], request: Request, pool: EncoderPool
 ) -> AsyncGenerator[bytes, None]:
-    with await encode_whole(chunks, request.output, pool) as file:
+    with await encode_whole(chunks, request, pool) as file:
         yield b"".join([block async for block in file.read(Usage())])
     request.usage.delivered_seconds += file.seconds

@@ -57,7 +57,10 @@ class EncoderPool:
 
     @property
     def load(self) -> float:
-        """At 1, the processes can only just keep their streams ahead of playback."""
+        """At 1, the processes can only just keep their streams ahead of playback.
+
+        Batches don't count, as they have no pace to keep and give way to streams.
+        """
         ready = sum(process.is_answering for process in self.processes)
         work = sum(self._costs.load(process.kinds.items()) for process in self.processes)
         return work / (_MOST_LOAD * ready) if ready else math.inf
@@ -75,14 +78,15 @@ class EncoderPool:
         finally:
             self._resamplers -= 1
 
-    def open(self, output: Output, *, is_whole: bool) -> RemoteEncoder:
+    def open(self, output: Output, *, is_whole: bool, is_batch: bool = False) -> RemoteEncoder:
         """Call it before the first audio is made, and the codec starts in the meantime."""
 
         def rank(process: EncoderProcess) -> tuple[bool, bool, float]:
-            load = self._costs.load(process.kinds.items())
+            load = self._costs.load((process.kinds + process.batch_kinds).items())
             return process.ended.is_set(), not process.is_answering, load
 
-        return RemoteEncoder(min(self.processes, key=rank), output, is_whole, self._count_work)
+        process = min(self.processes, key=rank)
+        return RemoteEncoder(process, output, is_whole, is_batch, self._count_work)
 
     def make_round(self) -> None:
         """Neither clients that have stopped, nor a process that has, may keep others waiting."""

@@ -23,6 +23,7 @@ class EncoderProcess(WorkerProcess):
         super().__init__("vllm_voxtalker.workers.encoders.worker")
         self.streams: dict[int, RemoteEncoder] = {}
         self.kinds: Counter[Kind] = Counter()  # of those that have had work of late
+        self.batch_kinds: Counter[Kind] = Counter()  # batches' are counted apart
         self.silent_rounds = 0  # since the last message
 
     @property
@@ -59,12 +60,14 @@ class RemoteEncoder:
         process: EncoderProcess,
         output: Output,
         is_whole: bool,
+        is_batch: bool,
         report_work: Callable[[Output, float, float], None],
     ) -> None:
         """`report_work` is told the seconds of work that some seconds of playing took."""
         self.output = output
         self.length = 0  # known once it is closed
         self._process = process
+        self._kinds = process.batch_kinds if is_batch else process.kinds
         self._report_work = report_work
         self._id = next(self._ids)
         self._answer: asyncio.Future[Message] | None = None
@@ -101,7 +104,7 @@ class RemoteEncoder:
 
     def set_counted(self, is_counted: bool) -> None:
         if is_counted != self._is_counted:
-            self._process.kinds[kind_of(self.output)] += is_counted - self._is_counted
+            self._kinds[kind_of(self.output)] += is_counted - self._is_counted
             self._is_counted = is_counted
 
     def receive(self, message: Message) -> None:
