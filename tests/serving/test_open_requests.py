@@ -1,9 +1,11 @@
 import asyncio
 import gc
+import multiprocessing
+from types import SimpleNamespace
 
 import pytest
 
-from vllm_voxtalker.errors import LimitError, OverloadedError, StoppingError
+from vllm_voxtalker.errors import LimitError, OverloadedError, StoppingError, StorageError
 from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.open_requests import OpenRequests
 from vllm_voxtalker.serving.request import Caller
@@ -43,6 +45,40 @@ def test_workers_share_one_budget_of_bytes(tmp_path):
 def test_the_limit_is_the_servers_and_by_default_grows_with_its_engines(tmp_path):
     assert list(map(fill, workers(tmp_path, 2, max_open_requests=5))) == [5, 0]
     assert fill(OpenRequests(Settings(), SharedNumbers(), 2)) == 4096
+
+
+def test_the_budget_of_bytes_grows_with_the_engines(tmp_path):
+    one, _ = workers(tmp_path, 2, max_body_bytes=10)
+
+    async def request():
+        async with one.hold(Caller()) as take_bytes:
+            take_bytes(640)
+            with pytest.raises(OverloadedError):
+                take_bytes(1)
+
+    asyncio.run(request())
+
+
+def test_a_server_that_was_killed_leaves_no_count_to_the_next(tmp_path, monkeypatch):
+    for key in (b"killed", b"next"):
+        monkeypatch.setattr(multiprocessing.current_process(), "authkey", key)
+        assert list(map(fill, workers(tmp_path, max_open_requests=5))) == [5, 0]
+
+
+@pytest.mark.parametrize("made", [["open-acme"], ["open-acme", "open", "bytes-acme"]])
+def test_a_count_that_cant_be_made_leaves_nothing_open(tmp_path, made):
+    (folder := tmp_path / "gone").mkdir()
+    numbers = SharedNumbers(0, 2, folder)
+    open_requests, counts = OpenRequests(Settings(), numbers), [numbers[name] for name in made]
+    folder.rename(tmp_path / "elsewhere")
+
+    async def request():
+        async with open_requests.hold(SimpleNamespace(tenant=None, tenant_id="acme")) as take_bytes:
+            take_bytes(1)
+
+    with pytest.raises(StorageError):
+        asyncio.run(request())
+    assert open_requests.idle.is_set() and not any(count.total for count in counts)
 
 
 def test_no_tenant_can_hold_every_connection(tmp_path):

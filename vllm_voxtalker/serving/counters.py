@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from vllm_voxtalker.errors import StorageError
+from vllm_voxtalker.workers.supervisor import shared_name
 
 _CELL_BYTES = 8
 
@@ -31,7 +32,8 @@ class SharedNumbers(dict[str, SharedNumber]):
     """By name. Each is made, as zero, on first use."""
 
     def __init__(self, worker: int = 0, workers: int = 1, folder: Path | None = None) -> None:
-        """`folder` is one that several workers share for the server's life."""
+        """`folder` is one that several workers share. It may hold the files of another server, or
+        of one that was killed with requests open."""
         self._worker, self._size, self._folder = worker, workers * _CELL_BYTES, folder
 
     def __missing__(self, name: str) -> SharedNumber:
@@ -42,7 +44,7 @@ class SharedNumbers(dict[str, SharedNumber]):
         if self._folder is None:
             return bytearray(self._size)
         try:
-            with (self._folder / f"voxtalker-{name}.sum").open("a+b") as file:
+            with (self._folder / f"{shared_name(name)}.sum").open("a+b") as file:
                 # Writing to a page that a full disk can't back would kill the process.
                 os.posix_fallocate(file.fileno(), 0, self._size)
                 return mmap.mmap(file.fileno(), self._size)

@@ -11,7 +11,7 @@ from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.settings import Settings
 
-# All open requests together may hold this many bodies of the greatest size.
+# All open requests together may hold this many bodies of the greatest size, for each engine.
 _LARGEST_BODIES = 32
 # A client may start its next request before the server has seen the end of its last one. The wait
 # also slows a client that ignores Retry-After.
@@ -35,7 +35,7 @@ class OpenRequests:
         is_given = "max_open_requests" in settings.model_fields_set
         self._most = {
             "open": settings.max_open_requests * (1 if is_given else engines),
-            "bytes": _LARGEST_BODIES * settings.max_body_bytes,
+            "bytes": _LARGEST_BODIES * settings.max_body_bytes * engines,
         }
         self._numbers = numbers
         self._tasks: dict[object, asyncio.Task[object]] = {}
@@ -74,7 +74,8 @@ class OpenRequests:
         finally:
             del self._tasks[release]
             release()
-            self._add("bytes", tenant, -held)
+            if held:
+                self._add("bytes", tenant, -held)
             if not self._tasks:
                 self.idle.set()
                 collect_while_idle()
@@ -112,9 +113,9 @@ class OpenRequests:
         return own
 
     def _add(self, what: str, tenant: str | None, amount: int) -> None:
-        if tenant:
-            self._numbers[f"{what}-{tenant}"].add(amount)
-        self._numbers[what].add(amount)
+        names = [f"{what}-{tenant}", what] if tenant else [what]
+        for number in [self._numbers[name] for name in names]:  # making one may fail
+            number.add(amount)
 
 
 @contextmanager

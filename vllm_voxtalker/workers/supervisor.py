@@ -6,7 +6,9 @@ outlives its server, however that ends.
 
 import asyncio
 import errno
+import hashlib
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -22,6 +24,12 @@ logger = logging.getLogger("vllm.voxtalker")
 
 RETRY_SECONDS = 1
 _SOCKET_BYTES = 4 << 20  # the system may grant less
+
+
+def shared_name(purpose: str) -> str:
+    """The same in all API workers of one server, as they inherit a random key from their parent."""
+    key = multiprocessing.current_process().authkey
+    return f"voxtalker-{purpose}-{hashlib.sha256(key + purpose.encode()).hexdigest()[:32]}"
 
 
 class WorkerProcess(asyncio.Protocol):

@@ -57,7 +57,7 @@ class ApiProcess:
     async def delivery(self) -> None:
         """Returns once the clients have all that was sent, and every WebSocket has closed.
 
-        The kernel may hold a minute of a slow listener's audio, which would go with a container.
+        The kernel may hold a minute of a slow client's audio, which would go with a container.
         """
         config, connections = self._server.config, self._server.server_state.connections
         while has_unsent_bytes(config.port) or any(

@@ -1,14 +1,12 @@
 """Where the listener fits in vLLM's configuration."""
 
-import hashlib
-import multiprocessing
-
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.workers.listener.files import gpu_bytes, read_config
 from vllm_voxtalker.workers.listener.listener import Listener
+from vllm_voxtalker.workers.supervisor import shared_name
 
 
 def server_listener(config: VllmConfig) -> Listener | None:
@@ -16,11 +14,7 @@ def server_listener(config: VllmConfig) -> Listener | None:
     settings = Settings.from_additional_config(config.additional_config)
     if not settings.listener:
         return None
-    shared_as = None
-    if config.parallel_config._api_process_count > 1:
-        # The workers of one server inherit this random key from their parent.
-        digest = hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()
-        shared_as = f"voxtalker-listener-{digest[:32]}"
+    shared_as = shared_name("listener") if config.parallel_config._api_process_count > 1 else None
     device = listener_device(config)
     return Listener(settings.listener, device, settings.max_listen_seconds, shared_as)
 
