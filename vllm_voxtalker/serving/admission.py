@@ -168,6 +168,12 @@ class Admission:
         self._queues: dict[_QueueKey, _Queue] = {}
         self._started = 0  # in this pass of the loop
         self._is_loop_late = self._is_due = False
+        self._loop_full_until = -math.inf
+
+    @property
+    def is_loop_full(self) -> bool:
+        """Whether requests have of late been refused for want of the event loop's time."""
+        return time.monotonic() < self._loop_full_until
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[None]:
@@ -308,6 +314,8 @@ class Admission:
             if not self._is_real_time and cause != "encoders":
                 return
             queue.newest_first_until = now + self._wait_seconds / 2
+            if cause == "event_loop":
+                self._loop_full_until = queue.newest_first_until
             if turn := self._pop(key):
                 turn.set_exception(OverloadedError(_REFUSALS[cause], cause))
 

@@ -12,13 +12,16 @@ AHEAD, NEEDY = RunningStream(5, is_in_flight=True), RunningStream(0.5, is_in_fli
 
 
 def test_the_youngest_with_audio_buffered_are_throttled_until_the_step_is_quick():
-    assert throttled([AHEAD] * QUICK_ROWS, 0, 512) == []
-    assert throttled([AHEAD] * QUICK_ROWS + [NEEDY], 1, 512) == [QUICK_ROWS - 2, QUICK_ROWS - 1]
-    assert throttled([NEEDY] * 200, 1, 512) == []
+    assert throttled([AHEAD] * QUICK_ROWS, 0) == []
+    assert throttled([AHEAD] * QUICK_ROWS + [NEEDY], 1) == [QUICK_ROWS - 2, QUICK_ROWS - 1]
+    assert throttled([NEEDY] * 200, 1) == []
 
 
-def test_nobody_is_throttled_when_slots_are_what_is_short():
-    assert throttled([AHEAD] * 511, 1, 512) == []
+def test_of_a_crowd_none_is_in_two_steps_running():
+    crowd = [AHEAD, AHEAD._replace(is_in_flight=False)] * 250
+    skipping = throttled(crowd, 0)
+    assert len(crowd) - len(skipping) == 200
+    assert all(index in skipping for index, each in enumerate(crowd) if each.is_in_flight)
 
 
 def test_a_stream_that_is_throttled_loses_nothing(llm, core, monkeypatch):

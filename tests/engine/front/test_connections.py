@@ -3,6 +3,7 @@
 import asyncio
 import random
 import socket
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -112,3 +113,27 @@ def test_only_connections_that_wait_for_their_client_are_dropped():
                 client.close()
 
     uvloop.run(run())
+
+
+def test_a_busy_loop_accepts_a_crowd_in_a_few_passes():
+    app, passes = FastAPI(), 0
+    app.get("/")(lambda: "here")
+
+    async def run():
+        nonlocal passes
+        async with serving(app) as (port, open_):
+            crowd = [socket.create_connection(("127.0.0.1", port)) for _ in range(100)]
+            while len(open_) < len(crowd):
+                time.sleep(0.02)
+                await asyncio.sleep(0)
+                passes += 1
+            sockets = [each.transport.get_extra_info("socket") for each in open_]
+            assert all(each.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) for each in sockets)
+            for client in crowd:
+                reader, writer = await asyncio.open_connection(sock=client)
+                writer.write(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n")
+                await reader.readuntil(b'"here"')
+                writer.close()
+
+    uvloop.run(run())
+    assert passes < 50

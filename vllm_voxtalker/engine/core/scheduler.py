@@ -117,9 +117,9 @@ class SpeechScheduler(Scheduler):
         return len(self.running) + self.num_waiting_for_streaming_input
 
     def _keep_step_short(self, now: float) -> None:
-        """Unless some can't start: then the most audio a second is what shortens their wait."""
-        starting = len(self.waiting)
-        if not QUICK_ROWS < len(self.running) + starting <= self.max_num_active_reqs:
+        """Unless the work is what keeps some from starting: then full steps shorten their wait."""
+        active = min(len(self.running) + len(self.waiting), self._most_active)
+        if not QUICK_ROWS < active <= self.max_num_active_reqs:
             return
         running = [request for request in self.running if not self._needs_no_more_steps(request)]
         rows = [
@@ -128,7 +128,7 @@ class SpeechScheduler(Scheduler):
             )
             for request in running
         ]
-        for index in throttled(rows, starting, self._most_active):
+        for index in throttled(rows, active - len(self.running)):
             # vLLM is about to count this step.
             running[index].next_decode_eligible_step = self.current_step + 2
 

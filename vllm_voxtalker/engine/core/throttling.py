@@ -10,8 +10,9 @@ from typing import NamedTuple
 QUICK_ROWS = 128
 # Enough for `delivery` to go on merging a stream's patches.
 BUFFERED_SECONDS = 1.5
-# Past this share of the slots, steps grow again, since only finishing sooner frees slots.
-CROWDED = 7 / 8
+# Of many more streams, this share is in a step. Under a half, none need be in two steps running,
+# which spares the step that async scheduling would launch after its last.
+RUNNING_SHARE = 0.4
 
 
 class RunningStream(NamedTuple):
@@ -19,11 +20,10 @@ class RunningStream(NamedTuple):
     is_in_flight: bool  # in the step before, which may turn out to have been its last
 
 
-def throttled(running: Sequence[RunningStream], starting: int, slots: int) -> list[int]:
+def throttled(running: Sequence[RunningStream], starting: int) -> list[int]:
     """Indices into `running`, which has the oldest first: finishing those frees their slots."""
     active = len(running) + starting
-    crowding = max(0, active / slots - CROWDED) / (1 - CROWDED)
-    surplus = round((active - QUICK_ROWS) * (1 - crowding))
+    surplus = active - max(QUICK_ROWS, round(RUNNING_SHARE * active))
     if surplus <= 0:
         return []
     able = [index for index, row in enumerate(running) if row.buffered > BUFFERED_SECONDS]

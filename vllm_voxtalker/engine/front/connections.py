@@ -1,7 +1,11 @@
-"""What a client could do to uvicorn, below our routes. vLLM has no flags for it."""
+"""What clients could do to uvicorn, below our routes. vLLM has no flags for it."""
 
 import asyncio
+import os
+import socket
 import time
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import uvicorn.config
@@ -12,6 +16,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 _SLICE_BYTES = 2048
 _PASS_SECONDS = 0.001
 _LOOKS_IN_A_STALL = 10
+_ACCEPT_SECONDS, _ACCEPTS = 0.05, 64
 
 
 class PacedSocket(WebSocketsSansIOProtocol):
@@ -29,7 +34,12 @@ class PacedSocket(WebSocketsSansIOProtocol):
             self._unparsed += data
             self._parse_some()
         else:
+            # uvicorn would pause and resume reading around each message, at two system calls.
+            was_paused, self.read_paused = self.read_paused, True
             super().data_received(data)
+            self.read_paused = was_paused or self.queue.qsize() > 1
+            if self.read_paused:
+                self.transport.pause_reading()
 
     async def receive(self) -> Any:
         message = await super().receive()
@@ -72,6 +82,28 @@ def guard_connections(app: FastAPI, stall_seconds: float) -> None:
     """Call it before vLLM configures uvicorn."""
     uvicorn.config.WS_PROTOCOLS["auto"] = f"{__name__}:{PacedSocket.__name__}"
     app.state.voxtalker_sweeper = asyncio.create_task(_drop_stuck(app.state, stall_seconds))
+    app.state.voxtalker_acceptor = asyncio.create_task(_accept_backlog(app.state))
+
+
+async def _accept_backlog(state: State) -> None:
+    """uvloop accepts one connection in each pass. On a busy loop the others, health checks among
+    them, would wait in the kernel for many seconds, where no deadline sees them."""
+    loop, opening = asyncio.get_running_loop(), set[asyncio.Task[Any]]()
+
+    async def serve(connection: socket.socket) -> None:
+        config, shared = server.config, server.server_state
+        protocol = partial(config.http_protocol_class, config, shared, server.lifespan.state)
+        with suppress(OSError):  # its client has left, or failed the TLS handshake
+            await loop.connect_accepted_socket(protocol, connection, ssl=config.ssl)
+
+    while True:
+        await asyncio.sleep(_ACCEPT_SECONDS)
+        server: Any = getattr(state, "server", None)
+        for port in (port for each in getattr(server, "servers", ()) for port in each.sockets):
+            with suppress(OSError), socket.socket(fileno=os.dup(port.fileno())) as listening:
+                for _ in range(_ACCEPTS):  # until it would block
+                    opening.add(task := loop.create_task(serve(listening.accept()[0])))
+                    task.add_done_callback(opening.discard)
 
 
 async def _drop_stuck(state: State, stall_seconds: float) -> None:

@@ -19,6 +19,7 @@ _MOST_BYTES_AHEAD = 8 << 20
 _BYTES_OF_A_MESSAGE = 256  # beside its text
 # Obeying a message for longer than this was waiting, not work.
 _LONGEST_WORK_SECONDS = 0.002
+_GATHER_SECONDS = 0.5
 
 T = TypeVar("T")
 # One client may take this share for good, which is hundreds of messages a second.
@@ -65,7 +66,7 @@ class Inbox:
         self._share = LoopShare(context.throttle)
         self._ahead: deque[Message] = deque()
         self._bytes_ahead = 0
-        self._parsing_seconds = 0.0
+        self._parsing_seconds = self._gathered_at = 0.0
         self.heard_at = time.monotonic()
 
     async def receive(self, validate: Callable[[str], T], depth: int = 1) -> T:
@@ -82,6 +83,13 @@ class Inbox:
         finally:
             self.heard_at = time.monotonic()
             self._parsing_seconds = self.heard_at - began
+
+    async def let_gather(self) -> None:
+        """Waits for more messages, unless it has just done so. An LLM's fragments cost far less
+        together than one by one, and on a full server most are of turns that it will refuse."""
+        if time.monotonic() > self._gathered_at + _GATHER_SECONDS / 2:
+            await asyncio.sleep(_GATHER_SECONDS)
+            self._gathered_at = self.heard_at = time.monotonic()
 
     async def read_ahead(self) -> None:
         """To run while nobody calls `receive`, as only reading shows that the client has left."""

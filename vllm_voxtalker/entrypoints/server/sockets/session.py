@@ -163,12 +163,17 @@ class Session(ABC):
                     await self._close_with(error)
                     raise WebSocketDisconnect from None
                 while True:
+                    if self.pipeline.admission.is_loop_full and not self._is_speaking():
+                        await self.inbox.let_gather()
                     try:
                         await self.obey_next()
                     except FAILURES as error:
                         await self.outbox.send_json(self.describe(error))
         except* WebSocketDisconnect:
             pass
+
+    def _is_speaking(self) -> bool:
+        return any(turn.sentences for turn in self.contexts)
 
     async def _say(self, turn: Turn) -> None:
         try:
