@@ -16,7 +16,7 @@ class Driver:
         self.chunks = defaultdict(list)  # by request id and index among its `n`
         self.finished = set()
 
-    def add(self, request_id, prompt, params, priority=0, waited=0):
+    def add(self, request_id, prompt, params, priority=0):
         """The id may be that of a request that has ended."""
         self.finished.discard(request_id)
         for key in [key for key in self.chunks if key[0] == request_id]:
@@ -24,7 +24,6 @@ class Driver:
         params = params.clone()
         params.output_kind = RequestOutputKind.DELTA
         (rendered,) = self.engine.renderer.render_cmpl([prompt])
-        rendered["arrival_time"] -= waited
         self.engine.add_request(request_id, rendered, params, priority=priority)
 
     def step(self, count=1):

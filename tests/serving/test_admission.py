@@ -5,6 +5,7 @@ import itertools
 import random
 import statistics
 import time
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -36,12 +37,32 @@ class Outcome:
     ended: float = 0.0
 
 
+class Encoders:
+    """They have capacity for a hundred streams."""
+
+    busy_seconds = 0
+
+    def __init__(self):
+        self.streams = set()
+
+    @property
+    def load(self):
+        return len(self.streams) / 100
+
+    def expect(self, owner, output):
+        if not output.is_cheap:
+            self.streams.add(owner)
+
+    def stop_expecting(self, owner):
+        self.streams.discard(owner)
+
+
 class Server:
     """An engine makes a patch for each of its first `slots` takes in a step, beside the loop."""
 
     def __init__(self, simulation, costs=QUICK_LOOP, slots=512, folder=None, workers=1, **options):
         self._simulation, self._costs, self._slots = simulation, costs, slots
-        self.encoders = SimpleNamespace(load=0, busy_seconds=0)
+        self.encoders = Encoders()
         self.gates = []
         for worker in range(workers):
             numbers = SharedNumbers(worker, workers, folder)
@@ -69,9 +90,8 @@ class Server:
         return outcome
 
     async def take(self, gate, request, outcome):
-        is_batch = request.sending is Sending.BATCH
-        if is_batch:
-            await gate.batch_slot(request)
+        if is_batch := request.sending.is_file:
+            await gate.background_slot(request)
         take = SimpleNamespace(left=outcome.patches, made=0, work=request.work, new=asyncio.Event())
         self.takes[name := str(next(self._ids))] = take
         self.most_takes = max(self.most_takes, len(self.takes))
@@ -215,7 +235,7 @@ def test_tenants_share_a_full_event_loop(simulation):
 
 def test_full_encoders_bar_only_those_who_need_one(simulation):
     server = Server(simulation, is_real_time=False)
-    server.encoders.load = 1
+    server.encoders.streams.update(range(100))
     encoded, raw = run(simulation, server.ask(8, output=MP3), server.ask(8, output=PCM))
     assert (encoded.refusal, raw.refusal) == ("encoders", None)
     assert encoded.ended == pytest.approx(2, abs=0.01) and raw.wait < 0.02
@@ -286,7 +306,9 @@ def play_batches(simulation, slots, *batches):
             order.append(item[0])
         return item
 
-    assert run(simulation, *(gate.run_batch(say, items) for items in batches)) == list(batches)
+    assert run(simulation, *(gate.run_batch(None, say, items) for items in batches)) == list(
+        batches
+    )
     return "".join(order), server.most_takes
 
 
@@ -299,6 +321,43 @@ def test_a_small_batch_waits_for_neither_a_large_one_nor_a_long_item(simulation)
 def test_a_batch_alone_gets_half_of_the_slots_and_many_get_no_more(simulation):
     assert play_batches(simulation, 4, [("a", 2)] * 16)[1] == 4
     assert play_batches(simulation, 4, *([(name, 2)] * 4 for name in "abcdefgh"))[1] == 4
+
+
+@pytest.mark.parametrize("sending", [Sending.BATCH, Sending.WHOLE])
+def test_background_work_is_shared_by_tenant_not_by_request(simulation, sending):
+    server, done = Server(simulation, slots=8), {"few": 0, "many": 0}
+    (gate,) = server.gates
+
+    async def say(tenant):
+        while server.now < 3:
+            await server.take(gate, request_for(PCM, sending, tenant), Outcome(0, tenant, 20))
+            done[tenant] += server.now < 3
+
+    if sending is Sending.BATCH:
+        loads = [gate.run_batch(name, say, [name] * 8) for name in ["few", *["many"] * 23]]
+    else:
+        loads = map(say, ["few"] * 8 + ["many"] * 80)
+    run(simulation, *loads)
+    assert min(done.values()) > 0.7 * max(done.values())
+
+
+def test_idle_requests_cost_their_tenant_no_share(simulation):
+    server = Server(simulation, slots=48)
+
+    async def main():
+        async with AsyncExitStack() as idle:
+            for _ in range(50):
+                await idle.enter_async_context(server.gates[0].admit(request_for(tenant="b")))
+            flood = server.arrivals(200, 0, 4, 100, tenant="a")
+            return await asyncio.gather(flood, server.arrivals(5, 1, 4, 8, tenant="b"))
+
+    assert is_normal(simulation.run(main())[1])
+
+
+def test_a_burst_counts_in_the_encoders_from_its_admission(simulation):
+    server = Server(simulation)
+    run(simulation, *(server.ask(20, output=MP3) for _ in range(400)))
+    assert 100 <= server.most_takes <= 104
 
 
 def test_pieces_are_made_ahead_only_while_half_of_the_gpu_is_spare():

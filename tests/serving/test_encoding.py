@@ -261,6 +261,17 @@ async def test_a_process_that_is_measured_to_be_slower_takes_fewer_streams(pool)
 
 
 @with_pool()
+async def test_an_expected_stream_counts_once_from_then_on(pool):
+    pool._costs.count = lambda *_: None
+    pool.expect(request := request_for(MP3), MP3)
+    load, parts = pool.load, encoding.encode_stream(chunks(), request, pool)
+    await anext(parts)
+    assert pool.load == load > 0
+    await joined(parts)
+    assert pool.load == 0
+
+
+@with_pool()
 async def test_streams_with_no_work_keep_nobody_out_until_they_have_some(pool):
     pool._costs.count = lambda *_: None  # or the time of the write would change what fits
     with filled(pool) as streams:

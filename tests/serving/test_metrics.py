@@ -20,7 +20,7 @@ from vllm_voxtalker.serving.metrics import accounted, count_audio, series
 from vllm_voxtalker.serving.request import Sending
 
 PATCH = Chunk(Audio(np.zeros(7680, np.float32), 48_000), 1, None)
-NO_POOL = SimpleNamespace(assign=lambda output: nullcontext(False))
+NO_POOL = SimpleNamespace(assign=lambda output: nullcontext(False), stop_expecting=id)
 
 
 @pytest.fixture

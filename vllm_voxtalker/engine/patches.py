@@ -99,6 +99,21 @@ API_WORKER = (
         "Stuck connections are dropped, and the drain waits for sockets.",
     ),
     VllmPatch(
+        "config.http_protocol_class",
+        "uvicorn.server:Server.startup",
+        "A busy loop accepts the connections that uvloop would leave in the backlog.",
+    ),
+    VllmPatch(
+        "kv_transfer_params",
+        "vllm.v1.engine:EngineCoreOutput.kv_transfer_params",
+        "It carries the engine's capacity to the API workers.",
+    ),
+    VllmPatch(
+        "output_processor.external_req_ids",
+        "vllm.v1.engine.output_processor:OutputProcessor",
+        "A take that the engine has finished frees its slot, though its client doesn't read.",
+    ),
+    VllmPatch(
         "app.router.routes",
         "vllm.entrypoints.launchers.app:build_app",
         "Our routes go first, vLLM's others are refused, and health checks fail in a drain.",

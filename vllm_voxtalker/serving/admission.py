@@ -7,12 +7,21 @@ a load of 1. Otherwise it waits here, where it costs next to nothing, until its 
 import asyncio
 import math
 import time
-from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable, Iterator
+from collections import Counter, OrderedDict, deque
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Container,
+    Coroutine,
+    Hashable,
+    Iterable,
+    Iterator,
+)
 from contextlib import asynccontextmanager, contextmanager
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
+from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.scheduling import GPU_FULL, EngineCapacity, Urgency
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.counters import SharedNumbers
@@ -50,6 +59,8 @@ class Encoders(Protocol):
     def load(self) -> float: ...
     @property
     def busy_seconds(self) -> float: ...
+    def expect(self, owner: Hashable, output: Output) -> None: ...
+    def stop_expecting(self, owner: Hashable) -> None: ...
 
 
 class GpuLoad:
@@ -60,7 +71,7 @@ class GpuLoad:
         self._slots, self._work_in_a_step, self._work_per_second = self._capacity = [
             numbers[name] for name in EngineCapacity._fields
         ]
-        self._asked_slots, self._engines = slots, engines
+        self._numbers, self._asked_slots, self._engines = numbers, slots, engines
         self._live, self._live_work, self._done = (numbers[n] for n in ("live", "work", "done"))
         self._background, self._batched = numbers["background"], numbers["batched"]
         self._takes: dict[str, tuple[Request, bool]] = {}
@@ -87,8 +98,16 @@ class GpuLoad:
         work = self._work_in_a_step.total * self._engines or math.inf
         return max((self._live.total + starting) / self.slots, self._live_work.total / work)
 
-    def batches(self, starting: int = 0) -> float:
-        return (self._batched.total + starting) / max(1, int(SPARE_LOAD * self.slots))
+    def background(self, starting: int, is_batch: bool) -> float:
+        """The engine gets no more than it could run, so that the gate chooses whose goes next."""
+        batched = (self._batched.total + starting) / max(1, int(SPARE_LOAD * self.slots))
+        return max((self._background.total + starting) / self.slots, batched * is_batch)
+
+    def share(self, tenant: str | None) -> float:
+        """Of the work that is in the engines."""
+        if tenant is None:
+            return 0
+        return self._numbers[f"work-{tenant}"].total / (self._numbers["tenants-work"].total or 1)
 
     @property
     def has_spare(self) -> bool:
@@ -119,6 +138,9 @@ class GpuLoad:
             self._count(*take, -1)
 
     def _count(self, request: Request, is_background: bool, sign: int) -> None:
+        if tenant := request.caller.tenant_id:
+            self._numbers[f"work-{tenant}"].add(sign * request.work)
+            self._numbers["tenants-work"].add(sign * request.work)
         if is_background:
             self._background.add(sign)
             self._batched.add(sign * (request.sending is Sending.BATCH))
@@ -130,6 +152,7 @@ class GpuLoad:
 class _Needs(Enum):
     GPU = auto()
     GPU_AND_ENCODER = auto()
+    BACKGROUND_SLOT = auto()
     BATCH_SLOT = auto()
 
 
@@ -179,29 +202,28 @@ class Admission:
     async def admit(self, request: Request) -> AsyncIterator[None]:
         """Around all of a request's work. Raises `OverloadedError` at its deadline.
 
-        A batch's item starts at once, and each of its takes waits in `batch_slot`.
+        A batch's item starts at once, and each of its takes waits in `background_slot`.
         """
-        tenant = request.caller.tenant_id
-        shares = [self._numbers[f"running-{name}"] for name in (tenant, "all")] if tenant else []
         with series().live.track_inprogress():
             if request.sending is not Sending.BATCH:
                 needs = _Needs.GPU if request.output.is_cheap else _Needs.GPU_AND_ENCODER
-                request.waited = await self._wait((tenant, needs))
-            for share in shares:
-                share.add(request.work)
+                request.waited = await self._wait((request.caller.tenant_id, needs))
+                self._encoders.expect(request, request.output)
             try:
                 yield
             finally:
-                for share in shares:
-                    share.add(-request.work)
+                self._encoders.stop_expecting(request)
 
     async def run_batch(
-        self, say: Callable[[Item], Coroutine[Any, Any, Result]], items: Iterable[Item]
+        self,
+        tenant: str | None,
+        say: Callable[[Item], Coroutine[Any, Any, Result]],
+        items: Iterable[Item],
     ) -> list[Result]:
-        """Each batch has an equal share of items under way, and never less than one."""
+        """A tenant's batches have equal shares of items under way, and at least one each."""
         tasks: list[asyncio.Task[Result]] = []
         under_way: set[asyncio.Task[Result]] = set()
-        (batches := self._numbers["batches"]).add(1)
+        (batches := self._numbers[f"batches-{tenant}"]).add(1)
         try:
             async with asyncio.TaskGroup() as group:
                 for item in items:
@@ -216,9 +238,13 @@ class Admission:
             batches.add(-1)
         return [task.result() for task in tasks]
 
-    async def batch_slot(self, request: Request) -> None:
-        """Only a take holds a slot, so an item that is long, or waits for its clip, blocks none."""
-        await self._wait((request.caller.tenant_id, _Needs.BATCH_SLOT))
+    async def background_slot(self, request: Request) -> None:
+        """For a take that no player waits for. It has no deadline.
+
+        Only a take holds a slot, so an item that is long, or waits for its clip, blocks nobody.
+        """
+        needs = _Needs.BATCH_SLOT if request.sending is Sending.BATCH else _Needs.BACKGROUND_SLOT
+        await self._wait((request.caller.tenant_id, needs))
 
     async def watch(self, unfinished: Container[str]) -> None:
         """Sets `voxtalker_load` each second, to the fullest of the GPU, the encoders and the loop.
@@ -264,21 +290,15 @@ class Admission:
     def _bar(self, key: _QueueKey) -> str | None:
         """What keeps the next of this queue from starting."""
         tenant, needs = key
-        most = 1 - TENANTS_RESERVE * self._share(tenant)
-        if needs is _Needs.BATCH_SLOT:
-            if self.gpu.batches(self._started) >= 1:
+        most = 1 - TENANTS_RESERVE * self.gpu.share(tenant)
+        if not _is_live(key):
+            if self.gpu.background(self._started, needs is _Needs.BATCH_SLOT) >= 1:
                 return "gpu"
         elif self.gpu.live(self._started) >= most:
             return "gpu"
         if needs is _Needs.GPU_AND_ENCODER and self._encoders.load >= most:
             return "encoders"
         return "event_loop" if self._is_loop_late or self._started >= STARTS_IN_A_PASS else None
-
-    def _share(self, tenant: str | None) -> float:
-        """Of the running work."""
-        if tenant is None:
-            return 0
-        return self._numbers[f"running-{tenant}"].total / (self._numbers["running-all"].total or 1)
 
     def _dispatch_soon(self, delay: float = 0) -> None:
         if not self._is_due:
@@ -294,22 +314,29 @@ class Admission:
         now = time.monotonic()
         self._is_due, self._started = False, 0
         self._is_loop_late = now - due > LONGEST_PASS_SECONDS
-        for key in sorted(self._queues, key=lambda k: (self._share(k[0]), self._queues[k].oldest)):
-            queue, bar = self._queues[key], None
-            while queue.waiting and not (bar := self._bar(key)):
-                if turn := self._pop(key, newest=now < queue.newest_first_until):
-                    turn.set_result(None)
-                    self._started += 1
-            if bar and _is_live(key):
-                queue.bars[bar] += 1
-                self._refuse_overdue(key, queue, now)
+        turns = deque(sorted(self._queues, key=self._rank))
+        while turns:
+            queue = self._queues[key := turns.popleft()]
+            if bar := self._bar(key):
+                self._refuse_overdue(key, bar, now)
+                continue
+            if turn := self._pop(key, newest=now < queue.newest_first_until):
+                turn.set_result(None)
+                self._started += 1
+            if queue.waiting:
+                turns.append(key)
         if self._started or self._is_loop_late:
             self._dispatch_soon()
         elif self._queues:  # however many tenants wait, looking takes a tenth of the loop at most
             self._dispatch_soon(max(POLL_SECONDS, 10 * (time.monotonic() - now)))
 
-    def _refuse_overdue(self, key: _QueueKey, queue: _Queue, now: float) -> None:
-        while queue.waiting and now - queue.oldest > self._wait_seconds:
+    def _rank(self, key: _QueueKey) -> tuple[float, float]:
+        return self.gpu.share(key[0]), self._queues[key].oldest
+
+    def _refuse_overdue(self, key: _QueueKey, bar: str, now: float) -> None:
+        queue = self._queues[key]
+        queue.bars[bar] += 1
+        while _is_live(key) and queue.waiting and now - queue.oldest > self._wait_seconds:
             ((cause, _),) = queue.bars.most_common(1)
             if not self._is_real_time and cause != "encoders":
                 return
@@ -332,4 +359,4 @@ class Admission:
 
 
 def _is_live(key: _QueueKey) -> bool:
-    return key[1] is not _Needs.BATCH_SLOT
+    return key[1] in (_Needs.GPU, _Needs.GPU_AND_ENCODER)

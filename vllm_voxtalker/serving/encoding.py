@@ -127,6 +127,7 @@ def _open(
     request: Request, pool: EncoderPool, *, is_whole: bool
 ) -> Iterator[_LocalEncoder | RemoteEncoder]:
     output = request.output
+    pool.stop_expecting(request)
     with pool.assign(output) as is_remote:
         if not is_remote:
             yield _LocalEncoder(output)

@@ -5,10 +5,11 @@ from contextlib import aclosing
 from secrets import token_hex
 
 from vllm_voxtalker.engine.front.service import Adapter, Chunk, SpeechEngine
+from vllm_voxtalker.engine.shared.scheduling import Urgency
 from vllm_voxtalker.errors import NotFoundError
 from vllm_voxtalker.serving.admission import Admission
 from vllm_voxtalker.serving.plan import Take
-from vllm_voxtalker.serving.request import Caller, Request, Sending
+from vllm_voxtalker.serving.request import Caller, Request
 
 
 class Synthesizer:
@@ -17,15 +18,15 @@ class Synthesizer:
 
     async def speak(self, request: Request, take: Take) -> AsyncGenerator[Chunk, None]:
         """Audio as it is made. Closing this ends the take."""
-        if request.sending is Sending.BATCH:
-            await self.admission.batch_slot(request)
+        if (urgency := request.sending.urgency(take)) is Urgency.BACKGROUND:
+            await self.admission.background_slot(request)
         caller, adapter = request.caller, request.adapter
         if take.adapter is not None:
             adapter = voices_adapter(self.engine, caller, take.adapter)
         elif adapter and not caller.has_adapter(adapter.lora_name):  # a socket's tenant lost it
             raise no_such_model(adapter.lora_name)
         request.models[adapter.lora_name if adapter else None] = None
-        gpu, urgency, take_id = self.admission.gpu, request.sending.urgency(take), token_hex(16)
+        gpu, take_id = self.admission.gpu, token_hex(16)
         chunks = self.engine.speak(
             *(take_id, take.prompt, request.options.args, take.seed, urgency),
             speed=request.output.speed,

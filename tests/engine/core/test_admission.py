@@ -186,7 +186,8 @@ def test_the_engine_counts_the_wait_in_the_front_end(one_at_a_time):
     driver.add("heard", {"prompt": "red blue"}, params, Urgency.OPENING.priority)
     driver.step(2)
     for name, waited in (("late", 3600), ("early", 1)):
-        driver.add(name, {"prompt": "red blue"}, params, Urgency.OPENING.priority, waited)
+        params.extra_args["waited_seconds"] = waited
+        driver.add(name, {"prompt": "red blue"}, params, Urgency.OPENING.priority)
     driver.drain()
     reasons = {name: chunks[-1].stop_reason for (name, _), chunks in driver.chunks.items()}
     assert reasons == {"heard": None, "late": NO_CAPACITY, "early": None}

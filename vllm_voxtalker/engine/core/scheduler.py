@@ -231,8 +231,7 @@ class SpeechScheduler(Scheduler):
             self._solos.add(request)
         if self._admission and request.request_id not in self.requests:
             steps, _ = args.flow(self._settings)
-            # An API worker dates a request back by its wait at the first gate.
-            arrived = time.monotonic() - max(0, time.time() - request.arrival_time)
+            arrived = time.monotonic() - args.waited_seconds
             tokens = request.num_prompt_tokens
             ticket = Ticket(urgency, dit_calls(steps), tokens, arrived, speed, is_alone=is_alone)
             self._admission.tickets[request.request_id] = ticket

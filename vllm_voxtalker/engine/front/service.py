@@ -139,12 +139,11 @@ class SpeechEngine(Engine):
         The prompt is laid out on the event loop, which is quicker than a thread provided that its
         text is one piece and its clips are at `clip_rate`.
         """
-        is_fast = speed > 1 and urgency <= Urgency.OPENING
-        params = build_params(replace(args, playback_speed=speed) if is_fast else args, seed)
+        speed = max(1, speed) if urgency <= Urgency.OPENING else 1
+        params = build_params(replace(args, playback_speed=speed, waited_seconds=waited), seed)
         params.output_kind = RequestOutputKind.DELTA
         params.skip_clone = True
         (rendered,) = self._renderer.render_cmpl([prompt], prompt_extras={"cache_salt": cache_salt})
-        rendered["arrival_time"] -= waited
         places = rendered.get("mm_placeholders", {}).get("audio", ())
         ids = rendered["prompt_token_ids"]
         sizes = len(ids), sum(place.length for place in places)

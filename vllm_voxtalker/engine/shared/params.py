@@ -3,6 +3,7 @@
 An exception in the worker would kill the engine, so nothing there checks them again.
 """
 
+import math
 import random
 from dataclasses import dataclass, fields
 from types import NoneType
@@ -54,8 +55,9 @@ class SpeechArgs:
     solver: limits.SolverName | None = None
     # Private, for built-in voices: it shares no step, so no other request changes its samples.
     alone: bool = False
-    # Private, for a client that plays faster than the speech was spoken.
+    # Private, from a server: how fast its client plays, and how much of its deadline is spent.
     playback_speed: float = 1
+    waited_seconds: float = 0
 
     @classmethod
     def of(cls, params: SamplingParams) -> "SpeechArgs":
@@ -78,6 +80,7 @@ class SpeechArgs:
         if self.max_new_tokens is not None:
             _check("max_new_tokens", self.max_new_tokens, (int,), 1, 2**31 - 1)
         _check("playback_speed", self.playback_speed, (int, float), 1, MAX_SPEED)
+        _check("waited_seconds", self.waited_seconds, (int, float), 0, math.inf)
         if type(self.alone) is not bool:
             raise InvalidRequestError(f"alone must be True or False, not {self.alone!r}.", "alone")
 

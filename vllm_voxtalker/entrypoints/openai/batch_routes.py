@@ -49,7 +49,7 @@ async def _reply(
     async with AsyncExitStack() as files:
         files.enter_context(context.pipeline.accounts.open_batch(caller, characters))
         say, items = partial(_say, context, caller, files), map(body.with_defaults, body.items)
-        results = await context.pipeline.admission.run_batch(say, items)
+        results = await context.pipeline.admission.run_batch(caller.tenant_id, say, items)
         failed = sum(file is None for _, file in results)
         totals = {"total": len(results), "succeeded": len(results) - failed, "failed": failed}
         yield _left_open({"id": f"speech-batch-{uuid4().hex}", **totals}) + b',"results":['

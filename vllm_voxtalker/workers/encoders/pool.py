@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from vllm_voxtalker.audio.write.stream import Output
-from vllm_voxtalker.workers.encoders.costs import Costs, kind_of
+from vllm_voxtalker.workers.encoders.costs import Costs, Kind, kind_of
 from vllm_voxtalker.workers.encoders.process import EncoderProcess, RemoteEncoder
 from vllm_voxtalker.workers.supervisor import Supervisor
 
@@ -32,6 +33,8 @@ class EncoderPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._supervisors: list[Supervisor[EncoderProcess]] = []
+        self._expected: dict[Hashable, Kind] = {}
+        self._expected_kinds: Counter[Kind] = Counter()
         self.busy_seconds = 0.0  # of the average process, since the start
         self._resamplers = 0  # of cheap outputs, wherever they run
 
@@ -62,8 +65,19 @@ class EncoderPool:
         Batches don't count, as they have no pace to keep and give way to streams.
         """
         ready = sum(process.is_answering for process in self.processes)
-        work = sum(self._costs.load(process.kinds.items()) for process in self.processes)
+        counts = self._expected_kinds, *(process.kinds for process in self.processes)
+        work = sum(self._costs.load(kinds.items()) for kinds in counts)
         return work / (_MOST_LOAD * ready) if ready else math.inf
+
+    def expect(self, owner: Hashable, output: Output) -> None:
+        """Counts a stream that is yet to be opened, or a burst would all pass the gate."""
+        if not output.is_cheap:
+            self._expected[owner] = kind = kind_of(output)
+            self._expected_kinds[kind] += 1
+
+    def stop_expecting(self, owner: Hashable) -> None:
+        if kind := self._expected.pop(owner, None):
+            self._expected_kinds[kind] -= 1
 
     @contextmanager
     def assign(self, output: Output) -> Iterator[bool]:
