@@ -47,7 +47,7 @@ def llm(own_voices):
 def test_the_public_names():
     assert vllm_voxtalker.__all__ == [
         *("Audio", "InvalidRequestError", "Speech", "SynthesisError"),
-        *("audio_of", "make_params", "make_prompt", "narrate"),
+        *("audio_of", "make_params", "make_prompt", "narrate", "speak_rows"),
     ]
 
 

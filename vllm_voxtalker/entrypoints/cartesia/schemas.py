@@ -94,7 +94,7 @@ class Controls(Lenient):
     speed: Pace | Annotated[float, Field(ge=-1, le=1)] | None = None
 
 
-class Voice(Lenient):
+class VoiceReference(Lenient):
     id: Name
     mode: Literal["id"] = "id"
     controls: Controls = Field(Controls(), alias="__experimental_controls")
@@ -104,7 +104,7 @@ class Manner(Lenient):
     """All but the text. A context keeps that of its first message, but for speed and volume."""
 
     model_id: Name | None = Field(None, description="A LoRA's, a served name, or any `sonic`.")
-    voice: Voice = Field(description='A voice\'s name, alone or as {"id": name}.')
+    voice: VoiceReference = Field(description='A voice\'s name, alone or as {"id": name}.')
     output_format: RawFormat
     speed: Pace = "normal"
     generation_config: GenerationConfig = GenerationConfig()
@@ -122,7 +122,7 @@ class Manner(Lenient):
                 raise InvalidRequestError(f"{name} can't be used: {reason}.", name)
         return given
 
-    @field_validator("voice", mode="before", json_schema_input_type=Name | Voice)
+    @field_validator("voice", mode="before", json_schema_input_type=Name | VoiceReference)
     @classmethod
     def _as_object(cls, voice: Any) -> Any:
         if isinstance(voice, str):
