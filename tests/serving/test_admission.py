@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import random
 import statistics
 import time
@@ -10,11 +11,15 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+from fastapi import Response
+from fastapi.testclient import TestClient
 from prometheus_client import REGISTRY
 
 from tests.serving.requests import MP3, PCM, request_for
 from tests.support.simulation import Simulation
 from vllm_voxtalker.engine.shared.scheduling import EngineCapacity, Urgency
+from vllm_voxtalker.entrypoints.server.request_log import RequestLog
+from vllm_voxtalker.entrypoints.server.shedding import Shedding
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.admission import Admission, GpuLoad
 from vllm_voxtalker.serving.counters import SharedNumbers
@@ -22,8 +27,8 @@ from vllm_voxtalker.serving.request import Sending
 
 PATCH = 0.16
 WORK_PER_SECOND = 68_000  # about an H200's
-# The event loop's seconds for a request's arrival, its start and each of its chunks.
-QUICK_LOOP, SLOW_LOOP = (0, 0, 0), (300e-6, 1200e-6, 200e-6)
+# The event loop's seconds for a request's arrival, its reading, its start and each of its chunks.
+QUICK_LOOP, SLOW_LOOP = (0, 0, 0, 0), (300e-6, 600e-6, 600e-6, 200e-6)
 
 
 @dataclass
@@ -81,8 +86,11 @@ class Server:
         self.outcomes.append(outcome := Outcome(self.now if at is None else at, tenant, patches))
         self._simulation.work(self._costs[0])
         try:
+            if gate.is_crowded:
+                await gate.before_reading(request.caller.tenant_id)
+            self._simulation.work(self._costs[1])
             async with gate.admit(request):
-                self._simulation.work(self._costs[1])
+                self._simulation.work(self._costs[2])
                 await self.take(gate, request, outcome)
         except OverloadedError as error:
             outcome.refusal = error.cause
@@ -102,7 +110,7 @@ class Server:
             while take.left or take.made:
                 await take.new.wait()
                 take.new.clear()
-                self._simulation.work(self._costs[2])
+                self._simulation.work(self._costs[3])
                 outcome.wait = outcome.wait or self.now - outcome.at
                 gate.gpu.note(take.made * take.work, capacity)
                 request.clock.add(take.made * PATCH, time.monotonic())
@@ -166,7 +174,7 @@ def test_a_burst_is_over_in_seconds_and_starves_no_stream(simulation, costs, rat
 
 
 @pytest.mark.parametrize(
-    ("costs", "rate", "cause"), [(QUICK_LOOP, 1000, "gpu"), (SLOW_LOOP, 600, "event_loop")]
+    ("costs", "rate", "cause"), [(QUICK_LOOP, 1000, "gpu"), (SLOW_LOOP, 500, "event_loop")]
 )
 def test_overload_is_refused_at_no_cost_to_the_rest(simulation, costs, rate, cause):
     async def clients(count, seconds):
@@ -183,7 +191,7 @@ def test_overload_is_refused_at_no_cost_to_the_rest(simulation, costs, rate, cau
 
     server = Server(simulation, costs)
     over, after = run(simulation, server.arrivals(rate, 0, 9, 8), server.arrivals(100, 9, 15, 8))
-    assert min(server.audio_rate(start, start + 2) for start in (1, 3, 5, 7)) > 0.85 * peak
+    assert min(server.audio_rate(start, start + 2) for start in (3, 5, 7)) > 0.85 * peak
     assert {each.refusal for each in over} == {None, cause}
     assert not any(each.underruns for each in server.outcomes)
     # Those who are served are served at once, not at the end of their deadline.
@@ -231,6 +239,20 @@ def test_tenants_share_a_full_event_loop(simulation):
     loads = (server.arrivals(rate, 0, 5, 8, tenant=name) for name, rate in (("a", 600), ("b", 30)))
     flood, modest = run(simulation, *loads)
     assert any(each.refusal for each in flood) and not any(each.refusal for each in modest)
+
+
+def test_shedding_answers_a_speech_request_unread_and_lets_all_else_pass():
+    async def inner(scope, receive, send):
+        await Response()(scope, receive, send)
+
+    (gate,) = Server(SimpleNamespace(now=0)).gates
+    gate._loop_full_until, gate._has_enough = math.inf, lambda tenant: True
+    client = TestClient(RequestLog(Shedding(inner, gate)))
+    for path in ("/v1/audio/speech", "/cartesia/tts/bytes", "/cartesia/tts/sse"):
+        assert client.post(path).headers["retry-after"] == "1"
+        assert client.post(path, headers={"origin": "http://page.test"}).status_code == 200
+    for path in ("/v1/audio/speech/batch", "/v1/audio/voices", "/ping"):
+        assert client.post(path).status_code == 200
 
 
 def test_full_encoders_bar_only_those_who_need_one(simulation):

@@ -39,6 +39,9 @@ POLL_SECONDS = 0.002
 TENANTS_RESERVE = 1 / 8
 # Batches, and pieces that nobody waits for yet, leave this much of the GPU to new requests.
 SPARE_LOAD = 0.5
+# While the loop is full, a tenant with this many waiting has its further requests shed.
+ENOUGH_WAITING = 16
+_FULL_SECONDS = 1  # after the last such refusal
 # A wait this long means a full server, whatever the other measures say.
 FULL_WAIT_SECONDS = 0.1
 
@@ -156,6 +159,7 @@ class _Needs(Enum):
     BATCH_SLOT = auto()
 
 
+_LIVE = _Needs.GPU, _Needs.GPU_AND_ENCODER  # those that have a deadline
 _QueueKey = tuple[str | None, _Needs]  # a tenant, and what its requests wait for
 
 
@@ -192,11 +196,30 @@ class Admission:
         self._started = 0  # in this pass of the loop
         self._is_loop_late = self._is_due = False
         self._loop_full_until = -math.inf
+        self._readers = asyncio.Semaphore(4 * STARTS_IN_A_PASS)  # each holds it for two passes
 
     @property
     def is_loop_full(self) -> bool:
         """Whether requests have of late been refused for want of the event loop's time."""
         return time.monotonic() < self._loop_full_until
+
+    @property
+    def is_crowded(self) -> bool:
+        return bool(self._queues) or self.is_loop_full
+
+    async def before_reading(self, tenant: str | None, may_shed: bool = True) -> None:
+        """In a crowd, for an HTTP request. Reading one costs half as much as serving it, so only a
+        few are read in a pass, and none if the loop is full and has enough to choose from."""
+        if not (may_shed and self._has_enough(tenant)):
+            async with self._readers:
+                await asyncio.sleep(0)
+        if may_shed and self._has_enough(tenant):
+            self._loop_full_until = time.monotonic() + _FULL_SECONDS
+            raise OverloadedError(_REFUSALS["event_loop"], "event_loop")
+
+    def _has_enough(self, tenant: str | None) -> bool:
+        queues = (self._queues.get((tenant, needs)) for needs in _LIVE)
+        return self.is_loop_full and sum(len(q.waiting) for q in queues if q) >= ENOUGH_WAITING
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[None]:
@@ -342,7 +365,7 @@ class Admission:
                 return
             queue.newest_first_until = now + self._wait_seconds / 2
             if cause == "event_loop":
-                self._loop_full_until = queue.newest_first_until
+                self._loop_full_until = now + _FULL_SECONDS
             if turn := self._pop(key):
                 turn.set_exception(OverloadedError(_REFUSALS[cause], cause))
 
@@ -359,4 +382,4 @@ class Admission:
 
 
 def _is_live(key: _QueueKey) -> bool:
-    return key[1] in (_Needs.GPU, _Needs.GPU_AND_ENCODER)
+    return key[1] in _LIVE

@@ -43,6 +43,7 @@ from vllm_voxtalker.entrypoints.server.drain import drain
 from vllm_voxtalker.entrypoints.server.failures import refuse_stock_route
 from vllm_voxtalker.entrypoints.server.keys import Keys
 from vllm_voxtalker.entrypoints.server.request_log import RequestLog, caller_of
+from vllm_voxtalker.entrypoints.server.shedding import Shedding
 from vllm_voxtalker.serving.accounts import Accounts
 from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.open_requests import OpenRequests
@@ -87,11 +88,12 @@ class SpeechEndpoints:
         supervise(app, partial(drain, app, open_requests), accounts.close)
 
     def _install_guards(self, pipeline: Pipeline) -> None:
-        """The request log, the check of keys, and that of browsers' origins."""
+        """The request log, the checks of keys and of browsers' origins, and shedding."""
         app, file, voices = self._app, pipeline.settings.tenants_file, pipeline.voices.folder.root
         keys = Keys(api_keys(app), file and file.expanduser(), voices.folder)
 
         def guards(inner: ASGIApp) -> ASGIApp:
+            inner = Shedding(inner, pipeline.admission)
             guard = BrowserGuard(inner, allowed_origins(app), keys.are_needed)
             return Authentication(guard, keys) if keys.are_needed else guard
 
