@@ -1,15 +1,19 @@
 """A tenant's allowance, as two API workers share it, on a clock that the test moves."""
 
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from tests.serving.requests import request_for
 from vllm_voxtalker.errors import RateError
 from vllm_voxtalker.serving import rates
+from vllm_voxtalker.serving.accounts import Accounts
 from vllm_voxtalker.serving.counters import SharedNumbers
-from vllm_voxtalker.serving.request import Caller
+from vllm_voxtalker.serving.request import Caller, Sending, Usage
+from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.tenants.tenant import Tenant
 
 
@@ -79,3 +83,22 @@ def test_a_text_grows_unchecked_up_to_the_longest(clock, text):
 def test_no_limit_shares_nothing(text, tmp_path):
     text(limit=None).take(10**6)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("sending", [Sending.STREAM, Sending.BATCH])
+@pytest.mark.parametrize(
+    ("lexicon", "seconds", "taken"), [(None, 0, 0), (None, 1, 100), ({"a": "a b c"}, 1, 500)]
+)
+def test_a_text_takes_what_got_speech_with_what_its_lexicon_added(
+    clock, sending, lexicon, seconds, taken
+):
+    accounts, request = Accounts(Settings(), SharedNumbers(), "base"), request_for(sending=sending)
+    caller, request.options = request.caller, replace(request.options, lexicon=lexicon)
+    caller.tenant = Tenant("acme", max_characters_per_minute=600)
+    batch = accounts.open_batch(caller, 100) if sending is Sending.BATCH else nullcontext()
+    with batch, accounts.open(request, 100):
+        request.usage = Usage(characters=100, spoken_characters=500, made_seconds=seconds)
+    accounts.allowance(caller).take(599 - taken)
+    accounts.allowance(caller).take(1)
+    with pytest.raises(RateError):
+        accounts.allowance(caller).take(1)

@@ -39,8 +39,9 @@ class Accounts:
         finally:
             if self._log and request.is_counted:
                 self._log.add(request)
+            request.caller.rated_characters += (rated := _rated(request))
             if allowance:
-                allowance.settle(request.usage.billed_characters)
+                allowance.settle(rated)
 
     @contextmanager
     def open_batch(self, caller: Caller, characters: int) -> Iterator[None]:
@@ -50,9 +51,16 @@ class Accounts:
         try:
             yield
         finally:
-            allowance.settle(caller.characters)
+            allowance.settle(caller.rated_characters)
 
     def close(self) -> None:
         """Blocks until the usage is written."""
         if self._log:
             self._log.close()
+
+
+def _rated(request: Request) -> int:
+    """A request's own lexicon can make a sentence of each letter."""
+    billed = request.usage.billed_characters
+    is_respelt = billed and request.options.lexicon
+    return max(billed, request.usage.spoken_characters) if is_respelt else billed

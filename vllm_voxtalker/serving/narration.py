@@ -98,6 +98,7 @@ class Narration:
 
     def _begin(self, cue: Cue, takes: PieceTakes | None) -> None:
         self.piece = cue.piece
+        self.request.usage.spoken_characters += len(cue.piece.text) if cue.piece else 0
         if self._follower and cue.piece:
             wording = (takes and takes.wording) or Wording(cue.piece, self._reader)
             self._follower.expect(wording, takes)

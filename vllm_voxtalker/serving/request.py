@@ -35,6 +35,7 @@ class Caller:
     arrived: float = field(default_factory=time.monotonic)
     voices: dict[str, None] = field(default_factory=dict)  # in the order of first use
     characters: int = 0
+    rated_characters: int = 0  # what its ended requests took of the tenant's rate
     audio_seconds: float = 0.0
     delivered_seconds: float = 0.0
     first_audio_seconds: float | None = None
@@ -97,6 +98,7 @@ class Sending(Enum):
 @dataclass(slots=True)
 class Usage:
     characters: int = 0
+    spoken_characters: int = 0  # of the pieces that were begun, as a lexicon left them
     prompt_tokens: int = 0
     clip_tokens: int = 0
     patches: int = 0
