@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from unittest import mock
 
 import pytest
 from fastapi import FastAPI, WebSocket, WebSocketDisconnect
 from fastapi.testclient import TestClient
 
+from vllm_voxtalker.entrypoints.server import tokens
 from vllm_voxtalker.entrypoints.server.authentication import SOCKET_GRACE_SECONDS, Authentication
 from vllm_voxtalker.entrypoints.server.keys import Keys
 from vllm_voxtalker.entrypoints.server.request_log import RequestLog
@@ -66,3 +68,13 @@ def test_a_socket_outlives_its_token_but_not_for_ever(replica, token, monkeypatc
         with pytest.raises(WebSocketDisconnect) as closed:
             socket.receive_text()
     assert (closed.value.code, closed.value.reason) == (1008, "The token has expired.")
+
+
+def test_a_crowd_on_a_new_replica_waits_for_one_slow_hash(token, monkeypatch):
+    async def crowd():
+        await asyncio.gather(*(tokens.read_token(token, lambda _: ["key-2"]) for _ in range(20)))
+
+    monkeypatch.setattr(tokens, "_secrets", {})
+    monkeypatch.setattr(tokens, "slow_hash", mock.Mock(wraps=tokens.slow_hash))
+    asyncio.run(crowd())
+    assert tokens.slow_hash.call_count == 1

@@ -50,7 +50,12 @@ async def read_token(token: str, keys_of: Callable[[str], Collection[str]]) -> G
 
 
 async def _signature(claim: str, name: str, key: str) -> str:
+    secret = _secrets.get((name, key)) or await _HASHER.run(_secret, name, key)
+    return hmac.digest(secret, claim.encode(), "sha256").hex()[:32]
+
+
+def _secret(name: str, key: str) -> bytes:
     """Strangers hold tokens, and could try guesses at a key against one: so each guess is slow."""
-    if (name, key) not in _secrets:
-        _secrets[name, key] = (await _HASHER.run(slow_hash, key, f"token {name}")).encode()
-    return hmac.digest(_secrets[name, key], claim.encode(), "sha256").hex()[:32]
+    if (name, key) not in _secrets:  # after a restart, a crowd may be waiting for the same one
+        _secrets[name, key] = slow_hash(key, f"token {name}").encode()
+    return _secrets[name, key]
