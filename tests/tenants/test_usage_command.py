@@ -61,3 +61,16 @@ def test_an_unfinished_line_is_left_out_and_a_damaged_one_fails_the_command(usag
 def test_a_wrong_folder_or_month_is_no_empty_bill(usage):
     assert "give the usage_folder" in usage(None)[2]
     assert "such as 2027-01" in usage(line(), month="2027-1")[2]
+
+
+@pytest.mark.parametrize("form", ["{}.jsonl.gz", "{} (1).jsonl", "Copy of {}.jsonl"])
+def test_a_compressed_or_copied_day_is_neither_missed_nor_doubled(usage, tmp_path, form):
+    (tmp_path / (name := form.format("2027-01-31-0123456789abcdef"))).write_text(line())
+    status, rows, said = usage(line())
+    assert (status, rows) == (1, []) and name in said
+    assert usage(line(), month="2027-02")[0] == 0
+
+
+def test_a_hidden_file_such_as_macos_leaves_is_not_usage(usage, tmp_path):
+    (tmp_path / "._2027-01-31-0123456789abcdef.jsonl").write_bytes(b"\0\5\x16\7")
+    assert usage(line())[0] == 0

@@ -18,7 +18,7 @@ from vllm_voxtalker.text.printable import printable
 _COUNTS = "requests", "failed", "characters"
 _SECONDS = "made_seconds", "delivered_seconds"
 _MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
-_SERVERS_FILE = re.compile(r"([0-9]{4}-[0-9]{2})-[0-9]{2}-[0-9a-f]{16}\.jsonl")
+_SERVERS_FILE = re.compile(r"([0-9]{4}-[0-9]{2})-[0-9]{2}-[0-9a-f]{16}(.*)")
 _NO_TENANT = "(none)"
 # What a spreadsheet would take for a formula, a number, a date or a truth value.
 _NOT_TEXT = re.compile(
@@ -43,12 +43,8 @@ def run(args: Namespace) -> Status:
     if not _MONTH.fullmatch(month):
         raise CommandError(f"--month is a year and a month, such as 2027-01, not {month!r}.")
     folder, damaged = args.folder.expanduser(), list[str]()
-    if not (files := sorted(path for path in folder.iterdir() if path.suffix == ".jsonl")):
-        raise CommandError(f"{folder.absolute()} has no .jsonl file: give the usage_folder.")
     sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for file in files:
-        if (named := _SERVERS_FILE.fullmatch(file.name)) and named[1] != month:
-            continue
+    for file in _files(folder, month):
         for record in _records(file, damaged):
             if f"{record.time.astimezone(UTC):%Y-%m}" == month:
                 # Two customers may have had the same name, but never the same folder.
@@ -70,6 +66,22 @@ def run(args: Namespace) -> Status:
             f"Lines that are not usage, and are left out: {len(damaged)}, from {damaged[0]} on."
         )
     return Status.DONE
+
+
+def _files(folder: Path, month: str) -> Iterator[Path]:
+    paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    if not any(path.suffix == ".jsonl" or _SERVERS_FILE.match(path.name) for path in paths):
+        raise CommandError(f"{folder.absolute()} has no .jsonl file: give the usage_folder.")
+    for path in paths:
+        if (named := _SERVERS_FILE.search(path.name)) and named[1] != month:
+            continue
+        if named and (named.start() or named[2] != ".jsonl"):
+            raise CommandError(
+                f"{path} is a compressed or renamed file of {month}, so its usage could be missed "
+                "or counted twice. Restore it under its own name, or move it if it is a copy."
+            )
+        if path.suffix == ".jsonl":
+            yield path
 
 
 def _records(file: Path, damaged: list[str]) -> Iterator[UsageRecord]:
