@@ -23,7 +23,15 @@ from vllm_voxtalker.client.voice_options import read_clip
 from vllm_voxtalker.client.voices import stored_voices
 from vllm_voxtalker.dataset import cluster
 from vllm_voxtalker.dataset.engine import engine_arguments
-from vllm_voxtalker.dataset.fields import FIELDS, Request, as_text, digest, read_fields, request_of
+from vllm_voxtalker.dataset.fields import (
+    FIELDS,
+    Request,
+    as_text,
+    digest,
+    id_for,
+    read_fields,
+    request_of,
+)
 from vllm_voxtalker.dataset.folder import FAILED, METADATA, DatasetFolder, WritingStep, open_folder
 from vllm_voxtalker.dataset.rows import read_rows
 from vllm_voxtalker.errors import InvalidRequestError, SynthesisError
@@ -33,7 +41,6 @@ from vllm_voxtalker.text.reading import Reader, ReadingOptions
 from vllm_voxtalker.text.script import Piece
 from vllm_voxtalker.voices.file import fold_name
 
-_ID_LENGTH = 16
 _UNCUT_WORDS = 10**6
 _BAR: dict[str, Any] = {
     "bar_format": "{l_bar}{bar}| {n_fmt}/{total_fmt} rows{postfix}, {remaining} left",
@@ -90,10 +97,10 @@ def _plan(args: Namespace, folder: DatasetFolder, voices: dict[str, Any]) -> Non
             if error:
                 raise InvalidRequestError(error)
             if id_ is None:  # unlike a line's number, this survives edits to other rows
-                id_ = digest(as_text(columns.get("text")))[:_ID_LENGTH]
-                if repeats := folder.claim_id(id_, line)[1]:
-                    folder.claim_id(id_ := f"{id_}-{repeats + 1}", line)
-            elif (first := folder.claim_id(id_, line)[0]) != line:
+                id_ = stem = id_for(columns)
+                while folder.claim_id(id_, line) != line:
+                    id_ = f"{stem}-{folder.count_repeat(stem) + 1}"
+            elif (first := folder.claim_id(id_, line)) != line:
                 raise InvalidRequestError(f"Line {first} has this id already. Ids may not repeat.")
             request = request_of(id_, columns, defaults, beside)
             if lexicon and (entries := _entries_for(request, lexicon)):

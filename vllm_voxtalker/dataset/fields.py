@@ -19,6 +19,7 @@ Request = dict[str, Any]
 
 # What R, pandas, spreadsheets and databases write for a missing value.
 _MISSING = {"", "NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", r"\N"}
+_ID_LENGTH = 16
 _SEED_BITS = 53  # what a JSON reader's double holds
 
 Number = Annotated[
@@ -92,6 +93,16 @@ def as_text(value: Any) -> str:
 
 def digest(*inputs: object) -> str:
     return hashlib.blake2b(json.dumps(inputs, sort_keys=True).encode(), digest_size=16).hexdigest()
+
+
+def id_for(columns: Mapping[str, Any]) -> str:
+    """Of a row that has none. Its own fields count, as one text is often said in many voices."""
+    own = [
+        (name, as_text(value))
+        for name in sorted(FIELDS.intersection(columns))
+        if not (_is_missing(value := columns[name]) or isinstance(value, list | dict))
+    ]
+    return digest(as_text(columns.get("text")), *own)[:_ID_LENGTH]
 
 
 def read_fields(given: Mapping[str, Any], folder: Path) -> Request:

@@ -104,12 +104,15 @@ class DatasetFolder:
             remove_abandoned(folder)
         self._read_takes([self._state / _TAKES, *self._journals()])
 
-    def claim_id(self, id_: str, line: int) -> tuple[int, int]:
-        """The line that had it first, and how many others have asked for it since."""
+    def claim_id(self, id_: str, line: int) -> int:
+        """Gives the line that had it first."""
         if self._run("insert or ignore into ids values (?, ?, 0)", (id_, line)).rowcount:
-            return line, 0
+            return line
+        return self._run("select line from ids where id = ?", (id_,)).fetchone()[0]
+
+    def count_repeat(self, id_: str) -> int:
         self._run("update ids set repeats = repeats + 1 where id = ?", (id_,))
-        return self._run("select line, repeats from ids where id = ?", (id_,)).fetchone()
+        return self._run("select repeats from ids where id = ?", (id_,)).fetchone()[0]
 
     def add(
         self, line: int, id_: str, columns: dict[str, Any], request: Request, sources: object
