@@ -97,6 +97,12 @@ def test_a_crash_fails_one_row_and_a_terminal_sees_the_progress(make, monkeypatc
     assert "2/2 rows, 0.00 hours of audio, 00:00 left" in result.err
 
 
+def test_a_column_that_is_renamed_takes_no_others_name(make):
+    make([{"id": "a", "text": "red", "duration": "first", "duration_input": "second"}])
+    (row,) = lines_of(OUT / "metadata.jsonl")
+    assert (row["duration_input_input"], row["duration_input"]) == ("first", "second")
+
+
 def test_a_wrong_input_file_loses_no_speech(make):
     rows = distinct_rows(2)
     make(rows)

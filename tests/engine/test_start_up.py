@@ -80,7 +80,14 @@ def test_what_cannot_work_is_refused_by_name(options, cause):
         configure(**options)
 
 
-@pytest.mark.parametrize("name", ["VLLM_DISABLE_REQUEST_ID_RANDOMIZATION", "VLLM_BATCH_INVARIANT"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "VLLM_DISABLE_REQUEST_ID_RANDOMIZATION",
+        "VLLM_BATCH_INVARIANT",
+        "VLLM_DEBUG_LOG_API_SERVER_RESPONSE",
+    ],
+)
 def test_variables_that_cannot_work_are_refused(monkeypatch, name):
     monkeypatch.setattr(vllm.envs, name, True, raising=False)
     with pytest.raises(ValueError, match=name):

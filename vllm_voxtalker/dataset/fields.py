@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -164,3 +164,10 @@ def _find_clip(folder: Path, clip: Path) -> str:
         except (OSError, RuntimeError) as error:
             raise InvalidRequestError(f"ref_audio can't be read: {error!s:.300}.") from None
     raise InvalidRequestError(f"ref_audio: There is no file {folder / clip!s:.300}.")
+
+
+def renamed(name: str, columns: Container[str]) -> str:
+    """For an input column whose name the output needs. An earlier output has such names too."""
+    while name in columns:
+        name += "_input"
+    return name

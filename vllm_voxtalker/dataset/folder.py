@@ -26,7 +26,7 @@ from pydantic import ConfigDict, TypeAdapter
 from vllm_voxtalker.client.files import remove_abandoned, replacing, writing_to
 from vllm_voxtalker.client.outcome import CommandError
 from vllm_voxtalker.dataset.engine import RowEngine
-from vllm_voxtalker.dataset.fields import Request, digest
+from vllm_voxtalker.dataset.fields import Request, digest, renamed
 
 METADATA, FAILED, AUDIO, STATE = "metadata.jsonl", "failed.jsonl", "audio", ".voxtalker"
 FOLDER_FILES = 1000
@@ -120,7 +120,7 @@ class DatasetFolder:
         """`sources` stand for the files that the request names, which may move."""
         key = digest(id_, request | {"ref_audio": None}, sources)
         carried = {
-            f"{name}_input" if _RESERVED.fullmatch(name) else name: value
+            renamed(name, columns) if _RESERVED.fullmatch(name) else name: value
             for name, value in columns.items()
             if name not in ("id", "text", "seed")
         }

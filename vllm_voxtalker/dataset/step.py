@@ -14,6 +14,7 @@ from vllm_voxtalker.dataset.fields import (
     as_text,
     by_column,
     column_name,
+    renamed,
     request_of,
 )
 from vllm_voxtalker.errors import InvalidRequestError
@@ -56,7 +57,7 @@ class SpeechStep:
         for result in results:
             if "verification" in result:
                 result["verification"] = json.dumps(result["verification"])
-        names = [f"{n}_input" if n in _ADDED else n for n in batch.column_names]
+        names = [renamed(n, batch.column_names) if n in _ADDED else n for n in batch.column_names]
         batch = batch.rename_columns(names)
         for name, kind in _ADDED.items():
             batch = batch.append_column(name, pa.array([each.get(name) for each in results], kind))

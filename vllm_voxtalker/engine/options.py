@@ -74,6 +74,8 @@ def refuse_unsupported(config: VllmConfig) -> None:
         "--dtype float16": model.dtype == torch.float16,
         # It would promise what the plugin's own kernels don't give in bfloat16.
         "VLLM_BATCH_INVARIANT": envs.VLLM_BATCH_INVARIANT,
+        # It would log tokens for browsers.
+        "VLLM_DEBUG_LOG_API_SERVER_RESPONSE": envs.VLLM_DEBUG_LOG_API_SERVER_RESPONSE,
         # Two live requests with one id would share their state.
         "VLLM_DISABLE_REQUEST_ID_RANDOMIZATION": envs.VLLM_DISABLE_REQUEST_ID_RANDOMIZATION,
         **compat.unsupported_options(config),

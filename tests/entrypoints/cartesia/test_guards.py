@@ -35,7 +35,7 @@ def guarded(tenants_file):
         tenants_file=tenants_file, usage_folder=usage, stall_seconds=STALL_SECONDS
     )
     flags += ("--enable-server-load-tracking", "--shutdown-timeout", "1")
-    flags += ("--uvicorn-log-level", "debug")
+    flags += ("--uvicorn-log-level", "trace")
     with serve(*FLAGS, *flags) as server, Api(server) as api:
         yield api
         assert "Traceback" not in server.log.read_text()

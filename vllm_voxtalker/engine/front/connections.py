@@ -1,6 +1,7 @@
 """What clients could do to uvicorn, below our routes. vLLM has no flags for it."""
 
 import asyncio
+import logging
 import os
 import socket
 import time
@@ -81,6 +82,8 @@ class PacedSocket(WebSocketsSansIOProtocol):
 def guard_connections(app: FastAPI, stall_seconds: float) -> None:
     """Call it before vLLM configures uvicorn."""
     uvicorn.config.WS_PROTOCOLS["auto"] = f"{__name__}:{PacedSocket.__name__}"
+    # At the level `trace` it logs each request's scope, whose query may hold a key or a token.
+    logging.getLogger("uvicorn.asgi").addFilter(lambda record: "scope=" not in record.msg)
     app.state.voxtalker_sweeper = asyncio.create_task(_drop_stuck(app.state, stall_seconds))
     app.state.voxtalker_acceptor = asyncio.create_task(_accept_backlog(app.state))
 
