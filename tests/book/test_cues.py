@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.book.samples import left_out, passages, write
+from vllm_voxtalker.client.outcome import CommandError
 from vllm_voxtalker.client.subtitles import clock
 
 pytestmark = pytest.mark.usefixtures("voxtalker")
@@ -169,3 +170,18 @@ def test_any_cues_are_read_back():
             blocks.append("\n".join([str(number)] * rng.randint(0, 1) + [times, *lines]))
         text = ("\n" * rng.randint(2, 3)).join(["WEBVTT"] * is_vtt + blocks)
         assert cues_in("a.srt", text.encode()) == cues
+
+
+def test_two_speakers_on_a_line_stay_apart():
+    file = write("WEBVTT\n\n00:01.000 --> 00:02.000\n<v Ann>Hi</v><v Bob>there</v>\n", "a.vtt")
+    assert [passage.text for passage in passages(file)] == ["Hi there"]
+
+
+def test_ass_loses_no_words_beside_a_drawing_or_on_a_line_of_their_own():
+    cue = "Dialogue: {},0:00:01.00,0:00:02.00,A,,0,0,0,,{}\n".format
+    text = (
+        "[Events]\n" + cue(0, r"{\p1}m 0 0 l 1 1{\p0}Exit") + cue(1, r"{\blur2}Go") + cue(2, "Go")
+    )
+    assert [passage.text for passage in passages(write(text, "a.ass"))] == ["Exit", "Go"]
+    with pytest.raises(CommandError, match="line 5: 'wrapped words' is no cue"):
+        passages(write(text + "wrapped words\n", "a.ass"))

@@ -10,6 +10,7 @@ import pytest
 from tests.book.samples import chapters, left_out, passages, picture, read, said, write
 from vllm_voxtalker.client import left_out as reporting
 from vllm_voxtalker.client.manuscript import PASSAGE_WORDS, Gap
+from vllm_voxtalker.client.outcome import CommandError
 
 pytestmark = pytest.mark.usefixtures("voxtalker")
 
@@ -208,3 +209,35 @@ def test_front_matter_gives_the_tags_and_is_not_read():
 def test_a_mistake_is_refused_before_any_speech(voxtalker, text, options, complaint):
     assert complaint in voxtalker("book", write(text), "-o", "a.wav", *options.split()).complaint()
     assert [file.name for file in Path().glob("a.*")] == ["a.md"]
+
+
+def test_a_short_chapter_does_not_join_the_next_heading():
+    file = write("For Ann.\n\n# One\n\nShe left.\n\n# Two\n\nNo.\n\n# Three\n\nThe end.")
+    assert chapters(file) == ["One", "Two", "Three"]
+    assert [p.text for p in passages(file) if p.chapter] == ["One.", "Two.", "Three."]
+
+
+def test_a_chapters_line_may_ask_or_follow_its_text_closely():
+    titles = ["Chapter 1 Who Is It?", "Chapter 2: The End", "CHAPTER 3.AFTER"]
+    text = "{}\n\n{prose}\n{}\n{prose}\n\n{}\n\n{prose}".format(*titles, prose=PROSE)
+    assert chapters(write(text, "a.txt")) == titles
+
+
+def test_every_unused_field_of_front_matter_is_an_omission():
+    file = write(f"---\ntitle: A\nfirst told: long ago\n---\n{PROSE}")
+    assert left_out(file) == [("front matter", "first told: long ago")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "format"),
+    [
+        ("a.xml", "<book><p>Hello</p></book>", "XML"),
+        ("a.txt", "<svg><text>Hello</text></svg>", "SVG"),
+        ("a.txt", "[ar:Ann]\n[00:01.00]Hello", "LRC"),
+        ("a.txt", '["Hello", "Bye"]', "JSON"),
+        ("a.toml", "a = 'Hello'", "TOML"),
+    ],
+)
+def test_source_is_not_read_aloud(name, text, format):
+    with pytest.raises(CommandError, match=f"is in the {format} format"):
+        read(write(text, name))

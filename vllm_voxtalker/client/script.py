@@ -190,7 +190,7 @@ def _line_form(
         return ""
     if first.is_heading:
         return "# {}" if first.chapter else "## {}"
-    would_join = before in (_LINE, _PARAGRAPH) or (is_heading_next and after.seconds is None)
+    would_join = before in (_LINE, _PARAGRAPH)
     may_stand = not (opens_voice or after in (_LINE, _PARAGRAPH))
     is_short = would_join and may_stand and len(run) == 1 and is_tiny(first.text)
     return "**{}**" if is_short or (after == _HEADING and not is_heading_next) else ""

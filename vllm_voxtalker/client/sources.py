@@ -17,14 +17,15 @@ _AS_BOOK = "Give it to `voxtalker book`"
 _FORMATS = {
     "EPUB": ("epub", _AS_BOOK, None),
     "HTML": ("html htm xhtml", _AS_BOOK, r"(?:<\?xml[^>]*>\s*)?<(?i:!doctype html|html[\s>])"),
-    "SRT": ("srt", _AS_BOOK, r"\d+[ \t]*\n[\d:,.]+ *-->"),
+    "SRT": ("srt", _AS_BOOK, r"\d+[ \t]*\n[\d:,.]+ *-->|\d+:[\d:,.]+ *--> *\d"),
     "WebVTT": ("vtt", _AS_BOOK, r"WEBVTT\b"),
     "ASS": ("ass ssa", _AS_BOOK, r"\[Script Info\]"),
     "SBV": ("sbv", _AS_CUES, r"\d+:\d\d:\d\d\.\d+,\d+:\d\d:\d\d\.\d+ *\n"),
     "TTML": ("ttml dfxp itt", _AS_CUES, r"(?:<\?xml[^>]*>\s*)?<tt[\s:>]"),
     "SAMI": ("smi sami", _AS_CUES, r"<(?i:sami)>"),
     "MicroDVD or SubViewer": ("sub", _AS_CUES, r"\{\d+\}\{\d+\}"),
-    "LRC": ("lrc", _AS_CUES, None),
+    "LRC": ("lrc", _AS_CUES, r"(?:\[[a-z]+:.*\]\s+)*\[\d\d:\d\d\.\d+\]"),
+    "STL": ("stl", _AS_CUES, None),
     "SCC": ("scc", _AS_CUES, r"Scenarist_SCC"),
     "RTF": ("rtf", _AS_TEXT, r"\{\\rtf"),
     "PDF": ("pdf", _AS_TEXT, r"%PDF-"),
@@ -41,14 +42,23 @@ _FORMATS = {
     "reStructuredText": ("rst", _AS_TEXT, None),
     "AsciiDoc": ("adoc asciidoc", _AS_TEXT, None),
     "Org": ("org", _AS_TEXT, None),
+    "Typst": ("typ", _AS_TEXT, None),
+    "MediaWiki": ("wiki mediawiki", _AS_TEXT, None),
+    "Textile": ("textile", _AS_TEXT, None),
+    "Final Draft": ("fdx", _AS_TEXT, None),
+    "SVG": ("svg", _AS_TEXT, r"(?:<\?xml[^>]*>\s*)?<svg[\s>]"),
     "Jupyter": ("ipynb", _AS_TEXT, None),
-    "XML": ("", _AS_TEXT, r"<\?xml(?![\s\S]*<speak\b)"),
+    "XML": ("opf ncx rss atom tei dbk xlf xliff", _AS_TEXT, r"<\?xml(?![\s\S]*<speak\b)"),
     "JSON Lines": ("jsonl ndjson", _AS_LINES, r'\{ *"[^"\n]*" *:.*\} *\n\s*\{ *"'),
-    "JSON": ("json", _AS_LINES, r'(?:\[\s*)?\{\s*"[^"\n]*" *:'),
+    "JSON": ("json json5 jsonc", _AS_LINES, r'(?:\[\s*)?\{\s*"[^"\n]*" *:|\[\s*"[^"\n]*",\s*"'),
+    "TOML": ("toml", _AS_LINES, None),
+    "INI": ("ini", _AS_LINES, None),
+    "gettext": ("po pot", _AS_LINES, None),
     "YAML": ("yaml yml", _AS_LINES, None),
     "CSV": ("csv", _AS_LINES, None),
-    "TSV": ("tsv", _AS_LINES, None),
-    "Excel": ("xls xlsx", _AS_LINES, None),
+    "TSV": ("tsv tab psv", _AS_LINES, None),
+    "Excel": ("xls xlsx xlsm", _AS_LINES, None),
+    "Numbers": ("numbers", _AS_LINES, None),
 }
 _BY_EXTENSION = {f".{end}": name for name, (ends, _, _) in _FORMATS.items() for end in ends.split()}
 _OPENINGS = {name: re.compile(opening) for name, (_, _, opening) in _FORMATS.items() if opening}
@@ -68,6 +78,8 @@ def read_source(
     text = read_text(file, encoding)
     opening = text[:_OPENING_LENGTH].lstrip()
     found = next((name for name, pattern in _OPENINGS.items() if pattern.match(opening)), None)
+    if not found and file.suffix.lower() == ".xml" and "<speak" not in opening:
+        found = "XML"
     return text, named or _checked(file, found, formats)
 
 

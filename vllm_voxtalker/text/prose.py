@@ -23,7 +23,9 @@ _UNSPOKEN = re.compile(rf"(?<![\W_])[\W_]{{{_MAX_UNSPOKEN + 1},}}")
 _UNSPOKEN_END = regex.compile(r"(?r)[^\p{L}\p{N}]*")
 _STOPPED = regex.compile(r"(?r)[\p{Terminal_Punctuation}…—–][\p{Pe}\p{Pi}\p{Pf}\"'*_ ]*")
 _CLOSING = regex.compile(r"[\p{Terminal_Punctuation}\p{Pe}…]")
-_FUSES = regex.compile(r"[^\s\p{Ps}\p{Pi}\p{Han}\p{Hira}\p{Kana}\"'，。！？\u2060][\p{L}\p{N}]")
+_FUSES = regex.compile(
+    r"[^\s\p{Ps}\p{Pi}\p{Han}\p{Hira}\p{Kana}\"'，。！？\u2060][\p{L}\p{N}\p{Sc}]"
+)
 _MARK = regex.compile(r"\p{M}")
 _SENTENCE_END = regex.compile(r"(?r)[\p{Sentence_Terminal}…][\p{Pe}\p{Pf}\"' ]*")
 _STOPS = (

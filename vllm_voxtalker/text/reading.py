@@ -42,6 +42,7 @@ class ReadingOptions:
     keep_source: bool = False  # for `Reader.source`
     # As in a .txt: directions and emphasis work, but nothing is code. Feed it in whole lines.
     prose: bool = False
+    has_chapters: bool = False  # so no text joins the heading after it
 
 
 class Haste(Enum):
@@ -89,7 +90,7 @@ class Reader:
             self._rewriters.append(Rewriter(options.lexicon.find_edits, options.lexicon.settled))
         if options.normalize:
             self._rewriters.append(Rewriter(normalising.find_edits, normalising.settled))
-        self._sections = Sections(granularity)
+        self._sections = Sections(granularity, options.has_chapters)
 
     @classmethod
     def of(cls, text: str, options: ReadingOptions) -> "Reader":

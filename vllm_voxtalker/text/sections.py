@@ -64,8 +64,8 @@ class Sections:
         haste: Until the next piece, a break this good is a cut, even if it leaves a tiny piece.
     """
 
-    def __init__(self, granularity: Granularity) -> None:
-        self._granularity = granularity
+    def __init__(self, granularity: Granularity, has_chapters: bool = False) -> None:
+        self._granularity, self._has_chapters = granularity, has_chapters
         self._sections = deque([_Section()])
         self._has_speech = False
         self.pending = 0
@@ -86,7 +86,8 @@ class Sections:
     def join(self, joint: Joint) -> None:
         last, hold = self._sections[-1], joint.hold
         if hold is Hold.BEFORE_HEADING:
-            hold = Hold.FIRM if last.may_join_back or not last.is_tiny else Hold.LOOSE
+            is_parted = self._has_chapters or last.may_join_back or not last.is_tiny
+            hold = Hold.FIRM if is_parted else Hold.LOOSE
         if not last.has_speech:
             self.pending -= len(last.text)
             last.text = Traced()

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.text.scripts import feed, said, shown
+from tests.text.scripts import feed, finish, said, shown
 from vllm_voxtalker.text.markup.mathematics import say_tex
 from vllm_voxtalker.text.reading import Haste, Reader, ReadingOptions
 
@@ -57,3 +57,25 @@ def test_a_price_does_not_hold_live_speech_back():
     assert feed(reader, "Pay me $5") == []
     reader.hurry(Haste.ALL)
     assert shown(feed(reader, [""])) == ["Pay me $5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (r"It is \frac{1}{2} of \sqrt{x}.", "It is 1 over 2 of the square root of x."),
+        (r"The answer is \boxed{\text{no way}}.", "The answer is no way."),
+        (r"So 5\times3, 90^\circ or x^{2}.", "So 5 times 3, 90 degrees or x squared."),
+        ("See\n\\begin{align*}\na &= b \\label{x}\n\\end{align*}", "See a equals b"),
+        (r"Take $2\frac{1}{2}$ of $\left\{ x \right.$", "Take 2 and 1 over 2 of x"),
+        (r"速度是 $\frac{距离}{时间}$。", "速度是 距离/时间。"),
+        (r"Open C:\times\alpha or D:\a\pi now.", None),
+        (r"A \frac{1 never closes, nor \begin{align} this.", None),
+        ("It costs $$ or $$$ there.", None),
+        ("Use the <div> element or <b> tags.", "Use the div element or b tags."),
+        ("It was ~~$50~~$40.", "It was $50 $40."),
+    ],
+)
+def test_a_mark_is_told_from_what_looks_like_it_in_any_fragments(text, words):
+    reader = Reader(ReadingOptions(), "sentence")
+    assert said(text) == (words or text)
+    assert shown(feed(reader, text) + finish(reader)) == [words or text]

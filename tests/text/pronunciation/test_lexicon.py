@@ -142,3 +142,12 @@ def test_bad_file_is_named_with_its_fault(tmp_path, name, content, cause):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(InvalidRequestError, match=f"{name}.*{cause}"):
         read_lexicon(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["in,out", "wrong,right", "short,long", "Word (written),Say (aloud)", "Wort,Aussprache"],
+)
+def test_a_header_of_common_words_is_no_entry(tmp_path, header):
+    (file := tmp_path / "a.csv").write_text(f"{header}\nSQL,sequel\n")
+    assert dict(read_lexicon(file).entries) == {"SQL": "sequel"}

@@ -5,6 +5,7 @@ import pytest
 
 from tests.text.pronunciation.edited import edited, edited_live
 from tests.text.samples import SENTENCES
+from tests.text.scripts import said
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.text.pronunciation import normalising
 from vllm_voxtalker.text.pronunciation.figures import grammars
@@ -111,3 +112,18 @@ def test_without_the_extra(monkeypatch):
     grammars.load_grammars.cache_clear()
     with pytest.raises(InvalidRequestError, match=r"install 'vllm-voxtalker\[normalize\]'"):
         normalising.load_normaliser()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "比分是3-2。",
+        "那是1990-95年。",
+        "全天24/7服务。",
+        "It is 1.5e-3.",
+        "Come 3rd-4th.",
+        "It is $-5.",
+    ],
+)
+def test_a_dash_or_a_slash_that_may_mean_several_things_stays(text):
+    assert said(text, normalize=True) == text

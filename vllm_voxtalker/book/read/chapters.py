@@ -34,7 +34,7 @@ class Chapter:
 
     def passages(self) -> list[Passage]:
         """No character in a page is a mark, so it passes by the reader of markup."""
-        prose, sections, at, headings = Prose(), Sections("none"), 0, set[int]()
+        prose, sections, at, headings = Prose(), Sections("none", has_chapters=True), 0, set[int]()
         for block in self.blocks:
             if not has_speech(text := without_emoji(block.text)):
                 prose.join(RULE)

@@ -30,12 +30,16 @@ _NO_CUE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|$)")
 # Only the formats' own tags: in "a <b and c> d", the brackets are the speaker's.
 _STYLING = re.compile(
     r"<rt\b[^<>]*>(?P<ruby>[^<>]*)(?:</rt>)?|</?(?:[bcisu]|ruby|em|strong)(?:\.[^<>\s]*)?>"
-    r"|</?(?:v|lang|font|span)(?:[. \t][^<>]*)?>|<[\d:]+\.\d{3}>|\{\\[^{}]*\}|\{/?[biu]\}",
+    r"|</?(?:lang|font|span)(?:[. \t][^<>]*)?>|<a href=[^<>]*>|</[av]>|<[\d:]+\.\d{3}>"
+    r"|\{\\[^{}]*\}|\{/?[biu]\}|\{y:[biu]+\}",
     re.IGNORECASE,
 )
-_SPACE = re.compile(r"<br ?/?>|\\[Nh]")
+_SPACE = re.compile(r"(?i:<br ?/?>|<v(?:[. \t][^<>]*)?>)|\\[Nh]")
 _ENTITY = re.compile(r"&#?\w+;")
 _ASS_EVENT = re.compile(r"\s*(?:Dialogue|Comment):")
+_ASS_SECTION = re.compile(r"\s*\[([\w +]+)\]\s*")
+_ASS_NO_WORDS = re.compile(r"\s*(?:;|(?:Format|Picture|Sound|Movie|Command):|$)")
+_ASS_DRAWING = re.compile(r"\{(?=[^{}]*\\p[1-9])[^{}]*+\}.*?(?:(?=\{[^{}]*\\p0)|$)")
 _ASS_FIELDS = re.compile(r"\[Events\]\s*Format:(?!\s*\w+,\s*Start,\s*End,(?:\s*\w+,){6}\s*Text\b)")
 _ASS_COMMAS = 9  # before the text
 _ASS_COMMENT = re.compile(r"\{([^{}\\]*+)[^{}]*\}")
@@ -118,20 +122,29 @@ def _blocks(content: str) -> Iterator[tuple[list[tuple[int, str]], bool]]:
 def _ass(content: str, source: str, unsaid: _Unsaid) -> Iterator[_Caption]:
     if _ASS_FIELDS.search(content):
         raise CommandError(f"{source} has other fields than ASS's ten. Convert it to SRT.")
+    is_in_events, shown = False, set[tuple[int, int, str]]()
     for number, line in enumerate(content.split("\n"), 1):
-        if not _ASS_EVENT.match(line):
+        if section := _ASS_SECTION.fullmatch(line):
+            is_in_events = section[1].lower() == "events"
+        is_event = _ASS_EVENT.match(line)
+        if not is_event and (section or not is_in_events or _ASS_NO_WORDS.match(line)):
             continue
         try:
-            if line.count(",") < _ASS_COMMAS:
+            if not is_event or line.count(",") < _ASS_COMMAS:
                 raise ValueError
             (event,) = pysubs2.SSAFile.from_string(line, "ass")
         except ValueError:
             raise CommandError(f"{source}, line {number}: {line[:40]!r} is no cue.") from None
-        if not event.is_text:
-            unsaid.append(
-                (number, Reason.COMMENT if event.is_comment else Reason.IMAGE, event.text)
-            )
+        if event.is_comment:
+            unsaid.append((number, Reason.COMMENT, event.text))
             continue
+        unsaid += ((number, Reason.IMAGE, text) for text in _ASS_DRAWING.findall(event.text))
+        event.text = _ASS_DRAWING.sub(" ", event.text)
+        # A line is drawn in several layers to give it a border or a glow.
+        if (layer := (event.start, event.end, event.plaintext)) in shown:
+            unsaid.append((number, Reason.REPEATED, event.plaintext))
+            continue
+        shown.add(layer)
         unsaid += ((number, Reason.COMMENT, text) for text in _ASS_COMMENT.findall(event.text))
         times = _checked(event.start / 1000, event.end / 1000, number, source)
         yield _Caption(times, html.escape(event.plaintext).split("\n"))

@@ -95,7 +95,7 @@ def read_markdown(file: Path, name: str, content: str, respell: Respell) -> list
     if "<sub alias" in content:
         content = "\n".join(_without_respellings(each, respell) for each in content.split("\n"))
 
-    options = ReadingOptions(prose=is_text)
+    options = ReadingOptions(prose=is_text, has_chapters=True)
     texts, title, passages = [Text(name, source, ())], None, list[Passage]()
     for kind, value, at, part in _parts(content, line):
         marked = _CHAPTER_MARKER.sub(lambda marker: "<hr>".ljust(len(marker[0])), part)
@@ -175,7 +175,7 @@ class _FrontMatter:
             raise CommandError(f"{source}: its {CHAPTER_LEVEL} must be from 1 to 6.")
         cover_file = file.parent / name if (name := value_of(*_COVER)) else None
         cover = _cover(cover_file) if cover_file else None
-        entries = re.split(r"\n(?=[\w-]+:)", found[1])
+        entries = re.split(r"\n(?=[^\s-])", found[1])
         unused = " ".join(each for each in entries if each.split(":")[0].lower() not in _FIELDS)
         return cls(
             found.end(),

@@ -28,7 +28,8 @@ _KINDS = (
 # A title may follow, but no sentence: "Chapter 3 shows how".
 _CHAPTER = re.compile(
     rf"(?=[^a-zа-я])(?P<label>(?i:(?P<kind>{_KINDS}) (?:{_NUMBER})))"
-    r"(?:\.?|(?:[.:] | ?[—–-]+ ?| (?=[A-Z]{2}|[A-Z].*[^.!?,]$))\S.{0,80})"
+    r"(?:\.?|(?:[.:] |[.:](?=[A-Z])| ?[—–-]+ ?| (?=[A-Z]{2}|[A-Z].*[^.!?,]$|[A-Z].* [A-Z]\w*[!?]$))"
+    r"\S.{0,80})"
     r"|(?P<eastern>(?:第|제 ?)[\d〇零一二三四五六七八九十百千两]{1,8}(?P<unit>[章回卷部話장]))"
     r"(?:[\s：:、].{0,40}|[^。，！？]{0,20})"
 )
@@ -52,7 +53,8 @@ def chapter_lines(lines: Sequence[str]) -> list[int]:
         is_alone = not previous and not (index + 1 < len(lines) and lines[index + 1].strip())
         if chapter := _CHAPTER.fullmatch(line):
             is_after_one = bool(found) and found[-1][1] == count - 1
-            is_bare = line.isupper() or line.rstrip(".") == chapter["label"]
+            is_titled = line.startswith(f"{chapter['label']}: ") and line[-1] not in ".,;"
+            is_bare = line.isupper() or is_titled or line.rstrip(".") == chapter["label"]
             is_opening = not previous or (is_bare and ends_in_stop(previous))
             if chapter["eastern"] or is_opening or is_after_one:
                 found.append((index, count, chapter))

@@ -37,6 +37,7 @@ _BLOCKS = _HEADINGS.keys() | _set(
     "section summary table tr ul"
 )
 _APART = _set("br button label option text textarea")
+_UNJOINED = _set("del q s strike")  # struck through, or shown in quotation marks
 _NO_TEXT = _set("script style")
 _TAGS = _reasons(
     {
@@ -76,18 +77,27 @@ _PROSE_LETTERS = 100  # more than an entry in a table of contents has
 
 # These match the text before a raised one, a tab, and that.
 _ENDING = regex.compile(
-    r"(?r)(?:(?:\d|\b[IVX]+)\t(?:st|nd|rd|th|d|e|er|re|ère|ème|o|a)|\b[Nn]\tos?|\b\p{Lu}\t[rtc]"
-    r"|\p{L}\t\p{Ll}{2,4}(?<!\t[ivx]+))$"
+    r"(?r)(?:(?:\d|\b[IVX]+)\t(?i:st|nde?|rd|th|d|es?|ers?|res?|ère|i?ème|o|a|[tvm]o|h|s)"
+    r"|\b\d{1,2}\.\t(?:[oa]s?|er)|\b[Nn]\.?\tos?|\b\p{Lu}\t[rtc]|\b(?:[SD]r|M)\ta|\b[Yy]\te"
+    r"|\p{L}\t[a-zé]{2,4}(?<!\t[ivx]+|\be\t.*))$"
 )
+_CENTS = regex.compile(r"(?r)\p{Sc} ?[\d,]+\.?\t\d\d$")
 _AFTER_PROSE = regex.compile(
     r"(?r)(?:^|[\p{Terminal_Punctuation}\p{Pf}\"'…—\p{Han}\p{Hira}\p{Kana}\p{Hangul}]"
-    r"|\p{L}{3}(?<!\b(?:sin|cos|tan|log|sec|mol|rad|met(?:er|re)s?|inch|feet|miles?))"
+    r"|\p{L}{3}(?<!\b(?:sin|cos|tan|log|sec|mol|rad|met(?:er|re)s?|inch|feet|miles?)"
+    r"|\b(?:inches|foot|yards?|(?:centi|kilo|milli)met(?:er|re)s?|seconds?))"
     r"|\b(?:[ai][fnst]|[bhmw]e|[dgnst]o|[bm]y|o[fnr]|u[ps])"
     r"|\b(?:1\d{3}|20\d\d)(?<!000|1024)|(?<![-+−=/×][^()]{0,20})[)\]])$"
 )
+_BEFORE_WORD = re.compile(r"\w\s+\Z")
 _ISOTOPE = re.compile(r"[B-HJ-NP-Z]\b")
 _TEX = re.compile(r"[\\^{]|_\w")
-_NO_DESCRIPTION = re.compile(r"(?i)(?:inline[- ]?)?(?:art|image|img|graphic|icon|)|\S+\.\w{3,4}")
+_DELIMITED_TEX = re.compile(r"\\[(\[](.+)\\[)\]]|\$\$?(.+?)\$\$?|(\\begin\{.+)")
+_PLACEHOLDER = r"(?:inline[- ]?)?(?:art|image|img|graphic|icon|math|equation|formula|)"
+_NO_ALTERNATIVE = re.compile(rf"(?i){_PLACEHOLDER}|(?:no )?alt\w* ?text.*")
+_NO_DESCRIPTION = re.compile(rf"{_NO_ALTERNATIVE.pattern}|\S+\.\w{{3,4}}")
+_LIFTED = re.compile(r"(?:text-)?top|[\d.]*[1-9][\d.]*(?:%|[a-z]+)")
+_FIGURE = re.compile(r"[-−–]?\d{1,3}")
 _INITIAL = regex.compile(r"[\p{Pi}\"']?\p{Lu}")
 _FUSES = regex.compile(
     r"[^\s\p{Ps}\p{Pi}\p{Han}\p{Hira}\p{Kana}/，。！？][[\p{L}\p{N}]--[\p{Han}\p{Hira}\p{Kana}]]",
@@ -197,6 +207,8 @@ class Page:
             self._start_cell()
         elif self._stands_apart(element):
             self._add(" ")
+        elif element.tag in _UNJOINED or (_is_link(element) and words_in(element).isdigit()):
+            self._is_apart = True
         elif self._shift(element) == "sub":  # but H2O is one word
             self._is_apart = not (self._tail[-1:].isalpha() and words_in(element).isdigit())
         if _is_link(element):
@@ -210,6 +222,8 @@ class Page:
             self._levels.pop()
         elif self._stands_apart(element):
             self._add(" ")
+        elif element.tag in _UNJOINED:
+            self._is_apart = True
         elif self._shift(element) == "sub":
             self._is_apart = not (
                 words_in(element).isdigit() and (element.tail or "")[:1].isalpha()
@@ -225,11 +239,13 @@ class Page:
             return True
         if tag == "img":
             self._picture(element)
-        elif tag == "td" and (sign := words_in(element)) and sign in set(TICKS + CROSSES):
+        elif tag in ("td", "th") and (sign := words_in(element)) and sign in set(TICKS + CROSSES):
             self._start_cell()
             self._add(yes_or_no(sign in TICKS, self._sample))
         elif tag == "math":
             self._add_apart(self._formula(element))
+        elif tex := _tex_in(element):
+            self._add_apart(say_tex(tex, self._is_english))
         elif tag in _BLOCKS and self._floats(element) and _INITIAL.fullmatch(words_in(element)):
             self._end_block()
             self._stop_waiting()
@@ -247,7 +263,8 @@ class Page:
             reasons += [Reason[str(found.lastgroup)] for found in named]
         if tag == "nav":
             reasons.append(Reason.CONTENTS)
-        if tag == "span" and _PAGE_NAME.search(classes) and _NUMBER.fullmatch(words_in(element)):
+        is_page = tag in ("span", "a") and not _is_link(element) and _PAGE_NAME.search(classes)
+        if is_page and _NUMBER.fullmatch(words_in(element)):
             return Reason.PAGE_NUMBER
         if reason := next((each for each in reasons if self._holds(each, element)), None):
             return reason
@@ -265,7 +282,8 @@ class Page:
     def _holds(self, reason: Reason, element: Element) -> bool:
         """Some books put prose within what they mark as a number, or as their contents."""
         if reason is Reason.PAGE_NUMBER:
-            return len(words_in(element)) < _PAGE_NUMBER_LENGTH
+            words = words_in(element)
+            return len(words) < _PAGE_NUMBER_LENGTH or _NUMBER.fullmatch(words) is not None
         if reason is Reason.LINE_NUMBER:
             return not self._levels[-1] and _NUMBER.fullmatch(words_in(element)) is not None
         if reason is Reason.CONTENTS and element.tag not in _HEADINGS:
@@ -289,7 +307,16 @@ class Page:
             is_raised = True
         else:
             return False
-        return (_RAISED_MARK if is_raised else _MARK).fullmatch(words_in(element)) is not None
+        words = words_in(element)
+        if is_raised:
+            return _RAISED_MARK.fullmatch(words) is not None
+        # A note links back to its mark, which so has a name. "Turn to [13]" has none.
+        last = element.getprevious()
+        is_named = _ids_of(element) or (last is not None and not last.tail and _ids_of(last))
+        if words.isdigit():
+            return bool(is_named and self._tail[-1:].strip() and _AFTER_PROSE.search(self._tail))
+        is_in_sentence = words[1:-1].isdigit() and _BEFORE_WORD.search(self._tail)
+        return bool(_MARK.fullmatch(words) and (is_named or not is_in_sentence))
 
     def _leave_out(self, element: Element, reason: Reason) -> None:
         block = Block(_all_words(element), self._line, reason)
@@ -314,6 +341,9 @@ class Page:
         """Read a note's mark, a power or such. False for one that just goes on with its word."""
         words, before, after = words_in(element), self._tail, element.tail or ""
         is_numerator = after.startswith(("/", "⁄"))
+        if _CENTS.search(f"{before}\t{words}"):
+            self._add("." * (before[-1] != ".") + words)
+            return True
         if _ENDING.search(f"{before}\t{words}") and not is_numerator:
             return False
         if not has_speech(words) and not _MARK.fullmatch(words):
@@ -324,9 +354,10 @@ class Page:
             is_spaced and before.rstrip()[-1:].isalnum() and after[:1].isalnum()
         )
         is_mark = is_after_prose and _RAISED_MARK.fullmatch(words)
+        is_word = _letters(words) > 1 + ("+" in words) and before.split()[-1:] != ["e"]
         if _MARK.fullmatch(words) or (is_mark and not is_label):
             self._leave_out(element, Reason.NOTE)
-        elif is_spaced or is_label or words[-1] in "+-−" or _letters(words) > 1 + ("+" in words):
+        elif is_spaced or is_label or words[-1] in "+-−" or is_word:
             self._add_apart(_all_words(element))
         else:
             power = _power(_all_words(element), self._is_english)
@@ -335,7 +366,7 @@ class Page:
         return True
 
     def _formula(self, math: Element) -> str:
-        if words := " ".join(math.get("alttext", "").split()):
+        if not _NO_ALTERNATIVE.fullmatch(words := " ".join(math.get("alttext", "").split())):
             return self._said(words)
         return say_mathml(math, self._is_english) if len(math) else words_in(math)
 
@@ -349,13 +380,12 @@ class Page:
         words, before = " ".join(clean_text(image.get("alt", "")).split()), self._tail.rstrip()
         is_in_line = not (self._floats(image) or self._layout(image).get("display") == "block")
         is_word = is_in_line and before and not ends_in_stop(before)
-        is_heading = self._levels[-1] and not words_in(image.getparent()) and not before
         if _NO_DESCRIPTION.fullmatch(words):
             self._blocks.append(Block(words, self._line, Reason.IMAGE, is_inline=True))
             self._is_apart = True
         elif is_word and len(words) == 1:
             self._add(words)
-        elif is_word or is_heading:
+        elif is_word or (self._levels[-1] and not before and not words_in(image.getparent())):
             self._add_apart(self._said(words))
         else:
             self._waiting = Block(words, self._line, Reason.IMAGE, is_inline=True)
@@ -436,8 +466,18 @@ class Page:
         if element.tag in ("sup", "sub"):
             return element.tag
         is_inline = element.tag not in _BLOCKS and element.tag not in ("td", "th")
-        alignment = self._layout(element).get("vertical-align") if is_inline else None
-        return {"super": "sup", "sub": "sub"}.get(alignment or "", "")
+        layout = self._layout(element) if is_inline else {}
+        if not layout:
+            return ""
+        alignment = layout.get("vertical-align", "")
+        is_moved_up = layout.get("position") == "relative" and layout.get("top", "")[:1] == "-"
+        # An initial or a box is aligned in these ways too, so they raise only a figure.
+        if (is_moved_up or _LIFTED.fullmatch(alignment)) and not layout.keys() & {
+            "float",
+            "display",
+        }:
+            return "sup" if _FIGURE.fullmatch(words_in(element)) else ""
+        return {"super": "sup", "sub": "sub"}.get(alignment, "")
 
     def _stands_apart(self, element: Element) -> bool:
         """Whether it is shown on a line or in a box of its own. An initial belongs to its word."""
@@ -447,13 +487,22 @@ class Page:
         display = layout.get("display", "inline")
         is_boxed = self._floats(element) or layout.get("position") == "absolute"
         if is_boxed or display.startswith("inline-") or outer.endswith(("flex", "grid")):
-            return _letters(words := words_in(element)) > 1 or words.isdigit()
+            words, goes_on = words_in(element), (element.tail or "")[:1].islower()
+            return _letters(words) > 1 + (goes_on and words.istitle()) or words.isdigit()
         return display.startswith(("block", "flex", "flow", "grid", "list-item", "table"))
 
 
 @lru_cache(maxsize=256)
 def _power(exponent: str, in_english: bool) -> str:
     return say_tex(f"x^{{{exponent}}}", in_english).removeprefix("x")
+
+
+def _tex_in(element: Element) -> str | None:
+    """Pandoc, Sphinx and MkDocs leave TeX for a script to set."""
+    if len(element) or {"math", "arithmatex"}.isdisjoint(element.get("class", "").split()):
+        return None
+    found = _DELIMITED_TEX.fullmatch(words_in(element))
+    return found[found.lastindex or 0] if found else None
 
 
 def _all_words(element: Element) -> str:

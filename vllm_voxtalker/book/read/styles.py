@@ -19,7 +19,7 @@ MOST_SELECTORS = 5000
 
 Layout = dict[str, str]
 
-_PROPERTIES = "display", "visibility", "float", "position", "vertical-align"
+_PROPERTIES = "display", "visibility", "float", "position", "top", "vertical-align"
 _EPUB = "http://www.idpf.org/2007/ops"
 _ON_SCREEN = re.compile(r"(?:only\s+)?(?:all|screen)|not\s+(?:print|amzn-mobi)|amzn-kf8|", re.I)
 # Matching these takes more than linear time. They are passed over, so their text is read.

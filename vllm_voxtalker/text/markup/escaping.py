@@ -7,8 +7,8 @@ from vllm_voxtalker.text.markup.inlines import EMOJI
 
 # Only what could be taken for a mark, so that a script stays easy to edit.
 _MARK = regex.compile(
-    r"[\\`*~\[<|]|(?<![\p{L}\p{N}])_|_(?![\p{L}\p{N}])|&(?=#?\w+;)|\$(?=\S*\$|[^\d])|(?<=\S)\$"
-    r"|^[-+>#=:(]|(?<=^\d+)[.)](?!\S)|(?<= )#(?=#*$)"
+    r"[\\`*~\[<|]|\^(?=\{)|(?<![\p{L}\p{N}])_|_(?![\p{L}\p{N}])|&(?=#?\w+;)"
+    r"|\$(?=\S*\$|[^\d])|(?<=\S)\$|^[-+>#=:(]|(?<=^\d+)[.)](?!\S)|(?<= )#(?=#*$)"
     r"|(?P<wide>^[•◦▪‣（]|【(?=[\d:]+†)|[⁰¹²³⁴-⁹](?<=[.,;!?”。•◦▪‣（][⁰¹²³⁴-⁹]{1,40}))"
     rf"|(?P<emoji>{EMOJI.pattern}+)",
     regex.V1 | regex.MULTILINE,

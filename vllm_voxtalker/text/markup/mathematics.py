@@ -4,8 +4,11 @@ import html
 import re
 import unicodedata
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
+
+import regex
 
 MAX_FORMULA_LENGTH = 1000
 
@@ -13,23 +16,40 @@ _CLOSERS = {"$$": "$$", "$": "$", r"\(": r"\)", r"\[": r"\]"}
 # Commands and their words belong to a formula. Words without one show that this is prose.
 _TOKEN = re.compile(
     r"\\(?:text\w*|math\w+|mbox|operatorname)\{[^{}$\n]*|\\[A-Za-z]+|\\.|\$\$?"
+    r"|\{[^\x00-\x7f]+"
     r"|(?P<prose>\n[ \t]*\n|[A-Za-z]{2,}+ [A-Za-z]{2,}+ [A-Za-z]{2}|[\u0400-\u1fff\u3000-\uffef])"
     r"|(?P<stop>\n|[.?]\s)|(?P<price>!\s| (?=[A-Za-z]{2}))",
     re.DOTALL,
 )
+# With no delimiters, only what no path or escape looks like is taken for TeX.
+_BARE = regex.compile(
+    r"(?(DEFINE)(?P<group>\{(?:[^{}\n]|(?&group))*+\}))"
+    r"(?:\\begin\{(?P<name>(?:equation|align|aligned|gather|cases|[pbv]?matrix)\*?)\}"
+    r"(?P<body>(?:(?!\\end\{(?P=name)\}|\n\n)[\s\S])*+)\\end\{(?P=name)\}"
+    r"|(?:\\(?:[dt]?frac|binom|sqrt(?:\[\w\])?|boxed|text(?:bf|it)?|math(?:rm|bf|bb|cal)|overline"
+    r"|vec|hat|bar)(?&group)++|[\^_](?&group)|\^\\circ"
+    r"|(?<![A-Za-z:.\\])\\(?:times|cdot|div|pm|[lgn]eq|approx|infty|rightarrow|sum|int|alpha|beta"
+    r"|[Gg]amma|[Dd]elta|epsilon|theta|lambda|mu|pi|[Ss]igma|phi|[Oo]mega)(?![A-Za-z\\]))"
+    r"(?:[\^_](?:(?&group)|\d++|[a-z](?![A-Za-z])))*+)"
+)
 _OPERATOR = re.compile(r"\\[A-Za-z]|[\^_=+<>]")
 _LONG_WORD = re.compile(r"[A-Za-z]{3}")
+_BASE = re.compile(r"[^\W_]|\)")
+_SPACED_WORD = re.compile(r" [a-z]{2,}[ ,.]")
 _ASCII_WORD = re.compile(r"\w", re.ASCII)
 # What people mean where TeX would differ: a word, a whole exponent, a price and a percentage.
 _LOOSE = re.compile(
     r"(?P<kept>\\(?:begin|end|text\w*|mbox|operatorname|color)\{[^{}]*\})"
+    r"|(?P<unshown>\\label\{[^{}]*\}|\\nonumber|\\notag|\\ce\b)"
     r"|\\math(?:rm|it|bf|sf)\{(?P<name>[A-Za-z]{2,})\}|\\\$(?P<price>\d+(?:[.,]\d+)*)"
-    r"|\\[A-Za-z]+|\\.|(?P<word>[A-Za-z]{4,}|sin|cos|tan|log)|(?<=[\^_])(?P<figure>-?\d+)|%"
+    r"|\\[A-Za-z]+|\\.|(?<=[\^_])(?P<figure>-?\d+)|%"
+    r"|(?P<word>[A-Za-z]{4,}|[\u0400-\u1fff\u3040-\ud7ff]{2,}|sin|cos|tan|log|[Yy]es|No\b)"
 )
 # A few nested definitions could expand without end.
 _DEFINES = re.compile(r"\\(?:[egx]?def|let|(?:re)?new[a-z]+|Declare\w+)(?<!newline)\b")
 _WORDS = {
-    **{"+": "plus", "-": "minus", "−": "minus", "±": "plus or minus", "∓": "minus or plus"},
+    **{"+": "plus", "±": "plus or minus", "∓": "minus or plus"},
+    **dict.fromkeys("-−–", "minus"),
     **dict.fromkeys("×·⋅*∗", "times"),
     **{"/": "over", "÷": "divided by", "=": "equals", "≠": "is not equal to"},
     **{"≈": "is approximately", "≡": "is equivalent to", "∝": "is proportional to"},
@@ -72,7 +92,9 @@ def find_formula(text: str, before: str, is_whole: bool) -> Formula | None:
     if len(text) < 2 and not is_whole:
         return None
     opener = text[:2] if text[:2] in _CLOSERS else text[0]
-    if opener not in _CLOSERS or (opener == "$" and _ASCII_WORD.match(before)):
+    if opener not in _CLOSERS:
+        return _find_bare(before + text, len(before), is_whole)
+    if opener == "$" and _ASCII_WORD.match(before):
         return Formula()
     endings = {"prose"} | ({"stop"} if opener == "$" else set())
     if opener == "$" and text[1:].lstrip(" ")[:1].isdigit():
@@ -89,6 +111,15 @@ def find_formula(text: str, before: str, is_whole: bool) -> Formula | None:
     return Formula() if is_whole else None
 
 
+def _find_bare(text: str, start: int, is_whole: bool) -> Formula | None:
+    if not is_whole and _BARE.fullmatch(text, start, partial=True):
+        return None
+    found = _BARE.match(text, start)
+    if not found or not (text[start] == "\\" or _BASE.match(text[:start])):
+        return Formula()
+    return Formula(len(found[0]), found["body"] or "{}" + found[0])
+
+
 def _is_formula(opener: str, tex: str, after: str) -> bool:
     """Dollar signs are also prices and variables, and a backslash also escapes a bracket."""
     if not tex.strip() or (opener == "$" and _ASCII_WORD.match(after)):
@@ -99,14 +130,15 @@ def _is_formula(opener: str, tex: str, after: str) -> bool:
         return True
     if opener == "$":
         return tex == tex.strip() or (len(tex) == len(" x ") and tex[1].isalpha())
-    return opener == "$$" or (opener == r"\(" and not _LONG_WORD.search(tex))
+    return opener != r"\[" and not (_SPACED_WORD if opener == "$$" else _LONG_WORD).search(tex)
 
 
 def say_tex(tex: str, is_english: bool = True) -> str:
     """TeX, without its dollar signs, in English words. Other languages get plain symbols."""
     from latex2mathml.converter import convert_to_element
 
-    if not _DEFINES.search(tex) and tex.count("{") == tex.count("}"):
+    depth = tex.count("{") - tex.count(r"\{") - tex.count("}") + tex.count(r"\}")
+    if not (depth or _DEFINES.search(tex)):
         with suppress(Exception):  # the library's errors share no base
             return say_mathml(convert_to_element(_LOOSE.sub(_as_meant, tex)), is_english)
     return " ".join(_TEX_MARKS.sub(" ", tex).split())
@@ -115,6 +147,8 @@ def say_tex(tex: str, is_english: bool = True) -> str:
 def _as_meant(found: re.Match[str]) -> str:
     if word := found["name"] or found["word"]:
         return rf"\text{{{word}}}"
+    if found["unshown"]:
+        return " "
     if found["figure"]:
         return f"{{{found[0]}}}"
     if found["price"]:
@@ -133,8 +167,14 @@ def _say(node: Element, is_english: bool) -> str:
         return ""
     if not len(node):
         return _say_token(_text_of(node), is_english)
-    parts = [_say(child, is_english) for child in node if _name_of(child)]
+    if any(text and text.strip() for text in (node.text, *(child.tail for child in node))):
+        return " ".join(_say_token(text.strip(), is_english) for text in node.itertext())
     children = [child for child in node if _name_of(child)]
+    parts = [_say(child, is_english) for child in children]
+    for at, (whole, fraction) in enumerate(pairwise(children)):
+        is_mixed = name in ("math", "mrow") and _name_of(fraction) == "mfrac"
+        if is_english and is_mixed and _name_of(whole) == "mn" and _is_of_figures(fraction):
+            parts[at] += " and"
     if name == "msqrt":
         inner = _grouped(" ".join(parts))
         return f"the square root of {inner}" if is_english else f"√{inner}"
@@ -167,6 +207,10 @@ def _say_token(text: str, is_english: bool) -> str:
     text = unicodedata.normalize("NFKC", _TEX_MARKS.sub(" ", text))
     greek = is_english and len(text) == 1 and _GREEK.fullmatch(unicodedata.name(text, ""))
     return greek[1].lower().replace("lamda", "lambda") if greek else text
+
+
+def _is_of_figures(node: Element) -> bool:
+    return all(_text_of(child).isdigit() for child in node)
 
 
 def _grouped(words: str) -> str:

@@ -42,7 +42,8 @@ from vllm_voxtalker.text.tracing import Traced
 
 _RAISED = "[⁰¹²³⁴-⁹]"
 _SPECIAL = regex.compile(
-    rf"[\n\\&`*_~\[\]<>|#!$【]|(?P<emoji>{EMOJI.pattern}+)|(?P<note>{_RAISED}(?<=[.,;!?”。]{_RAISED}{{1,3}}))",
+    rf"[\n\\&`*_~\[\]<>|#!$^【]|(?P<emoji>{EMOJI.pattern}+)"
+    rf"|(?P<note>{_RAISED}(?<=[.,;!?”。]{_RAISED}{{1,3}}))",
     regex.V1,
 )
 _PAUSE = re.compile(r"\[ *pause(?: *[:=]([^\]\n]*)| +([-+.\d][^\]\n]*)| *\](?!\())\]?", re.I)
@@ -56,6 +57,8 @@ _ANSWER = re.compile(r".[ *]*(?:[|(<\n.,;]|\Z)")
 # As in: "print a <think> tag".
 _BEFORE_MENTION = re.compile(r"(?:\w,? |[\w,:] [(\"“'‘])\Z")
 _AFTER_MENTION = re.compile(r"[ ,.;:!?)\"”'’]|\Z")
+_CALLED_A_TAG = re.compile(r" (?:tag|element)s?\b")
+_UNFINISHED_MENTION = re.compile(r"<[^>]*>(?: (?:[te][a-z]{0,7})?)?")
 _UNFINISHED_ELEMENT = re.compile(r"<[^>]*>\s*(?:<[a-z]{0,8})?")
 _DATA = re.compile(r"\s*(?:[{\[]|<(?:function|invoke))")
 _WORDS_AFTER_DATA = r"\}(?:\s{1,9}[^\W\d]|[A-Z\u4e00-\u9fff])"
@@ -171,9 +174,9 @@ class Markup:
             self._prose.leave_gap()
         elif special["emoji"]:
             self._read_emoji(character, special.end() - cursor.at)
-        elif character in "$\\" and self._read_formula():
+        elif character in "$\\^_" and self._read_formula():
             pass
-        elif character == "$" or (self._is_hurried and cursor.held == "!"):
+        elif character in "$^" or (self._is_hurried and cursor.held == "!"):
             self._prose.write(cursor.take(1))
         elif character not in "|#":
             self._inlines.read()
@@ -264,10 +267,25 @@ class Markup:
             self._read_raised(tag)
         elif name in HIDDEN or (name == "details" and tag.attributes.get("type") in HIDDEN_DETAILS):
             self._read_hidden(tag)
+        elif self._is_named(tag):
+            self._say_name(tag)
         else:
             self._obey(tag)
         self._start_afresh()
         return True
+
+    def _is_named(self, tag: Tag) -> bool:
+        """Whether a sentence speaks of a tag: "use the <div> element"."""
+        if tag.attributes or tag.name in _OBEYED or not tag.name:
+            return False
+        if not _BEFORE_MENTION.search(self._cursor.behind(3)):
+            return False
+        return bool(_CALLED_A_TAG.match(self._cursor.ahead(_UNFINISHED_MENTION), tag.length))
+
+    def _say_name(self, tag: Tag) -> None:
+        self._cursor.skip(len("</") if tag.is_end else len("<"))
+        self._prose.write(self._cursor.take(len(tag.name)))
+        self._cursor.skip(tag.length - len(tag.name) - 1 - tag.is_end)
 
     def _obey(self, tag: Tag) -> None:
         cursor, prose, name = self._cursor, self._prose, tag.name
@@ -316,9 +334,7 @@ class Markup:
         is_data = reason is Reason.TOOL_CALL and (_DATA.match(after) or name == "details")
         is_in_sentence = _BEFORE_MENTION.search(cursor.behind(3)) and _AFTER_MENTION.match(after)
         if is_in_sentence and not (is_data or tag.attributes or tag.is_empty):
-            cursor.skip(len("</") if tag.is_end else len("<"))
-            self._prose.write(cursor.take(len(name)))
-            cursor.skip(tag.length - len(name) - 1 - tag.is_end)
+            self._say_name(tag)
             return
         opens_reply = reason is Reason.REASONING and not has_speech(self._prose.recent)
         # Verse is set in <pre> too.

@@ -14,17 +14,27 @@ from vllm_voxtalker.text.pronunciation.lexicon import MAX_FILE_ENTRIES, Lexicon
 _COMMENT = re.compile(r"\s*(?:#(?:[\s#].*)?|#[^=\t]*)?")
 _SEPARATORS = re.compile(r"\t+"), re.compile(" = "), re.compile("[=＝]")
 # What a header calls the column of phrases, and that of spellings.
-_PHRASES = "word|phrase|term|text|grapheme|name|acronym|abbreviation|written|original|source"
-_SPELLINGS = "spelling|pronunciation|phoneme|phonetic|replacement|alias|say|said|spoken|target"
+_PHRASES = (
+    "word|phrase|term|text|grapheme|name|acronym|abbr(?:ev(?:iation)?)?|written|original|source"
+    "|pattern|token|wort|begriff|mot|terme|palabra|término|parola|palavra|слово"
+)
+_SPELLINGS = (
+    "(?:re)?spelling|pron(?:o?un|on)ciation|phoneme|phonetic|replacement|alias|say|said|spoken"
+    "|target|speech|substitut(?:e|ion)|expansion|correction|aussprache|pronunciación|pron[uú]ncia"
+    "|произношение"
+)
 _HEADINGS = (
     re.compile(
         rf"(?:\w+[ _])?(?:{_PHRASES})s?(?:[ _]\w+)?|from|find|input|key|old|before|原文|词语?"
+        "|in|src|search|match|wrong|incorrect|bad|short|what|if|left|単語|表記|단어"
     ),
     re.compile(
         rf"(?:\w+[ _]){{0,2}}(?:{_SPELLINGS}|pronounced?|sounds?|read(?:ing)?)s?(?:[ _]\w+){{0,2}}"
-        "|to|replace(?: with)?|output|value|new|after|ipa|读音|发音|拼音"
+        "|to|replace(?: with)?|output|value|new|after|ipa|读音|发音|拼音|読み方?|발음"
     ),
 )
+# These are also good spellings, so they make a header only beside a name for the phrases.
+_MAY_HEAD = "out|de?st|right|correct|good|long|full|how|then|with|as"
 _SURE_HEADING = re.compile("(?:word|phrase|term|grapheme)s?")
 
 
@@ -62,10 +72,11 @@ def _parse(text: str, suffix: str) -> dict[str, str]:
 
 def _find_columns(row: list[str]) -> list[int] | None:
     """Where the phrases and the spellings are, if `row` is a header."""
-    names = [cell.strip().lower() for cell in row]
+    names = [" ".join(re.findall(r"\w+", cell.lower())) for cell in row]
     phrases, spellings = (
         [at for at, name in enumerate(names) if h.fullmatch(name)] for h in _HEADINGS
     )
+    spellings += (at for at, name in enumerate(names) if re.fullmatch(_MAY_HEAD, name))
     return next(([left, right] for left in phrases for right in spellings if left != right), None)
 
 
