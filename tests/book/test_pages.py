@@ -248,3 +248,9 @@ def test_each_word_is_said_or_left_out_once_and_none_fuse(monkeypatch):
         found += [each.opening for text in texts for each in text.left_out]
         words = [word for word in re.findall(r"\w+", " ".join(found)) if re.search(r"\d", word)]
         assert Counter(words) == Counter(re.findall(r"[Qq7]\d{4}[q7]", body)), body
+
+
+def test_a_page_whose_words_are_all_drawn_is_read():
+    drawing = "<svg><desc>A bear</desc><text>Long ago</text><text>he slept</text></svg>"
+    assert said(html(drawing)) == "Long ago he slept."
+    assert said(html(f"{drawing}<p>{PROSE}</p>")) == PROSE

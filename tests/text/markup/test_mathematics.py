@@ -71,11 +71,9 @@ def test_a_price_does_not_hold_live_speech_back():
         (r"Open C:\times\alpha or D:\a\pi now.", None),
         (r"A \frac{1 never closes, nor \begin{align} this.", None),
         ("It costs $$ or $$$ there.", None),
-        ("Use the <div> element or <b> tags.", "Use the div element or b tags."),
-        ("It was ~~$50~~$40.", "It was $50 $40."),
     ],
 )
-def test_a_mark_is_told_from_what_looks_like_it_in_any_fragments(text, words):
+def test_tex_is_told_from_what_looks_like_it_in_any_fragments(text, words):
     reader = Reader(ReadingOptions(), "sentence")
     assert said(text) == (words or text)
     assert shown(feed(reader, text) + finish(reader)) == [words or text]

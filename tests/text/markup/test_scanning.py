@@ -1,7 +1,7 @@
 import pytest
 
 from tests.text.samples import SENTENCES
-from tests.text.scripts import finish, read, said, shown
+from tests.text.scripts import feed, finish, read, said, shown
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
 
@@ -173,3 +173,19 @@ def test_without_markup_everything_is_read():
     text = "(calm) # **a** [pause:x] <voice> 😊"
     reader = Reader.of(f"{text}\n\n{FOUR}\nfive", ReadingOptions(markup=False))
     assert (shown(finish(reader)), reader.description) == ([text, f"{FOUR} five"], None)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Use the <div> element or <b> tags.", "Use the div element or b tags."),
+        ("It was ~~$50~~$40.", "It was $50 $40."),
+        ('It is <function=get_weather>{"city": "Rome"}</function> cold.', "It is cold."),
+        ("It is <function=f><parameter=a>1</parameter></function> cold.", "It is cold."),
+        ("Pass a List<function> here.", "Pass a List<function> here."),
+    ],
+)
+def test_a_tag_is_told_from_its_mention_in_any_fragments(text, words):
+    reader = Reader(ReadingOptions(), "sentence")
+    assert said(text) == words
+    assert shown(feed(reader, text) + finish(reader)) == [words]

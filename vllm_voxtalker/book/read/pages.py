@@ -193,6 +193,13 @@ class Page:
         return " ".join(words_in(each)[:200] for each in paragraphs)
 
     @cached_property
+    def _is_drawn(self) -> bool:
+        """Whether all of its words are in drawings, as in a picture book."""
+        outside = "//body//text()[normalize-space()][not(ancestor::svg)]"
+        has_text = self._root.find(".//text") is not None
+        return self._path.endswith(".svg") or (has_text and not self._root.xpath(outside))
+
+    @cached_property
     def _is_english(self) -> bool:
         return is_english(self._sample)
 
@@ -272,7 +279,7 @@ class Page:
             return Reason.HIDDEN
         if tag == "pre" and element.find("code") is not None:
             return Reason.CODE
-        if tag == "svg" and (self._path.endswith(".svg") or element.xpath(".//foreignobject")):
+        if tag == "svg" and (self._is_drawn or element.xpath(".//foreignobject")):
             return None
         is_in_margin = layout.get("float") == "right" or layout.get("position") == "absolute"
         if is_in_margin and not self._levels[-1] and words_in(element).isdigit():
@@ -472,10 +479,8 @@ class Page:
         alignment = layout.get("vertical-align", "")
         is_moved_up = layout.get("position") == "relative" and layout.get("top", "")[:1] == "-"
         # An initial or a box is aligned in these ways too, so they raise only a figure.
-        if (is_moved_up or _LIFTED.fullmatch(alignment)) and not layout.keys() & {
-            "float",
-            "display",
-        }:
+        is_box = "float" in layout or "display" in layout
+        if (is_moved_up or _LIFTED.fullmatch(alignment)) and not is_box:
             return "sup" if _FIGURE.fullmatch(words_in(element)) else ""
         return {"super": "sup", "sub": "sub"}.get(alignment, "")
 

@@ -18,8 +18,8 @@ COMMENT, LONG_TAG = "<!--", "<"
 HIDDEN = {
     **dict.fromkeys(("think", "thinking", "thought", "reasoning", "seed:think"), Reason.REASONING),
     **dict.fromkeys(("tool_call", "tool_calls", "tool_use", "tool_code"), Reason.TOOL_CALL),
-    **dict.fromkeys(("function_call", "function_calls", "toolcall"), Reason.TOOL_CALL),
-    **dict.fromkeys(("tool_response", "tool_result"), Reason.TOOL_CALL),
+    **dict.fromkeys(("function", "function_call", "function_calls"), Reason.TOOL_CALL),
+    **dict.fromkeys(("toolcall", "tool_response", "tool_result"), Reason.TOOL_CALL),
     **dict.fromkeys(("pre", "script", "style"), Reason.CODE),
 }
 # The types of `<details>` that chat applications fold away.
@@ -33,12 +33,13 @@ _ATTRIBUTE = rf"""\s*+({_NAME})\s*+=\s*+("[^"<]*"|'[^'<]*'|“[^”<]*”|(?:[^\
 _TAG = re.compile(rf"<(?P<end>/?)(?P<name>{_NAME})(?P<all>(?:{_ATTRIBUTE})*+)\s*(?P<empty>/?)>")
 _DECLARATION = re.compile(r"<(?:\?xml|!doctype)[^<>]*>", re.IGNORECASE)
 _DETAILS = re.compile(rf"<details type=\"({'|'.join(HIDDEN_DETAILS)})\"")
+_FUNCTION = re.compile(r"<function=([\w.-]+)>")
 _DIRECTION = re.compile(r"<(?:break|voice|sub)(?:\s+\w+\s*=|\s[^<>]*/>)", re.IGNORECASE)
 # The start of something that may yet become a tag.
 UNFINISHED_TAG = re.compile(
     rf"<(?:/?(?:{_NAME}(?:{_ATTRIBUTE})*+\s*+(?:/|{_NAME}\s*+(?:=\s*+"
     r"""(?:"[^"<]*|'[^'<]*|“[^”<]*)?)?)?)?|!-?|[?!][A-Za-z][^<>]*|\?)"""
-    r"|<(?i:break|voice|sub)\s[^<>]*"
+    r"|<(?i:break|voice|sub)\s[^<>]*|<function=[\w.-]*"
 )
 # With no attribute, and outside SSML, any other name is text, as in `List<String>`.
 _KNOWN = re.compile(
@@ -46,7 +47,7 @@ _KNOWN = re.compile(
     r"|token|spell|answer|response|br|hr|em|strong|del|ins|code|kbd|span|div"
     r"|small|cite|center|h[1-6]|[uod]l|li|d[td]|table|t[rdh]|thead|tbody|blockquote|details|summary"
     r"|html|body|section|figure|figcaption|picture|video|img|(?:amazon|mstts|google):.*"
-    rf"|{'|'.join(HIDDEN)}"
+    rf"|(?!function$)(?:{'|'.join(HIDDEN)})"
 )
 
 
@@ -66,6 +67,8 @@ def read_tag(text: str, is_in_xml: bool) -> Tag | None:
     """The SSML or HTML tag that `text` starts with."""
     if found := _DECLARATION.match(text):
         return Tag("", found.end(), {})
+    if found := _FUNCTION.match(text):
+        return Tag("function", found.end(), {"name": found[1]})
     if text.startswith("<!--"):
         return Tag(COMMENT, len("<!"), {})
     if not (found := _TAG.match(text)):
