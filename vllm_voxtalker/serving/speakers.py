@@ -48,7 +48,7 @@ class Speaker:
         return cls(speaker_prompt, budget, budget.beside_anchor(seconds), False, seconds)
 
     def anchored(self, speech: Sequence[Audio]) -> "Speaker":
-        """The role that clones this speech, unless it is settled or the speech holds no voice."""
+        """A speaker that clones this speech, unless it is settled or the speech has no voice."""
         if self.is_settled or not speech:
             return self
         heard = (*self.heard, *speech)

@@ -1,1 +1,1 @@
-"""OpenAI's speech API and its extensions, mapped onto `speech`."""
+"""OpenAI's speech API and its extensions, mapped onto `serving`."""

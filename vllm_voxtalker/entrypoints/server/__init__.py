@@ -1,1 +1,1 @@
-"""The HTTP and WebSocket routes. Private; they only translate to and from `speech`."""
+"""What the HTTP and WebSocket routes share, such as keys, errors and the request log."""
