@@ -113,7 +113,7 @@ class Api(httpx.Client):
 
     def listener(self):
         children = psutil.Process(self.server.process.pid).children()
-        (found,) = (child for child in children if "listening.worker" in " ".join(child.cmdline()))
+        (found,) = (child for child in children if "listener.worker" in " ".join(child.cmdline()))
         return found
 
     @contextmanager

@@ -43,7 +43,8 @@ def test_every_name_flag_setting_route_and_metric_is_still_there():
 def test_all_our_logging_is_under_one_name():
     sources = (file.read_text() for file in (ROOT / "vllm_voxtalker").rglob("*.py"))
     names = re.findall(r"(?:init_logger|getLogger)\((.*?)\)", "".join(sources))
-    assert set(names) == {'"vllm.voxtalker"', '"vllm.voxtalker.requests"'}
+    quietened = {'"ray.data"', '"uvicorn.asgi"'}  # others' loggers, to which we write nothing
+    assert set(names) - quietened == {'"vllm.voxtalker"', '"vllm.voxtalker.requests"'}
 
 
 def test_voices_are_kept_under_the_home_folder_by_default(monkeypatch, tmp_path):

@@ -54,9 +54,9 @@ class Pipeline:
     def __init__(self, engine: SpeechEngine, numbers: SharedNumbers, accounts: Accounts) -> None:
         self.engine, self.listener, self.accounts = engine, engine.listener, accounts
         self.settings = settings = engine.settings
-        size = pool_size(usable_cores(), engine.api_workers, engine.replicas)
+        size = pool_size(usable_cores(), engine.api_workers, engine.engine_count)
         self.encoders = EncoderPool(settings.encoder_processes or size)
-        gpu = GpuLoad(numbers, engine.slots // engine.replicas, engine.replicas)
+        gpu = GpuLoad(numbers, engine.slots // engine.engine_count, engine.engine_count)
         waits = settings.max_wait_seconds, engine.is_real_time, engine.most_queued
         self.admission = Admission(gpu, self.encoders, numbers, *waits)
         self.synthesizer = Synthesizer(engine, self.admission)

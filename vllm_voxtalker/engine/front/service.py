@@ -97,7 +97,7 @@ class SpeechEngine(Engine):
         self.weights = Weights(client.vllm_config)
         self.api_workers: int = client.vllm_config.parallel_config._api_process_count
         self.api_worker: int = client.vllm_config.parallel_config._api_process_rank
-        self.replicas: int = client.vllm_config.parallel_config.data_parallel_size
+        self.engine_count: int = client.vllm_config.parallel_config.data_parallel_size
         self.listener = server_listener(client.vllm_config)
 
     @classmethod

@@ -80,7 +80,7 @@ class SpeechEndpoints:
         pipeline.voices.folder.check()
         self._install_guards(pipeline)
         await pipeline.start()
-        open_requests = OpenRequests(settings, numbers, engine.replicas)
+        open_requests = OpenRequests(settings, numbers, engine.engine_count)
         state.voxtalker = Context(pipeline, open_requests, served_names(args))
         guard_connections(app, settings.stall_seconds)
         install_routes(app, ROUTES, refuse_stock_route)
