@@ -67,6 +67,23 @@ def html(body, css=""):
         (f"Take <math alttext='Alternative text not available'>{HALF}</math>", "Take 1 over 2."),
         ("Take <math><mrow>one<mi>x</mi>more</mrow></math>", "Take one x more."),
         (r"Take <span class='math inline'>\(\frac{1}{2}\)</span>", "Take 1 over 2."),
+        (
+            r"Take \(x^2\)or $a+b$ or \frac{1}{2} of $5",
+            "Take x squared or a plus b or 1 over 2 of $5.",
+        ),
+        (r"Type <code>\frac{1}{2}</code>", r"Type \frac{1}{2}."),
+        ("The radius<sup>2</sup> is 2 × side<sup>3</sup>", "The radius squared is 2 × side cubed."),
+        (
+            "<b style='margin-right: 1em'>Ann</b>Go<i style='padding: 0 0 0 9px'>on</i>e",
+            "Ann Go one.",
+        ),
+        ("<b style='padding-right: 4px'>T</b>he w<i style='margin: 1em .05em'>a</i>y", "The way."),
+        (
+            "</p><ol start='3'><li><p>Go</p><p>on</p><li value='7'>Up<li>In</ol><p>",
+            "3. Go. on. 7. Up. 8. In.",
+        ),
+        ("</p><ol reversed type='a'><li>Go<ul><li>on</ul><li>Up</ol><p>", "B. Go. on. A. Up."),
+        ("</p><ol style='list-style: none'><li>Go</ol><ol><li></li></ol><p>Up", "Go. Up."),
     ],
     ids=lambda value: value[:30],
 )

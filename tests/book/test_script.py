@@ -64,6 +64,12 @@ def test_a_dry_run_shows_the_book_and_what_is_left_out(voxtalker, script):
     ]
 
 
+def test_a_script_keeps_the_numbers_of_a_list(script):
+    items = f"<li>{PROSE}</li><li>Go</li><li><h3>Late</h3>{PROSE}</li><li value='1900'>{PROSE}</li>"
+    found = script(write_epub([f"<p>{PROSE}</p><ol>{items}</ol><ol type='a'>{items}</ol>"]))
+    assert f"\n1. {PROSE}" in found
+
+
 def test_a_dry_run_needs_no_engine(voxtalker):
     for arguments in (["say", "Red."], ["book", write("Red.")]):
         done, packages = run_apart(*arguments, "--dry-run")

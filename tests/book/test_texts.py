@@ -223,6 +223,13 @@ def test_a_chapters_line_may_ask_or_follow_its_text_closely():
     assert chapters(write(text, "a.txt")) == titles
 
 
+def test_front_matter_may_be_toml():
+    file = write(f'+++\ntitle = 1984\nauthors = ["Ann"]\n[extra]\ntitle = "B"\n+++\n{PROSE}')
+    (book,) = read(file)
+    assert (book.tags.title, book.tags.author, said(file)) == ("1984", "Ann", PROSE)
+    assert left_out(file) == [("front matter", '[extra] title = "B"')]
+
+
 def test_every_unused_field_of_front_matter_is_an_omission():
     file = write(f"---\ntitle: A\nfirst told: long ago\n---\n{PROSE}")
     assert left_out(file) == [("front matter", "first told: long ago")]

@@ -54,6 +54,18 @@ def omitted(reader, text):
         ("<!-- a -->", "comment", "Go {}."),
         ("[12]", "note", "Go.{}"),
         ("¹²", "note", "Go.{}"),
+        ("\ue200cite\ue202turn0search1\ue202turn0news2\ue201", "note", "Go. {}"),
+        (":contentReference[oaicite:0]{index=0}", "note", "Go.{}"),
+        ("[Pg xii]", "page number", "{}\nGo."),
+        ("[Illustration]", "image", "Go.\n\n{}"),
+        ("[THINK]" + "a " * 300 + "[/THINK]", "reasoning", "{}Go."),
+        ("<|channel|>analysis<|message|>" + "a " * 300 + "<|end|>", "reasoning", "{}Go."),
+        ("<|start|>assistant<|channel|>final<|message|>", "markup", "{}Go."),
+        (
+            "<|channel|>commentary to=f.g <|constrain|>json<|message|>{}<|call|>",
+            "tool call",
+            "{}Go.",
+        ),
         ("](https://example.com)", "link", "[Go{}."),
         ("![a](b)", "image", "Go {}."),
         ("<br>", "markup", "Go.{}"),
@@ -62,7 +74,7 @@ def omitted(reader, text):
         ('<speed ratio="2"/>', "unsupported direction", "{}Go."),
         ('<emotion value="sad"/>', "unsupported direction", "{}Go."),
     ],
-    ids=range(16),
+    ids=range(24),
 )
 @pytest.mark.parametrize(("granularity", "step"), [("none", None), ("sentence", 1)])
 def test_an_omission_has_its_place_and_reason(left_out, reason, text, granularity, step):

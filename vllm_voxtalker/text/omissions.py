@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 
 class Reason(StrEnum):
+    ALTERNATIVE = "alternative text"  # for a reader that can't show a film, or of ruby
     CODE = "code"
     COMMENT = "comment"
     DESCRIPTION = "description"  # of the voice, in the brackets that open a text
@@ -18,7 +19,6 @@ class Reason(StrEnum):
     TOOL_CALL = "tool call"
     UNSUPPORTED = "unsupported direction"
     # In books alone.
-    ALTERNATIVE = "alternative text"  # for a reader that can't show a film, or of ruby
     CONTENTS = "table of contents"
     COPYRIGHT = "copyright page"
     FRONT_MATTER = "front matter"

@@ -129,13 +129,14 @@ def test_files(tmp_path, name, encoding):
         ("a.csv", b"a,b,c", "line 1 is not .* two columns"),
         ("a.csv", b"Brand,How to say it\na,b", "line 1 may be a header or an entry"),
         ("a.csv", b"Word,Heard\na,b", "line 1 may be a header or an entry"),
+        ("a.csv", b"Original,Fixed\na,b", "line 1 may be a header or an entry"),
         ("a.csv", b'a,"b', "unexpected end"),
         ("a.json", b'{"a": "b",\n"c"}', "line 2"),
         ("a.json", b'{"a": "b", "a": "c"}', "two spellings for 'a'"),
         ("a.json", b"[" * 100_000, "decoding a JSON array"),
         ("a.txt", b"caf\xe9 = caffay", "not text in UTF-8"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_file_is_named_with_its_fault(tmp_path, name, content, cause):
     if content:
@@ -146,7 +147,17 @@ def test_bad_file_is_named_with_its_fault(tmp_path, name, content, cause):
 
 @pytest.mark.parametrize(
     "header",
-    ["in,out", "wrong,right", "short,long", "Word (written),Say (aloud)", "Wort,Aussprache"],
+    [
+        "in,out",
+        "wrong,right",
+        "short,long",
+        "Word (written),Say (aloud)",
+        "Wort,Aussprache",
+        "Column1,Column2",
+        "Field A,Field B",
+        "0,1",
+        "Spalte 1,Spalte 2\nword,spelling",
+    ],
 )
 def test_a_header_of_common_words_is_no_entry(tmp_path, header):
     (file := tmp_path / "a.csv").write_text(f"{header}\nSQL,sequel\n")

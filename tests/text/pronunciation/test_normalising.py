@@ -22,6 +22,8 @@ READINGS = {
     "Call 911, 24/7.": "Call nine one one, twenty four seven.",
     "#1, +1 and -0.5": "number one, plus one and minus zero point five",
     "1000 or 2,000,017": "one thousand or two million seventeen",
+    "March 5 miles, or in May 3 km": "March 5 miles, or in May 3 km",
+    "On March 5 people left": "On March fifth people left",
     "March 3, 1905": "March third, nineteen oh five",
     "on 21 May or 2024-03-05": "on the twenty first of May or March fifth, twenty twenty four",
     "the 1990s, 1914-18": "the nineteen nineties, nineteen fourteen to eighteen",

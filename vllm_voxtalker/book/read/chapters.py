@@ -14,7 +14,7 @@ from vllm_voxtalker.client.manuscript import PASSAGE_WORDS, Passage, passages_of
 from vllm_voxtalker.text.cleaning import has_speech
 from vllm_voxtalker.text.markup.inlines import EMOJI
 from vllm_voxtalker.text.omissions import Reason
-from vllm_voxtalker.text.prose import BEFORE_HEADING, HEADING, PARAGRAPH, RULE, Prose
+from vllm_voxtalker.text.prose import BEFORE_HEADING, GLUE, HEADING, PARAGRAPH, RULE, Prose
 from vllm_voxtalker.text.sections import Sections
 from vllm_voxtalker.text.splitting import ends_in_stop
 from vllm_voxtalker.text.tracing import Traced
@@ -24,6 +24,7 @@ _SECTIONS = Reason.CONTENTS, Reason.INDEX, Reason.NOTE
 _NAMES_NOTES = re.compile(
     r"(?i)(?:(?:foot|end)?notes|index|anmerkungen|notas|примечания|注[释釈]?)[.:]?"
 )
+_ITEM_NUMBER = re.compile(r"\d{1,3}\.")  # as a script's Markdown can have it
 _EMOJI_RUN = regex.compile(rf"(?: ?{EMOJI.pattern})+(?P<before_word>(?=\w))?", regex.V1)
 
 
@@ -39,6 +40,9 @@ class Chapter:
             if not has_speech(text := without_emoji(block.text)):
                 prose.join(RULE)
                 continue
+            if block.number:
+                is_item = _ITEM_NUMBER.fullmatch(block.number) and not block.level
+                text = block.number + (GLUE if is_item else " ") + text
             if block.level:
                 prose.join(BEFORE_HEADING)
                 headings.update(range(at + 1, at + len(text) + 1))

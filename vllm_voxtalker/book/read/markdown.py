@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import tomllib
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,9 @@ CHAPTER_LEVEL = "chapter-level"
 
 _FRONT_MATTER = re.compile(
     r"\s*---[ \t]*\n(?=[\w-]+:)(.{0,20000}?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL
+)
+_TOML_MATTER = re.compile(
+    r"\s*\+\+\+[ \t]*\n(?=[\w-]+ *=)(.{0,20000}?\n)\+\+\+[ \t]*(?:\n|\Z)", re.DOTALL
 )
 _COVER = "cover", "cover-image", "cover_image"
 _FIELDS = {"title", "author", "authors", CHAPTER_LEVEL, *_COVER}
@@ -152,15 +156,19 @@ class _FrontMatter:
     @classmethod
     def of(cls, content: str, file: Path) -> "_FrontMatter":
         """In a file that is not named as Markdown, it must have a field that we know."""
-        if not (found := _FRONT_MATTER.match(content)):
+        if not (found := _FRONT_MATTER.match(content) or _TOML_MATTER.match(content)):
             return cls()
         is_named, source = file.suffix.lower() in (".md", ".markdown"), name_of(file)
+        form = "TOML" if found.re is _TOML_MATTER else "YAML"
         try:
-            fields = yaml.load(found[1], yaml.BaseLoader)  # in which every value is text
-        except (yaml.YAMLError, RecursionError) as error:
+            if form == "TOML":
+                fields = tomllib.loads(found[1])
+            else:
+                fields = yaml.load(found[1], yaml.BaseLoader)  # in which every value is text
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
             if not is_named:
                 return cls()
-            raise CommandError(f"{source}: its front matter is not YAML: {error}") from error
+            raise CommandError(f"{source}: its front matter is not {form}: {error}") from error
         fields = {k.lower(): v for k, v in fields.items()} if isinstance(fields, dict) else {}
         if not (fields.keys() & _FIELDS or (fields and is_named)):
             return cls()
@@ -169,14 +177,20 @@ class _FrontMatter:
             value = next((fields[name] for name in names if name in fields), "")
             values = value if isinstance(value, list) else [value]
             texts = (each.get("name") if isinstance(each, dict) else each for each in values)
-            return ", ".join(" ".join(t.split()) for t in texts if isinstance(t, str)) or None
+            return (
+                ", ".join(" ".join(str(t).split()) for t in texts if isinstance(t, str | int))
+                or None
+            )
 
         if (level := value_of(CHAPTER_LEVEL)) not in (None, *"123456"):
             raise CommandError(f"{source}: its {CHAPTER_LEVEL} must be from 1 to 6.")
         cover_file = file.parent / name if (name := value_of(*_COVER)) else None
         cover = _cover(cover_file) if cover_file else None
-        entries = re.split(r"\n(?=[^\s-])", found[1])
-        unused = " ".join(each for each in entries if each.split(":")[0].lower() not in _FIELDS)
+        # A new entry starts at the margin. TOML's tables run to the end, and none is used.
+        top, *tables = re.split(r"\n(?=\[)", found[1], maxsplit=1)
+        entries = [*re.split(r"\n(?=[^\s-])", top), *tables]
+        names = (re.split("[:=]", each)[0].strip().lower() for each in entries)
+        unused = " ".join(e for e, key in zip(entries, names, strict=True) if key not in _FIELDS)
         return cls(
             found.end(),
             Tags(value_of("title"), value_of("author", "authors"), cover=cover),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from string import ascii_uppercase
 from typing import TypeAlias
 
 import regex
@@ -11,10 +12,22 @@ from lxml import etree
 from vllm_voxtalker.book.read.archive import is_internal, resolve
 from vllm_voxtalker.book.read.styles import Layout
 from vllm_voxtalker.client.outcome import CommandError
-from vllm_voxtalker.text.cleaning import clean_text, has_speech
+from vllm_voxtalker.text.cleaning import clean_text
 from vllm_voxtalker.text.languages import is_english, yes_or_no
-from vllm_voxtalker.text.markup.mathematics import say_mathml, say_tex
+from vllm_voxtalker.text.markup.mathematics import (
+    MAX_FORMULA_LENGTH,
+    find_formula,
+    say_mathml,
+    say_tex,
+)
 from vllm_voxtalker.text.markup.scanning import CROSSES, TICKS
+from vllm_voxtalker.text.markup.superscripts import (
+    AFTER_PROSE,
+    NOTE_MARK,
+    RAISED_MARK,
+    Raised,
+    judge_raised,
+)
 from vllm_voxtalker.text.omissions import Reason
 from vllm_voxtalker.text.splitting import ends_in_stop
 
@@ -38,6 +51,7 @@ _BLOCKS = _HEADINGS.keys() | _set(
 )
 _APART = _set("br button label option text textarea")
 _UNJOINED = _set("del q s strike")  # struck through, or shown in quotation marks
+_CODE = _set("code kbd pre samp tt")
 _NO_TEXT = _set("script style")
 _TAGS = _reasons(
     {
@@ -67,31 +81,14 @@ _CLASS = re.compile(
     r"|(?P<COPYRIGHT>pg-boilerplate|copyright[-_]?page)",
     re.IGNORECASE,
 )
-_SIGN = r"(?:\d{1,4}|[a-z]|[ivx]{1,6}|[*†‡§¶]{1,3})"
-_RAISED_MARK = re.compile(rf"[\[(]?{_SIGN}(?: ?[,–-] ?\d{{1,3}})*[\])]?", re.IGNORECASE)
-_MARK = re.compile(rf"\[{_SIGN}\]|[*†‡§¶↩↑]{{1,3}}", re.IGNORECASE)
 _NUMBER = re.compile(r"[\[{(]?(?:p(?:g|age)?\.? ?)?(?:\d+[a-z]?|[ivxlc]+)[\])}.]?", re.IGNORECASE)
 _PAGE_NUMBER_LENGTH = 12
 _PAGE_NAME = re.compile(r"\bpage|\bpb\b", re.IGNORECASE)
 _PROSE_LETTERS = 100  # more than an entry in a table of contents has
 
-# These match the text before a raised one, a tab, and that.
-_ENDING = regex.compile(
-    r"(?r)(?:(?:\d|\b[IVX]+)\t(?i:st|nde?|rd|th|d|es?|ers?|res?|ère|i?ème|o|a|[tvm]o|h|s)"
-    r"|\b\d{1,2}\.\t(?:[oa]s?|er)|\b[Nn]\.?\tos?|\b\p{Lu}\t[rtc]|\b(?:[SD]r|M)\ta|\b[Yy]\te"
-    r"|\p{L}\t[a-zé]{2,4}(?<!\t[ivx]+|\be\t.*))$"
-)
-_CENTS = regex.compile(r"(?r)\p{Sc} ?[\d,]+\.?\t\d\d$")
-_AFTER_PROSE = regex.compile(
-    r"(?r)(?:^|[\p{Terminal_Punctuation}\p{Pf}\"'…—\p{Han}\p{Hira}\p{Kana}\p{Hangul}]"
-    r"|\p{L}{3}(?<!\b(?:sin|cos|tan|log|sec|mol|rad|met(?:er|re)s?|inch|feet|miles?)"
-    r"|\b(?:inches|foot|yards?|(?:centi|kilo|milli)met(?:er|re)s?|seconds?))"
-    r"|\b(?:[ai][fnst]|[bhmw]e|[dgnst]o|[bm]y|o[fnr]|u[ps])"
-    r"|\b(?:1\d{3}|20\d\d)(?<!000|1024)|(?<![-+−=/×][^()]{0,20})[)\]])$"
-)
 _BEFORE_WORD = re.compile(r"\w\s+\Z")
-_ISOTOPE = re.compile(r"[B-HJ-NP-Z]\b")
 _TEX = re.compile(r"[\\^{]|_\w")
+_TEX_START = re.compile(r"[$\\]|[\^_](?=[{\\])")
 _DELIMITED_TEX = re.compile(r"\\[(\[](.+)\\[)\]]|\$\$?(.+?)\$\$?|(\\begin\{.+)")
 _PLACEHOLDER = r"(?:inline[- ]?)?(?:art|image|img|graphic|icon|math|equation|formula|)"
 _NO_ALTERNATIVE = re.compile(rf"(?i){_PLACEHOLDER}|(?:no )?alt\w* ?text.*")
@@ -99,6 +96,9 @@ _NO_DESCRIPTION = re.compile(rf"{_NO_ALTERNATIVE.pattern}|\S+\.\w{{3,4}}")
 _LIFTED = re.compile(r"(?:text-)?top|[\d.]*[1-9][\d.]*(?:%|[a-z]+)")
 _FIGURE = re.compile(r"[-−–]?\d{1,3}")
 _INITIAL = regex.compile(r"[\p{Pi}\"']?\p{Lu}")
+_NEW_WORD = regex.compile(r"\p{Lu}\p{Ll}|\d")
+_UNNUMBERED = re.compile(r"""none|disc|circle|square|url|["']""")
+_LETTERED = re.compile(r"^[aA]$|alpha|latin")
 _FUSES = regex.compile(
     r"[^\s\p{Ps}\p{Pi}\p{Han}\p{Hira}\p{Kana}/，。！？][[\p{L}\p{N}]--[\p{Han}\p{Hira}\p{Kana}]]",
     regex.V1,
@@ -116,6 +116,7 @@ class Block:
     line: int = 0
     reason: Reason | None = None  # for which it is left out
     level: int = 0  # of a heading
+    number: str = ""  # of a list's item, with its dot
     ids: list[str] = field(default_factory=list)  # that lead to it
     links: list[tuple[str, Anchor]] = field(default_factory=list)  # within the book
     opens_with_link: bool = False
@@ -165,6 +166,8 @@ class Page:
         self._words: list[str] = []
         self._tail = ""  # the end of the block's text so far
         self._levels = [0]
+        self._counts: dict[Element, int] = {}  # the next number of each list
+        self._number = ""  # for the next block
         self._line = 0
         self._is_apart = False  # the next text may not touch the last
         self._waiting: Block | None = None  # a picture or an initial, which the next text explains
@@ -176,7 +179,7 @@ class Page:
             if event == "end":
                 if element is not taken:
                     self._leave(element)
-                self._add(element.tail)
+                self._add_text(element.tail, element.getparent())
             elif self._take_whole(element):
                 walk.skip_subtree()
                 taken = element
@@ -208,7 +211,9 @@ class Page:
             self._end_block()
             self._levels.append(_HEADINGS.get(element.tag, self._levels[-1]))
         self._block.ids += _ids_of(element)
-        if element.tag == "hr":
+        if element.tag == "li" and element.getparent().tag == "ol":
+            self._number = self._number_item(element, element.getparent())
+        elif element.tag == "hr":
             self._blocks.append(Block())
         elif element.tag in ("td", "th"):
             self._start_cell()
@@ -221,12 +226,15 @@ class Page:
         if _is_link(element):
             self._block.opens_with_link |= not self._tail
             self._block.links.append((words_in(element), resolve(self._path, element.get("href"))))
-        self._add(element.text)
+        self._is_apart |= self._has_margin(element, "left")
+        self._add_text(element.text, element)
 
     def _leave(self, element: Element) -> None:
         if element.tag in _BLOCKS:
             self._end_block()
             self._levels.pop()
+            if element.tag == "li":
+                self._number = ""
         elif self._stands_apart(element):
             self._add(" ")
         elif element.tag in _UNJOINED:
@@ -235,6 +243,7 @@ class Page:
             self._is_apart = not (
                 words_in(element).isdigit() and (element.tail or "")[:1].isalpha()
             )
+        self._is_apart |= self._has_margin(element, "right")
 
     def _take_whole(self, element: Element) -> bool:
         """Deal with an element that is not read as the text in it, if it is one."""
@@ -316,14 +325,14 @@ class Page:
             return False
         words = words_in(element)
         if is_raised:
-            return _RAISED_MARK.fullmatch(words) is not None
+            return RAISED_MARK.fullmatch(words) is not None
         # A note links back to its mark, which so has a name. "Turn to [13]" has none.
         last = element.getprevious()
         is_named = _ids_of(element) or (last is not None and not last.tail and _ids_of(last))
         if words.isdigit():
-            return bool(is_named and self._tail[-1:].strip() and _AFTER_PROSE.search(self._tail))
+            return bool(is_named and self._tail[-1:].strip() and AFTER_PROSE.search(self._tail))
         is_in_sentence = words[1:-1].isdigit() and _BEFORE_WORD.search(self._tail)
-        return bool(_MARK.fullmatch(words) and (is_named or not is_in_sentence))
+        return bool(NOTE_MARK.fullmatch(words) and (is_named or not is_in_sentence))
 
     def _leave_out(self, element: Element, reason: Reason) -> None:
         block = Block(_all_words(element), self._line, reason)
@@ -346,25 +355,14 @@ class Page:
 
     def _raised(self, element: Element) -> bool:
         """Read a note's mark, a power or such. False for one that just goes on with its word."""
-        words, before, after = words_in(element), self._tail, element.tail or ""
-        is_numerator = after.startswith(("/", "⁄"))
-        if _CENTS.search(f"{before}\t{words}"):
-            self._add("." * (before[-1] != ".") + words)
-            return True
-        if _ENDING.search(f"{before}\t{words}") and not is_numerator:
+        kind = judge_raised(self._tail, words_in(element), element.tail or "")
+        if kind is Raised.JOINED:
             return False
-        if not has_speech(words) and not _MARK.fullmatch(words):
-            return False
-        is_spaced = not before or before[-1].isspace()
-        is_label = is_numerator or (is_spaced and _ISOTOPE.match(after))
-        is_after_prose = _AFTER_PROSE.search(before.rstrip()) and not (
-            is_spaced and before.rstrip()[-1:].isalnum() and after[:1].isalnum()
-        )
-        is_mark = is_after_prose and _RAISED_MARK.fullmatch(words)
-        is_word = _letters(words) > 1 + ("+" in words) and before.split()[-1:] != ["e"]
-        if _MARK.fullmatch(words) or (is_mark and not is_label):
+        if kind is Raised.CENTS:
+            self._add("." * (self._tail[-1] != ".") + words_in(element))
+        elif kind is Raised.NOTE:
             self._leave_out(element, Reason.NOTE)
-        elif is_spaced or is_label or words[-1] in "+-−" or is_word:
+        elif kind is Raised.APART:
             self._add_apart(_all_words(element))
         else:
             power = _power(_all_words(element), self._is_english)
@@ -419,6 +417,20 @@ class Page:
             self._blocks.append(self._waiting)
         self._waiting = None
 
+    def _add_text(self, text: str | None, parent: Element) -> None:
+        """TeX is found as in Markdown, and so not in code."""
+        text, at = text or "", 0
+        for start in (mark.start() for mark in _TEX_START.finditer(text)):
+            if start < at:
+                continue
+            before = text[start - 1] if start else self._tail[-1:]
+            formula = find_formula(text[start : start + MAX_FORMULA_LENGTH], before, True)
+            if formula and formula.length and not _is_code(parent):
+                self._add(text[at:start])
+                self._add_apart(say_tex(formula.tex, self._is_english))
+                at = start + formula.length
+        self._add(text[at:])
+
     def _add_apart(self, text: str) -> None:
         self._is_apart = True
         self._add(text)
@@ -433,7 +445,7 @@ class Page:
             text = f" {text}"
         if not self._tail:
             self._block.line = self._line
-            self._block.opens_with_link |= _MARK.match(text.lstrip()) is not None
+            self._block.opens_with_link |= NOTE_MARK.match(text.lstrip()) is not None
         self._words.append(text)
         self._line += text.count("\n")
         self._tail, self._is_apart = (self._tail + text[-40:])[-40:], False
@@ -455,6 +467,7 @@ class Page:
             return  # its ids lead to the next
         self._block = Block()
         block.text, block.level = text, self._levels[-1]
+        block.number, self._number = self._number, ""
         is_target = any((self._path, name) in self._notes for name in block.ids)
         if not block.level and is_target and (block.opens_with_link or text[0].isdigit()):
             block.reason = Reason.NOTE
@@ -483,6 +496,33 @@ class Page:
         if (is_moved_up or _LIFTED.fullmatch(alignment)) and not is_box:
             return "sup" if _FIGURE.fullmatch(words_in(element)) else ""
         return {"super": "sup", "sub": "sub"}.get(alignment, "")
+
+    def _has_margin(self, element: Element, side: str) -> bool:
+        """Whether a space is shown on that side. An initial still belongs to its word."""
+        layout = self._layout(element)
+        is_wide = layout.get(f"margin-{side}") or layout.get(f"padding-{side}")
+        if not is_wide or element.tag in _BLOCKS or self._floats(element):
+            return False
+        is_initial = side == "right" and _INITIAL.fullmatch(self._tail.strip())
+        return not is_initial or _NEW_WORD.match(element.tail or "") is not None
+
+    def _number_item(self, item: Element, items: Element) -> str:
+        """What an ordered list shows before it. A Roman numeral is said as its number."""
+        step = -1 if "reversed" in items.attrib else 1
+        if items not in self._counts:
+            first = len(items.findall("li")) if step < 0 else 1
+            self._counts[items] = _integer(items.get("start"), first)
+        number = _integer(item.get("value"), self._counts[items])
+        self._counts[items] = number + step
+        styles = (self._layout(e).get("list-style", e.get("type")) for e in (item, items))
+        style = next(filter(None, styles), "")
+        if (
+            _UNNUMBERED.search(style)
+            or self._layout(item).get("display", "list-item") != "list-item"
+        ):
+            return ""
+        is_letter = _LETTERED.search(style) and 1 <= number <= len(ascii_uppercase)
+        return f"{ascii_uppercase[number - 1] if is_letter else number}."
 
     def _stands_apart(self, element: Element) -> bool:
         """Whether it is shown on a line or in a box of its own. An initial belongs to its word."""
@@ -522,8 +562,16 @@ def _all_words(element: Element) -> str:
     return " ".join(clean_text("".join(texts)).split())
 
 
+def _integer(text: str | None, default: int) -> int:
+    return int(text) if text and re.fullmatch(r" *-?\d{1,9} *", text) else default
+
+
 def _letters(text: str) -> int:
     return len(_LETTER.findall(text))
+
+
+def _is_code(element: Element) -> bool:
+    return any(each.tag in _CODE for each in (element, *element.iterancestors()))
 
 
 def _is_link(element: Element) -> bool:

@@ -20,6 +20,9 @@ MOST_SELECTORS = 5000
 Layout = dict[str, str]
 
 _PROPERTIES = "display", "visibility", "float", "position", "top", "vertical-align"
+_SPACING = re.compile(r"(margin|padding)(?:-(left|right|inline(?:-start|-end)?))?")
+# About half a space. Less than that only adjusts the letters of a word.
+_LEAST_GAP = {"px": 2.5, "pt": 2, "mm": 0.7, "cm": 0.07, "in": 0.03, "ex": 0.3, "ch": 0.3}
 _EPUB = "http://www.idpf.org/2007/ops"
 _ON_SCREEN = re.compile(r"(?:only\s+)?(?:all|screen)|not\s+(?:print|amzn-mobi)|amzn-kf8|", re.I)
 # Matching these takes more than linear time. They are passed over, so their text is read.
@@ -122,10 +125,32 @@ def _selectors(prelude: list[Any]) -> Iterator[Any]:
 def _declared(content: Any) -> _Declared:
     declared = _Declared({}, {})
     for each in tinycss2.parse_blocks_contents(content):
-        if each.type == "declaration" and each.lower_name in _PROPERTIES:
-            value = " ".join(token.serialize() for token in _significant(each.value)).lower()
-            (declared.important if each.important else declared.normal)[each.lower_name] = value
+        if each.type == "declaration":
+            layout = declared.important if each.important else declared.normal
+            layout.update(_properties(each.lower_name, _significant(each.value)))
     return declared
+
+
+def _properties(name: str, values: list[Any]) -> Layout:
+    """A margin or a padding at a side is "wide" or empty."""
+    if name in (*_PROPERTIES, "list-style", "list-style-type"):
+        return {name.removesuffix("-type"): " ".join(each.serialize() for each in values).lower()}
+    if not (values and (spacing := _SPACING.fullmatch(name))):
+        return {}
+    kind, side = spacing.groups()
+    if side is None:  # top, right, bottom and left
+        right = values[:2][-1]
+        sides = {"left": values[3] if values[3:] else right, "right": right}
+    elif side == "inline":
+        sides = {"left": values[0], "right": values[-1]}
+    else:
+        sides = {"left" if side in ("left", "inline-start") else "right": values[0]}
+    return {f"{kind}-{side}": "wide" * _is_wide(length) for side, length in sides.items()}
+
+
+def _is_wide(length: Any) -> bool:
+    least = _LEAST_GAP.get(getattr(length, "lower_unit", ""), 0.15)
+    return length.type in ("dimension", "percentage") and length.value >= least
 
 
 _inline = lru_cache(maxsize=256)(_declared)

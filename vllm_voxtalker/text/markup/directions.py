@@ -14,6 +14,7 @@ MAX_TOTAL_PAUSE_SECONDS = 600
 MAX_VOICES = 32
 # These stand for a name.
 COMMENT, LONG_TAG = "<!--", "<"
+CHANNEL_ANALYSIS, CHANNEL_CALL = "harmony:analysis", "harmony:call"
 # Elements that are left out whole, provided that they close.
 HIDDEN = {
     **dict.fromkeys(("think", "thinking", "thought", "reasoning", "seed:think"), Reason.REASONING),
@@ -21,6 +22,13 @@ HIDDEN = {
     **dict.fromkeys(("function", "function_call", "function_calls"), Reason.TOOL_CALL),
     **dict.fromkeys(("toolcall", "tool_response", "tool_result"), Reason.TOOL_CALL),
     **dict.fromkeys(("pre", "script", "style"), Reason.CODE),
+    **dict.fromkeys(("rt", "rp"), Reason.ALTERNATIVE),
+    **{CHANNEL_ANALYSIS: Reason.REASONING, CHANNEL_CALL: Reason.TOOL_CALL},
+}
+_ENDS = {
+    **{COMMENT: "-->", LONG_TAG: ">", "think": r"(?i:</think\s{0,40}>)|\[/THINK\]"},
+    **dict.fromkeys(("rt", "rp"), r"(?i:</(?:r[tp]|ruby)\s{0,40}>)"),
+    **dict.fromkeys((CHANNEL_ANALYSIS, CHANNEL_CALL), r"<\|(?:end|call|return)\|>"),
 }
 # The types of `<details>` that chat applications fold away.
 HIDDEN_DETAILS = {"reasoning": Reason.REASONING, "code_interpreter": Reason.CODE}
@@ -34,17 +42,29 @@ _TAG = re.compile(rf"<(?P<end>/?)(?P<name>{_NAME})(?P<all>(?:{_ATTRIBUTE})*+)\s*
 _DECLARATION = re.compile(r"<(?:\?xml|!doctype)[^<>]*>", re.IGNORECASE)
 _DETAILS = re.compile(rf"<details type=\"({'|'.join(HIDDEN_DETAILS)})\"")
 _FUNCTION = re.compile(r"<function=([\w.-]+)>")
+# The tokens of chat templates. One that opens a turn takes its role with it.
+_CHANNEL = re.compile(
+    r"<\|(?:start|channel)\|>(?:[\w.= -]|<\|(?:channel|constrain)\|>)*<\|message\|>"
+)
+_TURN = r"(?:<\|(?:im_start|start_header_id|start)\|>|<start_of_turn>)"
+_TOKEN = re.compile(
+    rf"{_TURN}(?:assistant|user|system|model)\b|<[|｜][\w▁]+[|｜]>"
+    r"|<(?:start|end)_of_turn>|<[be]os>|\[/?INST\](?!\()"
+)
+_THINK = re.compile(r"\[(/?)THINK\](?!\()")
 _DIRECTION = re.compile(r"<(?:break|voice|sub)(?:\s+\w+\s*=|\s[^<>]*/>)", re.IGNORECASE)
 # The start of something that may yet become a tag.
 UNFINISHED_TAG = re.compile(
     rf"<(?:/?(?:{_NAME}(?:{_ATTRIBUTE})*+\s*+(?:/|{_NAME}\s*+(?:=\s*+"
     r"""(?:"[^"<]*|'[^'<]*|“[^”<]*)?)?)?)?|!-?|[?!][A-Za-z][^<>]*|\?)"""
     r"|<(?i:break|voice|sub)\s[^<>]*|<function=[\w.-]*"
+    rf"|<[|｜][\w▁]*[|｜]?|{_TURN}[a-z]{{0,9}}"
+    r"|<\|(?:start|channel)\|>(?:(?!<\|message\|>)[\w.=<|> -])*"
 )
 # With no attribute, and outside SSML, any other name is text, as in `List<String>`.
 _KNOWN = re.compile(
     r"speak|voice|break|sub|sup|[pswabiuq]|emphasis|prosody|say-as|phoneme|audio|desc|mark|lang"
-    r"|token|spell|answer|response|br|hr|em|strong|del|ins|code|kbd|span|div"
+    r"|token|ruby|rb|spell|answer|response|br|hr|em|strong|del|ins|code|kbd|span|div"
     r"|small|cite|center|h[1-6]|[uod]l|li|d[td]|table|t[rdh]|thead|tbody|blockquote|details|summary"
     r"|html|body|section|figure|figcaption|picture|video|img|(?:amazon|mstts|google):.*"
     rf"|(?!function$)(?:{'|'.join(HIDDEN)})"
@@ -64,8 +84,13 @@ class Tag(NamedTuple):
 
 
 def read_tag(text: str, is_in_xml: bool) -> Tag | None:
-    """The SSML or HTML tag that `text` starts with."""
-    if found := _DECLARATION.match(text):
+    """The SSML or HTML tag, or the token of a chat template, that `text` starts with."""
+    if found := _CHANNEL.match(text):
+        name = CHANNEL_CALL if "to=" in found[0] else CHANNEL_ANALYSIS * ("|>analysis" in found[0])
+        return Tag(name, found.end(), {"header": found[0]})
+    if found := _THINK.match(text):
+        return Tag("think", found.end(), {}, is_end=bool(found[1]))
+    if found := _DECLARATION.match(text) or _TOKEN.match(text):
         return Tag("", found.end(), {})
     if found := _FUNCTION.match(text):
         return Tag("function", found.end(), {"name": found[1]})
@@ -92,7 +117,7 @@ def read_tag(text: str, is_in_xml: bool) -> Tag | None:
 @cache
 def closer_of(name: str, unless: str = "(?!)") -> re.Pattern[str]:
     """What ends a tag or its element, for `Cursor.closes`. `unless` must not come first."""
-    end = {COMMENT: "-->", LONG_TAG: ">"}.get(name, rf"(?i:</{name}\s{{0,40}}>)")
+    end = _ENDS.get(name, rf"(?i:</{name}\s{{0,40}}>)")
     return re.compile(f"{end}|(?P<never>(?={unless}))")
 
 

@@ -23,21 +23,33 @@ EMOJI = regex.compile(
 )
 UNFINISHED_BRACKETS = re.compile(
     r"!|!?\[[^\]\n]*(?:\](?:\([^\s)]*|: *[^\s]{0,8})?)?|【[\d:]*(?:†[^】\n]*)?"
+    r"|\ue200[^\ue201\n]*|:(?:c\w*(?:\[[\w:]*(?:\](?:\{[\w=]*)?)?)?)?"
 )
+_BRACKETS = "[!【:\ue200\ue203\ue204\ue205\ue206"
 _UNFINISHED_RUN = re.compile(r"\*+|_+|~+")
-_FOOTNOTE = re.compile(r"\[\^[^\]\s]+\]|\[(?:citation needed|note \d+)\](?!\()|【[\d:]+†[^】\n]*】")
+_FOOTNOTE = re.compile(
+    r"\[\^[^\]\s]+\]|\[(?:citation needed|note \d+)\](?!\()"
+    # ChatGPT's citations.
+    r"|【[\d:]+†[^】\n]*】|\ue200\w*cite\ue202[^\ue201\n]*\ue201|[\ue203-\ue206]"
+    r"|:contentReference\[oaicite:\d+\]\{index=\d+\}"
+)
+# Project Gutenberg's marks for a new page, and for a picture with no caption.
+_PRINTED = re.compile(r"\[(?:(?P<page>Pg\.? ?(?:\d+|[ivxlc]+))|Illustration)\](?!\()")
 _NUMBERS = re.compile(r"\[\d{1,3}(?:[,–-] ?\d{1,3})*\](?!\()")
-# A number in brackets is a note's mark only where it hangs on a word or a stop. Text without spaces
-# shows that only by what follows, and "按[1]" is "press 1".
+# A number in brackets is a note's mark where it hangs on a stop, or on a word that ends a clause.
+# "press[1]" and "按[1]" never are.
 _BEFORE_NUMBERS = regex.compile(r"(?r)(?:\[(?:[\d,– -]+|\^[^\]\s]+)\][,–-]?)*")
-_NOTED = regex.compile(
-    r"(?r)[.,;!?。，；！？”’)）]|\S[\"'*_]|[\p{L}\p{M}--\p{Han}\p{Hira}\p{Kana}]", regex.V1
+_NOTED = regex.compile(r"(?r)[.,;!?。，；！？”’)）]|\S[\"'*_]")
+_NOTED_WORD = regex.compile(
+    r"(?r)[\p{L}\p{M}--\p{Han}\p{Hira}\p{Kana}]"
+    r"(?<!\b(?i:press|dial|enter|type|select|choose|pick|reply|option|number|key|step))",
+    regex.V1,
 )
 _NOTED_UNSPACED = regex.compile(r"(?![按选择入])[\p{Han}\p{Hira}\p{Kana}][。，；、\[\n]")
 _INDEXED = re.compile(
     r"(?:(?<![\w'’])[A-Za-z]|\w_[^\W_]+|\b(?:arr|array|argv|args|items|list))(?:\[\w+\])*\Z"
 )
-_LATIN = re.compile(r"\w", re.ASCII)
+_FIGURE = re.compile(r"[\d_]")
 _LINE_START = re.compile(r"\n[ >]*\Z")
 _DEFINED = r"\[[^\]^\n][^\]\n]*\]: *<?(?:https?://|www\.|mailto:|[#/]\w|\.\.?/)"
 _DEFINITION = re.compile(rf"""{_DEFINED}[!-~]*(?: +(?:".*"|'.*'|\(.*\)))? *(?=\n|\Z)""")
@@ -72,7 +84,7 @@ class Inlines:
         character, place = cursor.text[cursor.at], cursor.passed + cursor.at
         if place == self._long_address_at:
             return cursor.skip_past(0, _END_OF_ADDRESS, Reason.LINK)
-        if character in "[!【" and self._read_brackets(place):
+        if character in _BRACKETS and self._read_brackets(place):
             return None
         if character == "*" and self._prose.is_at_sentence_start and cursor.behind(1) != "*":
             self._find_action(place)
@@ -96,7 +108,7 @@ class Inlines:
                 self._stop_at = place + found.end("action")
 
     def _may_open(self, character: str) -> bool:
-        return character not in "]>!【" or self._cursor.ahead(limit=2) == "!["
+        return character in "\\&`*_~[<" or self._cursor.ahead(limit=2) == "!["
 
     def _parse(self, place: int) -> None:
         cursor = self._cursor
@@ -162,6 +174,8 @@ class Inlines:
         elif found := _FOOTNOTE.match(ahead):
             has_colon = is_line_start and ahead.startswith("]:", found.end() - 1)
             self._apply(found.end() + has_colon, None, Reason.NOTE)
+        elif found := _PRINTED.match(ahead):
+            self._apply(found.end(), None, Reason.PAGE_NUMBER if found["page"] else Reason.IMAGE)
         elif (found := _NUMBERS.match(ahead)) and not _INDEXED.search(behind):
             return self._read_numbers(found.end(), ahead, behind)
         elif (found := _TASK.match(ahead)) and _BULLET.search(behind):
@@ -177,9 +191,12 @@ class Inlines:
         """Read `[1]`: a note's mark, or a number to say. The model takes brackets for a sound."""
         before = behind[: _BEFORE_NUMBERS.match(behind).start()]
         after = ahead[length : length + 1] or "\n"
-        if ahead[1] != "0" and (_NOTED.match(before) or _NOTED_UNSPACED.match(before[-1:] + after)):
+        is_single = ahead[1 : length - 1].isdigit()
+        is_clear = after in ".,;:!?)[\n" or before != behind or not is_single
+        is_note = _NOTED.match(before) or (is_clear and _NOTED_WORD.match(before))
+        if ahead[1] != "0" and (is_note or _NOTED_UNSPACED.match(before[-1:] + after)):
             self._apply(length, None, Reason.NOTE)
-        elif ahead[:length].strip("[]").isdigit() and not _LATIN.match(before[-1:]):
+        elif is_single and not _FIGURE.match(before[-1:]):
             self._prose.leave_gap()
             self._cursor.skip(1)
             self._prose.write(self._cursor.take(length - 2))

@@ -21,6 +21,7 @@ from vllm_voxtalker.text.markup.blocks import Blocks
 from vllm_voxtalker.text.markup.commonmark import MAX_MARK_LENGTH
 from vllm_voxtalker.text.markup.cursor import Cursor, UndecidedError
 from vllm_voxtalker.text.markup.directions import (
+    CHANNEL_CALL,
     COMMENT,
     HIDDEN,
     HIDDEN_DETAILS,
@@ -35,6 +36,7 @@ from vllm_voxtalker.text.markup.directions import (
 )
 from vllm_voxtalker.text.markup.inlines import EMOJI, UNFINISHED_BRACKETS, Inlines
 from vllm_voxtalker.text.markup.mathematics import MAX_FORMULA_LENGTH, find_formula, say_tex
+from vllm_voxtalker.text.markup.superscripts import Raised, judge_raised
 from vllm_voxtalker.text.omissions import Omission, Reason
 from vllm_voxtalker.text.prose import HEADING, LINE, PARAGRAPH, RULE, Hold, Joint, Prose
 from vllm_voxtalker.text.script import Pause
@@ -42,7 +44,7 @@ from vllm_voxtalker.text.tracing import Traced
 
 _RAISED = "[⁰¹²³⁴-⁹]"
 _SPECIAL = regex.compile(
-    rf"[\n\\&`*_~\[\]<>|#!$^【]|(?P<emoji>{EMOJI.pattern}+)"
+    rf"[\n\\&`*_~\[\]<>|#!$^【\ue200\ue203-\ue206]|:(?![^c])|(?P<emoji>{EMOJI.pattern}+)"
     rf"|(?P<note>{_RAISED}(?<=[.,;!?”。]{_RAISED}{{1,3}}))",
     regex.V1,
 )
@@ -59,15 +61,13 @@ _BEFORE_MENTION = re.compile(r"(?:\w,? |[\w,:] [(\"“'‘])\Z")
 _AFTER_MENTION = re.compile(r"[ ,.;:!?)\"”'’]|\Z")
 _CALLED_A_TAG = re.compile(r" (?:tag|element)s?\b")
 _UNFINISHED_MENTION = re.compile(r"<[^>]*>(?: (?:[te][a-z]{0,7})?)?")
-_UNFINISHED_ELEMENT = re.compile(r"<[^>]*>\s*(?:<[a-z]{0,8})?")
+_UNFINISHED_ELEMENT = re.compile(r"(?:<[^>]*>|\[/?THINK\])\s*(?:<[a-z]{0,8})?")
 _DATA = re.compile(r"\s*(?:[{\[]|<(?:function|invoke|param))")
 _WORDS_AFTER_DATA = r"\}(?:\s{1,9}[^\W\d]|[A-Z\u4e00-\u9fff])"
 _UNBROKEN = re.compile(r"[!-~]{100}\Z")
-_UNFINISHED_RAISED = re.compile(r"(?i)<sup>[^<]{0,12}(?:<(?:/(?:s(?:up?)?)?)?)?")
-_RAISED_TEXT = re.compile(r"(?i)<sup>([^<]{1,12})</sup>")
-_BASE = re.compile(r"(?:[\d)]|\b(?:[A-Za-z]|[kcm]m|ft|mc))\Z")
-_EXPONENT = re.compile(r"(?:[-−+]?(?:[\d.]+|\d*[ik-npt-z]))+")
-_NOTE_NUMBER = re.compile(r"\[?\d{1,3}(?:[,–-] ?\d{1,3})*\]?")
+_UNFINISHED_RAISED = re.compile(r"(?i)<sup>[^<]{0,12}(?:<(?:/(?:s(?:u(?:p(?:>[ A-Z]?)?)?)?)?)?)?")
+# With no marks of its own.
+_RAISED_TEXT = re.compile(r"(?i)<sup>(\*{1,3}|(?:(?!\]\()[^<&\\$^_*`\n]){1,12})</sup>")
 _SPELLING = ("characters", "spell-out", "verbatim", "digits", "letters")
 _OBEYED = ("break", "voice", "speak", "spell")
 _NOT_OBEYED = re.compile(
@@ -75,7 +75,7 @@ _NOT_OBEYED = re.compile(
 )
 # These may stand inside a word. Any other tag parts the words around it.
 _JOINING_TAGS = {"b", "i", "u", "em", "strong", "span", "font", "small", "mark", "wbr", "sub"}
-_JOINING_TAGS |= {"emphasis", "prosody", "phoneme"}
+_JOINING_TAGS |= {"emphasis", "prosody", "phoneme", "ruby", "rb"}
 _BLOCK_TAGS = {"p": PARAGRAPH, "hr": RULE} | dict.fromkeys(("br", "li", "tr", "div"), LINE)
 _BLOCK_TAGS |= {f"h{level}": HEADING for level in range(1, 7)}
 
@@ -157,7 +157,7 @@ class Markup:
             return character in "(（" and self._may_describe and self._read_description()
         place, text = self._cursor.place, self._cursor.ahead(limit=80)
         try:
-            return self._read_tag() if character == "<" else self._read_pause()
+            return (character == "[" and self._read_pause()) or self._read_tag()
         except DirectionError as fault:
             written = "".join(text.partition(">" if character == "<" else "]")[:2])
             message = f"input has {written!r} at character {place + 1}, but {fault}."
@@ -176,7 +176,7 @@ class Markup:
             self._read_emoji(character, special.end() - cursor.at)
         elif character in "$\\^_" and self._read_formula():
             pass
-        elif character in "$^" or (self._is_hurried and cursor.held == "!"):
+        elif character in "$^" or (self._is_hurried and cursor.held in ("!", ":")):
             self._prose.write(cursor.take(1))
         elif character not in "|#":
             self._inlines.read()
@@ -331,7 +331,9 @@ class Markup:
         cursor, name = self._cursor, tag.name
         reason = HIDDEN.get(name) or HIDDEN_DETAILS[tag.attributes["type"]]
         after = cursor.ahead(_UNFINISHED_ELEMENT)[tag.length :]
-        is_data = reason is Reason.TOOL_CALL and (_DATA.match(after) or name == "details")
+        is_data = reason is Reason.TOOL_CALL and (
+            _DATA.match(after) or name in ("details", CHANNEL_CALL)
+        )
         is_in_sentence = _BEFORE_MENTION.search(cursor.behind(3)) and _AFTER_MENTION.match(after)
         if is_in_sentence and not (is_data or tag.attributes or tag.is_empty):
             self._say_name(tag)
@@ -354,16 +356,22 @@ class Markup:
     def _read_raised(self, tag: Tag) -> None:
         """A `<sup>` holds a power, a note's number, or the end of a word such as "1st"."""
         cursor, prose = self._cursor, self._prose
-        found, behind = _RAISED_TEXT.match(cursor.ahead(_UNFINISHED_RAISED)), cursor.behind(4)
-        if found and _BASE.search(behind) and _EXPONENT.fullmatch(found[1]):
+        text, kind = cursor.ahead(_UNFINISHED_RAISED), Raised.APART
+        before = prose.recent[-40:].rstrip() + " " * cursor.behind(1).isspace()
+        if found := _RAISED_TEXT.match(text):
+            after = text[found.end() : found.end() + 2]
+            kind = judge_raised("" if self._is_line_empty else before, found[1].strip(), after)
+        if found and kind is Raised.POWER:
             power = say_tex(f"{{}}^{{{found[1]}}}", is_english(prose.recent))
             self._write_apart(found.end(), power)
-        elif found and behind[-1] in '.,;:!?”’"。，' and _NOTE_NUMBER.fullmatch(found[1]):
+        elif found and kind is Raised.NOTE:
             cursor.skip(found.end(), Reason.NOTE)
             prose.leave_gap()
+        elif kind is Raised.CENTS and not before.endswith("."):
+            prose.write(cursor.replace(tag.length, "."))
         else:
             cursor.skip(tag.length)
-            if not (found and found[1].isalpha()):
+            if kind is Raised.APART:
                 prose.leave_gap()
 
     def _substitute(self, tag: Tag) -> None:

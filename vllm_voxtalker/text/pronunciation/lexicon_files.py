@@ -35,7 +35,9 @@ _HEADINGS = (
 )
 # These are also good spellings, so they make a header only beside a name for the phrases.
 _MAY_HEAD = "out|de?st|right|correct|good|long|full|how|then|with|as"
-_SURE_HEADING = re.compile("(?:word|phrase|term|grapheme)s?")
+_SURE_HEADING = re.compile(f"(?:{_PHRASES})s?")
+# What programs call columns that have no names: Column1 and Column2, Field A and Field B, 0 and 1.
+_NUMBERED = re.compile(r"(\D*)(?:0\t\1[1]|1\t\1[2])|(\w+[ _])a\t\2b", re.IGNORECASE)
 
 
 def read_lexicon(file: Path, encoding: str | None = None) -> Lexicon:
@@ -55,6 +57,8 @@ def _parse(text: str, suffix: str) -> dict[str, str]:
         return json.loads(text, object_pairs_hook=_gather)
     is_table = suffix in (".csv", ".tsv")
     rows = list(_rows(text) if is_table else _lines(text))
+    if is_table and rows and _NUMBERED.fullmatch("\t".join(map(str.strip, rows[0][1][:2]))):
+        del rows[0]
     columns = _find_columns(rows[0][1]) if rows else None
     if is_table and rows and not columns:
         _check_is_entry(*rows[0])

@@ -105,6 +105,11 @@ _PLURAL = regex.compile(
     r" (?:people|men|women|children|feet|(?!(?:perhaps|always|across|towards|does|this|thus)\b)"
     r"[a-z]{3,}(?<![su])s)\b"
 )
+# As in "March 5 miles", but not "on March 5 people left".
+_COUNTED = regex.compile(
+    rf"{_PLURAL.pattern}| (?:{_UNIT}|more|percent|mile|kilomet(?:er|re)|step|pace|hour|day)(?!\w)"
+)
+_ON_A_DAY = regex.compile(r"(?<=\b[Oo]n \w+ )")
 _AFTER_YEAR = regex.compile(r"(?<=\b(?i:in|since|by|until|the|year|of) )")
 _NOON_FOLLOWS = regex.compile(rf"{_NOON}\b")
 _AFTER_POINT = regex.compile(r"(?<=(?<!\. ?)\.)")
@@ -118,6 +123,8 @@ def _is_ambiguous(match: regex.Match[str]) -> bool:
     if match["date"]:
         day, month = int(match["d"]), int(match["m"])
         return match.start("y") > start and day <= 12 and day != month
+    if match["day"] and match["day"].isdigit() and not match["month"]:
+        return bool(_COUNTED.match(text, end)) and not _ON_A_DAY.match(text, start)
     if match["fraction"]:
         top, bottom = map(int, match["fraction"].split()[-1].split("/"))
         return top >= bottom or bool(_DATE_OR_FRACTION.match(text, start))
