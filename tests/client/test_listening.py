@@ -55,7 +55,7 @@ def test_a_checked_book_ends_with_the_passages_to_listen_to(served):
     assert "Passages to say: 2 of 2" in checked and "Passages to say" not in resumed
     for report in (checked, resumed):
         *_, heading, passage, left_out = report.splitlines()
-        assert "left out" in left_out
+        assert left_out.endswith("Left out: 0 words.")
         assert heading.endswith("to listen to, and perhaps to --redo: 1 of 2.")
         assert "Passage 2, at 00:00:02.860" in passage and "'elephant' may be missing" in passage
 

@@ -1,8 +1,9 @@
 from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.engine.shared.scheduling import patch_work
-from vllm_voxtalker.serving.admission import Admission, GpuLoad
+from vllm_voxtalker.serving.admission import Admission
 from vllm_voxtalker.serving.counters import SharedNumbers
+from vllm_voxtalker.serving.gpu_load import GpuLoad
 from vllm_voxtalker.serving.request import Caller, Request, SayOptions, Sending
 from vllm_voxtalker.serving.synthesizer import Synthesizer
 from vllm_voxtalker.tenants.tenant import Tenant

@@ -21,8 +21,9 @@ from vllm_voxtalker.engine.shared.scheduling import EngineCapacity, Urgency
 from vllm_voxtalker.entrypoints.server.request_log import RequestLog
 from vllm_voxtalker.entrypoints.server.shedding import Shedding
 from vllm_voxtalker.errors import OverloadedError
-from vllm_voxtalker.serving.admission import Admission, GpuLoad
+from vllm_voxtalker.serving.admission import Admission
 from vllm_voxtalker.serving.counters import SharedNumbers
+from vllm_voxtalker.serving.gpu_load import GpuLoad
 from vllm_voxtalker.serving.request import Sending
 
 PATCH = 0.16

@@ -19,12 +19,13 @@ from vllm_voxtalker.engine.shared.scheduling import patch_work
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.model.limits import MAX_CLIP_SECONDS
 from vllm_voxtalker.serving.accounts import Accounts
-from vllm_voxtalker.serving.admission import Admission, GpuLoad
+from vllm_voxtalker.serving.admission import Admission
 from vllm_voxtalker.serving.clips.clip_loader import ClipLoader
 from vllm_voxtalker.serving.clips.voice_library import VoiceLibrary
 from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.encoding import encode_stream, encode_whole
 from vllm_voxtalker.serving.fingerprints import Fingerprints
+from vllm_voxtalker.serving.gpu_load import GpuLoad
 from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.timing import WordTimes
 from vllm_voxtalker.serving.lexicons import load_lexicon
