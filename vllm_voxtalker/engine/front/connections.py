@@ -17,7 +17,8 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 _SLICE_BYTES = 2048
 _PASS_SECONDS = 0.001
 _LOOKS_IN_A_STALL = 10
-_ACCEPT_SECONDS, _ACCEPTS = 0.05, 64
+_ACCEPT_SECONDS = 0.05
+_ACCEPTS_IN_A_PASS = 8  # more would hold up the audio of open streams
 
 
 class PacedSocket(WebSocketsSansIOProtocol):
@@ -99,14 +100,17 @@ async def _accept_backlog(state: State) -> None:
         with suppress(OSError):  # its client has left, or failed the TLS handshake
             await loop.connect_accepted_socket(protocol, connection, ssl=config.ssl)
 
+    has_more = False
     while True:
-        await asyncio.sleep(_ACCEPT_SECONDS)
+        await asyncio.sleep(0 if has_more else _ACCEPT_SECONDS)
+        has_more = False
         server: Any = getattr(state, "server", None)
         for port in (port for each in getattr(server, "servers", ()) for port in each.sockets):
             with suppress(OSError), socket.socket(fileno=os.dup(port.fileno())) as listening:
-                for _ in range(_ACCEPTS):  # until it would block
+                for _ in range(_ACCEPTS_IN_A_PASS):  # until it would block
                     opening.add(task := loop.create_task(serve(listening.accept()[0])))
                     task.add_done_callback(opening.discard)
+                has_more = True
 
 
 async def _drop_stuck(state: State, stall_seconds: float) -> None:
