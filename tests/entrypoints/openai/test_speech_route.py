@@ -160,7 +160,8 @@ def test_chinese_is_split_as_in_training(api):
 
 
 def test_a_control_token_stays_text(api):
-    spelled = api.usage("Red <|audio_start|>", max_new_tokens=1)["input_tokens"]
+    """With markup, it is left out as a chat template's token."""
+    spelled = api.usage("Red <|audio_start|>", max_new_tokens=1, markup=False)["input_tokens"]
     assert spelled > api.usage("Red x", max_new_tokens=1)["input_tokens"] + 2
 
 
