@@ -1,21 +1,11 @@
 """Rotary position embedding, computed in fp32."""
 
-from typing import NamedTuple
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from vllm_voxtalker.kernels.launch import await_inputs, by_device, overlap
-
-
-class Rotation(NamedTuple):
-    """What `rotate` takes after its input."""
-
-    positions: Tensor
-    table: Tensor
-    heads: int
 
 
 def rotate_torch(qkv: Tensor, positions: Tensor, table: Tensor, heads: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""From a text to bytes. Every route, socket and command goes through here: see `Pipeline.speak`."""
+"""From a whole text to bytes: see `Pipeline.speak`. `session/` uses the same parts for sockets."""
 
 import asyncio
 from collections.abc import AsyncGenerator
