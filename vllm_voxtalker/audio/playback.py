@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 # A player commonly starts this long after its first audio, so audio may be this late.
 PLAYER_BUFFER_SECONDS = 0.2
+OPENING_PATCHES = 4  # other players wait for half a second of audio
 
 
 @dataclass(slots=True)

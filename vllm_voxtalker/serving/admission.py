@@ -32,6 +32,9 @@ from vllm_voxtalker.serving.request import Request, Sending
 # pass, and none after a pass this long: the loop's time goes to open streams first.
 STARTS_IN_A_PASS = 4
 LONGEST_PASS_SECONDS = 0.015
+# Such passes in a row for this long could stall a stream that has only its first patch.
+STALL_SECONDS = 0.1
+_UNSTEADY_SECONDS = 2  # after the last stall
 # Another worker may free capacity, and can't say so.
 POLL_SECONDS = 0.002
 # A tenant that has all of the running work leaves this much of the capacity to the others, and one
@@ -73,6 +76,8 @@ class _Needs(Enum):
 
 _LIVE = _Needs.GPU, _Needs.GPU_AND_ENCODER  # those that have a deadline
 _QueueKey = tuple[str | None, _Needs]  # a tenant, and what its requests wait for
+# The cause of a refusal, if any. An exception in it would form a cycle with the waiter's frame.
+_Answer = asyncio.Future[str | None]
 
 
 class _Queue:
@@ -80,7 +85,7 @@ class _Queue:
     so for a while the newest go first: they are in time, and a backlog costs them nothing."""
 
     def __init__(self) -> None:
-        self.waiting: OrderedDict[asyncio.Future[None], float] = OrderedDict()  # each since when
+        self.waiting: OrderedDict[_Answer, float] = OrderedDict()  # each since when
         self.newest_first_until = -math.inf
         self.bars: Counter[str] = Counter()  # how often each resource has held it up
 
@@ -106,14 +111,18 @@ class Admission:
         self._most_queued = most_queued or math.inf
         self._queues: dict[_QueueKey, _Queue] = {}
         self._started = 0  # in this pass of the loop
-        self._is_loop_late = self._is_due = False
-        self._loop_full_until = -math.inf
+        self._late_seconds, self._is_due = 0.0, False  # of the long passes in a row until now
+        self._loop_full_until = self._loop_unsteady_until = -math.inf
         self._readers = asyncio.Semaphore(4 * STARTS_IN_A_PASS)  # each holds it for two passes
 
     @property
     def is_loop_full(self) -> bool:
         """Whether requests have of late been refused for want of the event loop's time."""
         return time.monotonic() < self._loop_full_until
+
+    @property
+    def is_loop_unsteady(self) -> bool:
+        return time.monotonic() < self._loop_unsteady_until
 
     @property
     def is_crowded(self) -> bool:
@@ -211,11 +220,12 @@ class Admission:
         queued, is_live = self._numbers["queued"], _is_live(key)
         if is_live and self.gpu.takes + queued.total >= self._most_queued:
             raise OverloadedError(GPU_FULL, "gpu")
-        queue, turn = self._queues.setdefault(key, _Queue()), asyncio.Future[None]()
+        queue, turn = self._queues.setdefault(key, _Queue()), _Answer()
         began = queue.waiting[turn] = time.monotonic()
         queued.add(is_live)
         try:
-            await turn
+            if cause := await turn:
+                raise OverloadedError(_REFUSALS[cause], cause)
         finally:
             queued.add(-is_live)
             queue.waiting.pop(turn, None)
@@ -233,7 +243,7 @@ class Admission:
             return "gpu"
         if needs is _Needs.GPU_AND_ENCODER and self._encoders.load >= most:
             return "encoders"
-        return "event_loop" if self._is_loop_late or self._started >= STARTS_IN_A_PASS else None
+        return "event_loop" if self._late_seconds or self._started >= STARTS_IN_A_PASS else None
 
     def _dispatch_soon(self, delay: float = 0) -> None:
         if not self._is_due:
@@ -246,9 +256,11 @@ class Admission:
 
     def _dispatch(self, due: float) -> None:
         """Runs once in each pass of the loop while requests start, and so times the passes."""
-        now = time.monotonic()
+        lag = (now := time.monotonic()) - due
         self._is_due, self._started = False, 0
-        self._is_loop_late = now - due > LONGEST_PASS_SECONDS
+        self._late_seconds = self._late_seconds + lag if lag > LONGEST_PASS_SECONDS else 0
+        if self._late_seconds > STALL_SECONDS:
+            self._loop_unsteady_until = now + _UNSTEADY_SECONDS
         turns = deque(sorted(self._queues, key=self._rank))
         while turns:
             queue = self._queues[key := turns.popleft()]
@@ -260,7 +272,7 @@ class Admission:
                 self._started += 1
             if queue.waiting:
                 turns.append(key)
-        if self._started or self._is_loop_late:
+        if self._started or self._late_seconds:
             self._dispatch_soon()
         elif self._queues:  # however many tenants wait, looking takes a tenth of the loop at most
             self._dispatch_soon(max(POLL_SECONDS, 10 * (time.monotonic() - now)))
@@ -279,9 +291,9 @@ class Admission:
             if cause == "event_loop":
                 self._loop_full_until = now + _FULL_SECONDS
             if turn := self._pop(key):
-                turn.set_exception(OverloadedError(_REFUSALS[cause], cause))
+                turn.set_result(cause)
 
-    def _pop(self, key: _QueueKey, newest: bool = False) -> "asyncio.Future[None] | None":
+    def _pop(self, key: _QueueKey, newest: bool = False) -> _Answer | None:
         """None if its client has just left."""
         queue = self._queues[key]
         turn, _ = queue.waiting.popitem(last=newest)

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing
 from functools import cached_property
 
+from vllm_voxtalker.audio.playback import OPENING_PATCHES
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import InvalidRequestError
@@ -163,11 +164,12 @@ class Narration:
                 if not made:
                     plausible = plausible_patches(chunk.text_tokens)
                 made += chunk.patches
-                if made >= plausible:
+                if not chunk.finish_reason and self._is_held(made, plausible):
                     held.append(chunk)
-                    if not chunk.finish_reason and self._spare_seconds() > 0:
-                        continue
-                    chunk, held = join(held), []
+                    continue
+                if held:
+                    chunk, held = join([*held, chunk]), []
+                if made >= plausible:
                     is_cut = chunk.finish_reason == "length"
                     whole = chunk._replace(patches=made)
                     if is_cut and has_run_away([whole]) and not is_last(take):
@@ -176,6 +178,12 @@ class Narration:
                     seconds = made * self._engine.config.patch_seconds
                     series().real_time_factor.observe(chunk.elapsed / seconds)
                 yield self._count(chunk)
+
+    def _is_held(self, made: int, plausible: int) -> bool:
+        """On a loop that stalls, a stream starts a little later, with more than a patch to play."""
+        if self.request.clock.has_started:
+            return made >= plausible and self._spare_seconds() > 0
+        return made < OPENING_PATCHES and self._synthesizer.admission.is_loop_unsteady
 
     def _spare_seconds(self) -> float:
         """How long a client that plays the stream as it comes can wait for more."""

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import OverloadedError
@@ -85,6 +85,9 @@ class PieceMaker:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            for task in tasks:  # until it is asked, a cancelled one keeps its audio in a cycle
+                with suppress(asyncio.CancelledError):
+                    task.exception()
 
     async def anchor_all(self) -> None:
         for voice_name in list(self._unanchored):

@@ -11,9 +11,8 @@ import numpy as np
 from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.outputs import SamplingMaskLists
 
-from vllm_voxtalker.audio.playback import PlaybackClock
+from vllm_voxtalker.audio.playback import OPENING_PATCHES, PlaybackClock
 
-OPENING_PATCHES = 4  # players commonly wait for half a second of audio
 MOST_MERGED = 8
 # What a client must still have after one more step, in the opening and after it.
 OPENING_SPARE_SECONDS = 0.05

@@ -11,6 +11,8 @@ from vllm_voxtalker.serving.session.turn import Turn
 
 MAX_WAITING_UTTERANCES = 256
 
+Say = Callable[[Turn], Awaitable[None]]
+
 
 @dataclass
 class _Context:
@@ -25,8 +27,8 @@ class Contexts:
         is_empty: Set while there is no turn.
     """
 
-    def __init__(self, tasks: asyncio.TaskGroup, say: Callable[[Turn], Awaitable[None]]) -> None:
-        self._tasks, self._say = tasks, say
+    def __init__(self, tasks: asyncio.TaskGroup) -> None:
+        self._tasks = tasks
         self._contexts: dict[str | None, _Context] = {}
         self.is_empty = asyncio.Event()
         self.is_empty.set()
@@ -48,7 +50,7 @@ class Contexts:
         context = self._contexts.get(name)
         return context.turns[-1] if context and not context.turns[-1].utterance.is_ended else None
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: Turn, say: Say) -> None:
         waiting = sum(len(context.turns) for context in self._contexts.values())
         if waiting >= MAX_WAITING_UTTERANCES:
             raise InvalidRequestError(f"{waiting} utterances are waiting already.")
@@ -57,7 +59,7 @@ class Contexts:
         else:
             turns = deque([turn])
             self._contexts[turn.context] = _Context(
-                turns, self._tasks.create_task(self._run(turns))
+                turns, self._tasks.create_task(self._run(turns, say))
             )
             self.is_empty.clear()
 
@@ -86,9 +88,9 @@ class Contexts:
         self._forget(name)
         return turn
 
-    async def _run(self, turns: deque[Turn]) -> None:
+    async def _run(self, turns: deque[Turn], say: Say) -> None:
         while True:
-            await self._say(turns[0])
+            await say(turns[0])
             if len(turns) == 1:
                 return self._forget(turns[0].context)
             turns.popleft()

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from vllm_voxtalker.audio.waveform import Audio
@@ -22,9 +22,22 @@ from vllm_voxtalker.text.reading import ReadingOptions
 Notice = Callable[[Cue | None], Awaitable[None]]
 
 
-class Conversation:
+@dataclass
+class _Voices:
     """A voice with no clip is set by its first speech, until an utterance describes another."""
 
+    own: SpeakerPrompt
+    description: str | None = None
+    anchors: dict[VoiceName, tuple[Audio, ...]] = field(default_factory=dict)
+
+    def described(self, description: str | None) -> SpeakerPrompt:
+        speaker_prompt = self.own.described(description)
+        if speaker_prompt.clips or description not in (None, self.description):
+            return speaker_prompt
+        return replace(speaker_prompt, clips=self.anchors.get(None, ()))
+
+
+class Conversation:
     def __init__(
         self,
         pipeline: Pipeline,
@@ -37,9 +50,7 @@ class Conversation:
         self._reading = reading
         self._ended: deque[tuple[Narration, str | None]] = deque()  # each with its description
         self._anchoring = asyncio.Lock()
-        self._description: str | None = None
-        self._anchors: dict[VoiceName, tuple[Audio, ...]] = {}
-        self.speaker_prompt = speaker_prompt
+        self.speaker_prompt, self._voices = speaker_prompt, _Voices(speaker_prompt)
 
     @classmethod
     async def open(cls, pipeline: Pipeline, caller: Caller, options: SayOptions) -> Self:
@@ -56,17 +67,17 @@ class Conversation:
     ) -> tuple[Narration, AsyncGenerator[Chunk, None]] | None:
         """Waits until there is something to say. None if the utterance is blank."""
         await self._keep_anchors()
-        narration = Narration(request, self._described, self.pipeline.synthesizer)
+        narration = Narration(request, self._voices.described, self.pipeline.synthesizer)
         cues = _noticed(utterance.cues(narration, self._named), notice)
         if (first := await anext(cues, None)) is None:
             return None
         if first.piece is None and not self._reading.markup:
             raise InvalidRequestError("The text has nothing to say: no letters or digits.")
-        if (description := utterance.reader.description) not in (None, self._description):
-            self._description = description
-            self._anchors.pop(None, None)
+        if (description := utterance.reader.description) not in (None, self._voices.description):
+            self._voices.description = description
+            self._voices.anchors.pop(None, None)
         chunks = narration.read(_starting_with(first, cues))
-        return narration, self._remembered(narration, chunks, self._description)
+        return narration, self._remembered(narration, chunks, self._voices.description)
 
     async def _remembered(
         self, narration: Narration, chunks: AsyncGenerator[Chunk, None], description: str | None
@@ -84,19 +95,13 @@ class Conversation:
             while self._ended:
                 narration, description = self._ended[0]
                 anchors = await narration.anchors()
-                if description != self._description:
+                if description != self._voices.description:
                     anchors.pop(None, None)
-                self._anchors = anchors | self._anchors
+                self._voices.anchors = anchors | self._voices.anchors
                 self._ended.popleft()
 
-    def _described(self, description: str | None) -> SpeakerPrompt:
-        speaker_prompt = self.speaker_prompt.described(description)
-        if speaker_prompt.clips or description not in (None, self._description):
-            return speaker_prompt
-        return replace(speaker_prompt, clips=self._anchors.get(None, ()))
-
     async def _named(self, name: str) -> LoadedVoice:
-        clips = self._anchors.get(voice_name_of(name))
+        clips = self._voices.anchors.get(voice_name_of(name))
         return LoadedVoice(clips) if clips else await self.pipeline.voices.find(self.caller, name)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -78,7 +79,7 @@ class Session(ABC):
         self.pipeline, self.caller = self.context.pipeline, caller_of(socket.scope)
         self.inbox, self.outbox = Inbox(socket, self.context), Outbox(socket)
         self._tasks = asyncio.TaskGroup()
-        self.contexts = Contexts(self._tasks, self._say)
+        self.contexts = Contexts(self._tasks)
         self._indices = count()
         self._slots = SocketSlots(partial(self.context.open_requests.take, self.caller))
         self.is_closing = self._is_setting_up = False
@@ -143,7 +144,7 @@ class Session(ABC):
 
     def _add_turn(self, name: str | None, setup: Setup) -> Turn:
         turn = Turn(name, next(self._indices), setup, self.messages, self._slots.take)
-        self.contexts.add(turn)
+        self.contexts.add(turn, self._say)
         return turn
 
     def close_when_said(self) -> None:
@@ -169,8 +170,8 @@ class Session(ABC):
                         await self.obey_next()
                     except FAILURES as error:
                         await self.outbox.send_json(self.describe(error))
-        except* WebSocketDisconnect:
-            pass
+        except* WebSocketDisconnect as ending:
+            traceback.clear_frames(ending.__traceback__)  # a task group's frame holds it in a cycle
 
     def _is_speaking(self) -> bool:
         return any(turn.sentences for turn in self.contexts)
