@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -22,3 +23,10 @@ pytest_plugins = ["tests.support.shared_server"]
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()

@@ -6,6 +6,7 @@ import math
 import random
 import statistics
 import time
+import weakref
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -198,6 +199,41 @@ def test_overload_is_refused_at_no_cost_to_the_rest(simulation, costs, rate, cau
     # Those who are served are served at once, not at the end of their deadline.
     assert statistics.median(e.wait for e in over if e.at > 7 and not e.refusal) < 0.4
     assert is_normal([each for each in after if each.at > 9 + 5])
+
+
+def test_a_loop_that_falls_behind_sheds_before_its_queue_is_as_long_as_the_deadline(simulation):
+    server = Server(simulation, SLOW_LOOP)
+    (outcomes,) = run(simulation, server.arrivals(500, 0, 4, 8))
+    assert 1 < min(each.ended for each in outcomes if each.refusal) < 2.5
+
+
+def test_a_refused_request_is_freed_with_no_collection(simulation, no_collector):
+    server = Server(simulation, slots=1)
+
+    async def refused():
+        request = request_for()
+        with pytest.raises(OverloadedError):
+            async with server.gates[0].admit(request):
+                pass
+        return weakref.ref(request)
+
+    assert run(simulation, server.ask(2000), refused())[1]() is None
+
+
+def test_a_long_pass_makes_the_loop_unsteady_for_some_seconds(simulation):
+    server = Server(simulation)
+    (gate,) = server.gates
+
+    async def after_a_pass(seconds):
+        async with gate.admit(request_for()):
+            simulation.work(seconds)
+            await asyncio.sleep(1)
+        return gate.is_loop_unsteady
+
+    async def main():
+        return [await after_a_pass(seconds) for seconds in (0.03, 0.1, *[0] * 5)]
+
+    assert simulation.run(main()) == [False, *[True] * 4, False, False]
 
 
 def test_a_queue_that_can_be_served_in_time_is_served_in_order(simulation):

@@ -16,7 +16,8 @@ from vllm_voxtalker import Audio, InvalidRequestError, SynthesisError
 from vllm_voxtalker.engine.front.service import Chunk
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.encoding import encode_stream
-from vllm_voxtalker.serving.metrics import accounted, count_audio, series
+from vllm_voxtalker.serving.metrics import accounted, series
+from vllm_voxtalker.serving.narration import count_audio
 from vllm_voxtalker.serving.request import Sending
 
 PATCH = Chunk(Audio(np.zeros(7680, np.float32), 48_000), 1, None)
@@ -37,7 +38,7 @@ def play(monkeypatch):
                 if text_is_late:
                     request.clock.excuse(time.monotonic())
                 await asyncio.sleep(making)
-                count_audio(request, PATCH.audio.seconds, speed)
+                count_audio(request, PATCH)
                 yield PATCH
 
         async def listen():

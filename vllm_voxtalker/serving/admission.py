@@ -32,9 +32,9 @@ from vllm_voxtalker.serving.request import Request, Sending
 # pass, and none after a pass this long: the loop's time goes to open streams first.
 STARTS_IN_A_PASS = 4
 LONGEST_PASS_SECONDS = 0.015
-# Such passes in a row for this long could stall a stream that has only its first patch.
-STALL_SECONDS = 0.1
-_UNSTEADY_SECONDS = 2  # after the last stall
+# A few passes this long would outlast a stream's first patch. Garbage collections cause them.
+UNSTEADY_PASS_SECONDS = 0.06
+_UNSTEADY_SECONDS = 5  # after the last such pass
 # Another worker may free capacity, and can't say so.
 POLL_SECONDS = 0.002
 # A tenant that has all of the running work leaves this much of the capacity to the others, and one
@@ -111,13 +111,13 @@ class Admission:
         self._most_queued = most_queued or math.inf
         self._queues: dict[_QueueKey, _Queue] = {}
         self._started = 0  # in this pass of the loop
-        self._late_seconds, self._is_due = 0.0, False  # of the long passes in a row until now
+        self._is_loop_late = self._is_due = False
         self._loop_full_until = self._loop_unsteady_until = -math.inf
         self._readers = asyncio.Semaphore(4 * STARTS_IN_A_PASS)  # each holds it for two passes
 
     @property
     def is_loop_full(self) -> bool:
-        """Whether requests have of late been refused for want of the event loop's time."""
+        """Whether, of late, more requests have come than the event loop could start in time."""
         return time.monotonic() < self._loop_full_until
 
     @property
@@ -243,7 +243,7 @@ class Admission:
             return "gpu"
         if needs is _Needs.GPU_AND_ENCODER and self._encoders.load >= most:
             return "encoders"
-        return "event_loop" if self._late_seconds or self._started >= STARTS_IN_A_PASS else None
+        return "event_loop" if self._is_loop_late or self._started >= STARTS_IN_A_PASS else None
 
     def _dispatch_soon(self, delay: float = 0) -> None:
         if not self._is_due:
@@ -256,10 +256,10 @@ class Admission:
 
     def _dispatch(self, due: float) -> None:
         """Runs once in each pass of the loop while requests start, and so times the passes."""
-        lag = (now := time.monotonic()) - due
+        now = time.monotonic()
         self._is_due, self._started = False, 0
-        self._late_seconds = self._late_seconds + lag if lag > LONGEST_PASS_SECONDS else 0
-        if self._late_seconds > STALL_SECONDS:
+        self._is_loop_late = now - due > LONGEST_PASS_SECONDS
+        if now - due > UNSTEADY_PASS_SECONDS:
             self._loop_unsteady_until = now + _UNSTEADY_SECONDS
         turns = deque(sorted(self._queues, key=self._rank))
         while turns:
@@ -272,7 +272,7 @@ class Admission:
                 self._started += 1
             if queue.waiting:
                 turns.append(key)
-        if self._started or self._late_seconds:
+        if self._started or self._is_loop_late:
             self._dispatch_soon()
         elif self._queues:  # however many tenants wait, looking takes a tenth of the loop at most
             self._dispatch_soon(max(POLL_SECONDS, 10 * (time.monotonic() - now)))
@@ -283,13 +283,14 @@ class Admission:
     def _refuse_overdue(self, key: _QueueKey, bar: str, now: float) -> None:
         queue = self._queues[key]
         queue.bars[bar] += 1
-        while _is_live(key) and queue.waiting and now - queue.oldest > self._wait_seconds:
-            ((cause, _),) = queue.bars.most_common(1)
-            if not self._is_real_time and cause != "encoders":
-                return
+        ((cause, _),) = queue.bars.most_common(1)
+        if not (_is_live(key) and (self._is_real_time or cause == "encoders")):
+            return
+        # Requests are read twice as fast as they start, so a new one would wait twice as long.
+        if cause == "event_loop" and 2 * (now - queue.oldest) > self._wait_seconds:
+            self._loop_full_until = now + _FULL_SECONDS
+        while queue.waiting and now - queue.oldest > self._wait_seconds:
             queue.newest_first_until = now + self._wait_seconds / 2
-            if cause == "event_loop":
-                self._loop_full_until = now + _FULL_SECONDS
             if turn := self._pop(key):
                 turn.set_result(cause)
 

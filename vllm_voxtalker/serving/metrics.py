@@ -125,19 +125,9 @@ def _charge(caller: Caller, usage: Usage, outcome: str) -> None:
         tenant_series().characters.labels(caller.tenant.name).inc(usage.characters)
 
 
-def count_audio(request: Request, seconds: float, speed: float) -> None:
-    """Audio that is on its way to the client, and can't be retaken any more."""
-    if not request.is_counted:
-        return
-    now, clock, caller = time.monotonic(), request.clock, request.caller
-    is_streamed, underruns = request.sending is Sending.STREAM, clock.underruns
-    if not clock.has_started:
-        delivery = "streamed" if is_streamed else "whole"
-        series().first_audio.labels(delivery).observe(now - request.arrived)
-        if caller.first_audio_seconds is None:
-            caller.first_audio_seconds = now - caller.arrived
-    clock.add(seconds / speed, now)
-    if is_streamed and clock.underruns and not underruns:
-        series().dry.inc()
-    series().audio.inc(seconds)
-    request.usage.made_seconds += seconds
+def count_first_audio(request: Request) -> None:
+    now, caller = time.monotonic(), request.caller
+    delivery = "streamed" if request.sending is Sending.STREAM else "whole"
+    series().first_audio.labels(delivery).observe(now - request.arrived)
+    if caller.first_audio_seconds is None:
+        caller.first_audio_seconds = now - caller.arrived

@@ -14,7 +14,7 @@ from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.chunks import capped, cut, join, silence
 from vllm_voxtalker.serving.hearing.follower import Follower
 from vllm_voxtalker.serving.hearing.wording import Wording
-from vllm_voxtalker.serving.metrics import count_audio, series
+from vllm_voxtalker.serving.metrics import count_first_audio, series
 from vllm_voxtalker.serving.piece_maker import PieceMaker
 from vllm_voxtalker.serving.plan import Cue, OwnPrompt, Plan, Take, VoiceName
 from vllm_voxtalker.serving.request import Request, Sending
@@ -191,7 +191,7 @@ class Narration:
 
     def _count(self, chunk: Chunk) -> Chunk:
         request, usage = self.request, self.request.usage
-        count_audio(request, chunk.audio.seconds, request.output.speed if chunk.patches else 1)
+        count_audio(request, chunk)
         usage.patches += chunk.patches
         self.piece_finish_reason = chunk.finish_reason
         if chunk.finish_reason:
@@ -200,3 +200,17 @@ class Narration:
             if chunk.finish_reason == "length":
                 request.finish_reason = "length"
         return chunk
+
+
+def count_audio(request: Request, chunk: Chunk) -> None:
+    """Audio that is on its way to the client, and can't be retaken any more."""
+    clock, seconds = request.clock, chunk.audio.seconds
+    is_first, was_dry = not clock.has_started, clock.underruns
+    clock.add(seconds / (request.output.speed if chunk.patches else 1), time.monotonic())
+    request.usage.made_seconds += seconds
+    if request.is_counted:
+        series().audio.inc(seconds)
+        if is_first:
+            count_first_audio(request)
+        elif clock.underruns and not was_dry and request.sending is Sending.STREAM:
+            series().dry.inc()

@@ -20,7 +20,7 @@ def test_the_youngest_with_audio_buffered_are_throttled_until_the_step_is_quick(
 def test_of_a_crowd_none_is_in_two_steps_running():
     crowd = [AHEAD, AHEAD._replace(is_in_flight=False)] * 250
     skipping = throttled(crowd, 0)
-    assert len(crowd) - len(skipping) == 200
+    assert len(crowd) - len(skipping) == QUICK_ROWS
     assert all(index in skipping for index, each in enumerate(crowd) if each.is_in_flight)
 
 

@@ -1,7 +1,6 @@
 """What a conversation keeps of its utterances."""
 
 import asyncio
-import gc
 import weakref
 from types import SimpleNamespace
 
@@ -11,6 +10,7 @@ from tests.audio.clips import tone
 from tests.serving.requests import request_for, synthesizer_of
 from vllm_voxtalker import Audio
 from vllm_voxtalker.engine.front.service import Chunk
+from vllm_voxtalker.serving.admission import Admission
 from vllm_voxtalker.serving.request import Sending
 from vllm_voxtalker.serving.session.conversation import Conversation
 from vllm_voxtalker.serving.session.utterance import Buffering
@@ -41,6 +41,12 @@ class FinishingEngine(StallingEngine):
         yield Chunk(Audio(tone(0.48), 48_000), 3, "stop", text_tokens=10, elapsed=0.1)
 
 
+class PatchByPatchEngine(StallingEngine):
+    async def speak(self, *take, **rest):
+        for ending in [None] * 5 + ["stop"]:
+            yield Chunk(Audio(tone(0.16), 48_000), 1, ending, text_tokens=10, elapsed=0.1)
+
+
 async def narrate(conversation, sending=Sending.STREAM):
     utterance = conversation.utterance(Buffering())
     utterance.feed("Red blue.")
@@ -60,7 +66,7 @@ def conversation_with(engine):
     return Conversation(pipeline, None, None, ReadingOptions(), SpeakerPrompt())
 
 
-def test_an_ended_utterance_is_freed_with_no_collection():
+def test_an_ended_utterance_is_freed_with_no_collection(no_collector):
     async def converse():
         conversation = conversation_with(FinishingEngine())
         narration, chunks = await narrate(conversation)
@@ -69,11 +75,30 @@ def test_an_ended_utterance_is_freed_with_no_collection():
         narration, chunks = await narrate(conversation)
         return first()
 
-    gc.disable()
-    try:
-        assert asyncio.run(converse()) is None
-    finally:
-        gc.enable()
+    assert asyncio.run(converse()) is None
+
+
+def test_a_conversation_that_ends_in_a_barge_in_is_freed_with_no_collection(no_collector):
+    async def converse():
+        engine = StallingEngine()
+        conversation = conversation_with(engine)
+        narration, chunks = await narrate(conversation)
+        await anext(chunks)
+        await engine.has_stalled.wait()
+        await chunks.aclose()
+        return weakref.ref(conversation), weakref.ref(narration.request)
+
+    assert [each() for each in asyncio.run(converse())] == [None, None]
+
+
+@pytest.mark.parametrize(("is_unsteady", "patches"), [(False, [1] * 6), (True, [4, 1, 1])])
+def test_on_an_unsteady_loop_a_stream_starts_with_half_a_second(monkeypatch, is_unsteady, patches):
+    async def converse():
+        _, chunks = await narrate(conversation_with(PatchByPatchEngine()))
+        return [chunk.patches async for chunk in chunks]
+
+    monkeypatch.setattr(Admission, "is_loop_unsteady", is_unsteady)
+    assert asyncio.run(converse()) == patches
 
 
 @pytest.mark.parametrize(("sending", "clips"), [(Sending.STREAM, 1), (Sending.PIECES, 0)])

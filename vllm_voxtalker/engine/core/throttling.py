@@ -6,13 +6,10 @@ A new request waits for about two steps. A client with audio buffered waits for 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# A longer step makes little more audio a second: its fixed cost is already spread thin.
+# A longer step makes no more audio a second: its fixed cost is already spread thin.
 QUICK_ROWS = 128
 # Enough for `delivery` to go on merging a stream's patches.
 BUFFERED_SECONDS = 1.5
-# Of many more streams, this share is in a step. Under a half, none need be in two steps running,
-# which spares the step that async scheduling would launch after its last.
-RUNNING_SHARE = 0.4
 
 
 class RunningStream(NamedTuple):
@@ -22,8 +19,7 @@ class RunningStream(NamedTuple):
 
 def throttled(running: Sequence[RunningStream], starting: int) -> list[int]:
     """Indices into `running`, which has the oldest first: finishing those frees their slots."""
-    active = len(running) + starting
-    surplus = active - max(QUICK_ROWS, round(RUNNING_SHARE * active))
+    surplus = len(running) + starting - QUICK_ROWS
     if surplus <= 0:
         return []
     able = [index for index, row in enumerate(running) if row.buffered > BUFFERED_SECONDS]
