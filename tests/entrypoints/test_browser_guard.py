@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from starlette.testclient import WebSocketDenialResponse
 
 from tests.engine.front.test_app import build, own_environment  # noqa: F401
-from vllm_voxtalker.engine.front.middleware import allowed_origins, api_keys, install_middleware
+from vllm_voxtalker.engine.front.app import allowed_origins, api_keys, install_middleware
 from vllm_voxtalker.entrypoints.server.authentication import Authentication
 from vllm_voxtalker.entrypoints.server.browsers import BrowserGuard
 from vllm_voxtalker.entrypoints.server.keys import Keys

@@ -6,9 +6,9 @@ import random
 import orjson
 import pytest
 
-from vllm_voxtalker.entrypoints.server import json_body
+from vllm_voxtalker.entrypoints.server import bodies
+from vllm_voxtalker.entrypoints.server.bodies import parse_json
 from vllm_voxtalker.entrypoints.server.fields import check_json_size
-from vllm_voxtalker.entrypoints.server.json_body import parse_json
 from vllm_voxtalker.errors import InvalidRequestError
 
 
@@ -41,7 +41,7 @@ def test_it_agrees_with_orjson_on_whole_and_damaged_bodies(monkeypatch):
     async def run():
         rng = random.Random(0)
         for _ in range(1500):
-            monkeypatch.setattr(json_body, "SLICE_BYTES", rng.randrange(13, 60))
+            monkeypatch.setattr(bodies, "SLICE_BYTES", rng.randrange(13, 60))
             body = json.dumps(any_value(rng), ensure_ascii=rng.random() < 0.5).encode()
             if rng.random() < 0.5:
                 at = rng.randrange(len(body))
@@ -49,7 +49,7 @@ def test_it_agrees_with_orjson_on_whole_and_damaged_bodies(monkeypatch):
             sent = rng.choice([b"", codecs.BOM_UTF8]) + body
             assert await outcome(parse_json(sent)) == await outcome(whole(body)), body
 
-    monkeypatch.setattr(json_body, "WHOLE_BYTES", 0)
+    monkeypatch.setattr(bodies, "WHOLE_BYTES", 0)
     asyncio.run(run())
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.serving.requests import request_for
 from vllm_voxtalker.errors import RateError
-from vllm_voxtalker.serving import rates
+from vllm_voxtalker.serving import accounts
 from vllm_voxtalker.serving.accounts import Accounts
 from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.request import Caller, Sending, Usage
@@ -20,7 +20,7 @@ from vllm_voxtalker.tenants.tenant import Tenant
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1e6, monotonic=lambda: clock.now)
-    monkeypatch.setattr(rates, "time", clock)
+    monkeypatch.setattr(accounts, "time", clock)
     return clock
 
 
@@ -31,7 +31,7 @@ def text(tmp_path):
     def text(name="acme", limit=600):
         workers.reverse()
         caller = Caller(tenant=Tenant(name, max_characters_per_minute=limit))
-        return rates.Allowance(workers[0], caller, 5000)
+        return accounts.Allowance(workers[0], caller, 5000)
 
     return text
 

@@ -53,9 +53,9 @@ def listening_api(tmp_path_factory):
 @pytest.fixture(scope="session")
 def recogniser():
     """That server's listener, in this process and with no engine."""
-    from vllm_voxtalker.workers.listener.access import load_recogniser
+    from vllm_voxtalker.workers.listener.recogniser import Recogniser
 
-    return load_recogniser(WHISPER, "cpu")
+    return Recogniser(WHISPER, "cpu")
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ from vllm_voxtalker.client.checkpoint import DEFAULT_CHECKPOINT, check_model_fol
 from vllm_voxtalker.client.outcome import CommandError, tell
 from vllm_voxtalker.engine.compat import require_supported_version
 from vllm_voxtalker.engine.plugin_names import allow_plugin
-from vllm_voxtalker.workers.listener.access import ADVISED_LISTENER
+from vllm_voxtalker.workers.listener.files import ADVISED_LISTENER
 
 _STDOUT, _STDERR = 1, 2
 # The last line of a traceback, or argparse's complaint.

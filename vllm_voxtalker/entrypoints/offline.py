@@ -15,13 +15,13 @@ from vllm_voxtalker.model import limits
 from vllm_voxtalker.model.prompt import CloneMode
 from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.wording import TimedWord
-from vllm_voxtalker.serving.lexicons import LexiconSource, load_lexicon
 from vllm_voxtalker.serving.plan import Plan
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, speaker_prompt_for
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text, split_description
+from vllm_voxtalker.text.pronunciation.lexicon_files import LexiconSource, load_lexicon
 from vllm_voxtalker.text.pronunciation.normalising import load_normaliser
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
-from vllm_voxtalker.workers.listener.access import no_listener
+from vllm_voxtalker.workers.listener.files import no_listener
 
 if TYPE_CHECKING:
     from ray.data import Dataset

@@ -12,8 +12,7 @@ from vllm_voxtalker.engine.front.service import Chunk, OfflineEngine
 from vllm_voxtalker.engine.shared.params import SpeechArgs
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.chunks import silence
-from vllm_voxtalker.serving.clips.builtin_design import BuiltinDesign, builtin_name
-from vllm_voxtalker.serving.clips.voice_library import unknown_voice
+from vllm_voxtalker.serving.clips.voice_library import BuiltinDesign, builtin_name, unknown_voice
 from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.timing import Said
 from vllm_voxtalker.serving.hearing.wording import TimedWord, Wording

@@ -28,7 +28,6 @@ from vllm_voxtalker.serving.fingerprints import Fingerprints
 from vllm_voxtalker.serving.gpu_load import GpuLoad
 from vllm_voxtalker.serving.hearing.checking import Verification
 from vllm_voxtalker.serving.hearing.timing import WordTimes
-from vllm_voxtalker.serving.lexicons import load_lexicon
 from vllm_voxtalker.serving.narration import Narration
 from vllm_voxtalker.serving.plan import new_seed
 from vllm_voxtalker.serving.request import Caller, Request, SayOptions, Sending, Usage
@@ -36,13 +35,14 @@ from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt, sp
 from vllm_voxtalker.serving.synthesizer import Synthesizer, adapters_of, no_such_model
 from vllm_voxtalker.text.cleaning import check_has_speech, clean_text
 from vllm_voxtalker.text.pronunciation.lexicon import Lexicon
+from vllm_voxtalker.text.pronunciation.lexicon_files import load_lexicon
 from vllm_voxtalker.text.pronunciation.normalising import load_normaliser
 from vllm_voxtalker.text.reading import Reader, ReadingOptions
 from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.builtin import SAMPLE_TEXT
 from vllm_voxtalker.voices.file import Voice, VoiceInfo
 from vllm_voxtalker.workers.encoders.pool import EncoderPool
-from vllm_voxtalker.workers.listener.access import no_listener
+from vllm_voxtalker.workers.listener.files import no_listener
 from vllm_voxtalker.workers.sizing import pool_size, usable_cores
 
 _INLINE_ENTRIES = 50  # about a millisecond

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vllm_voxtalker.serving.budget import TextBudget
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice, SpeakerPrompt, speaker_prompt_for
-from vllm_voxtalker.serving.speakers import Speaker
+from vllm_voxtalker.serving.speakers import Speaker, TextBudget
 from vllm_voxtalker.text.reading import Reader
 from vllm_voxtalker.text.script import Pause, Piece
 from vllm_voxtalker.voices.file import DEFAULT_VOICE, fold_name

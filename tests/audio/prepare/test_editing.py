@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from vllm_voxtalker.audio.prepare.activity import clipped_samples
 from vllm_voxtalker.audio.prepare.editing import trim_silence
-from vllm_voxtalker.audio.prepare.flaws import clipped_samples
 from vllm_voxtalker.audio.waveform import Audio
 
 RATE = 16_000

@@ -12,8 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from vllm_voxtalker.engine.front import media
-from vllm_voxtalker.engine.front.addresses import may_reach
-from vllm_voxtalker.engine.front.media import MediaFetcher
+from vllm_voxtalker.engine.front.media import MediaFetcher, may_reach
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.settings import Settings
 

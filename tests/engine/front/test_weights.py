@@ -12,9 +12,9 @@ from tests.release.hub import modelscope
 from tests.support.tiny import TINY
 from vllm_voxtalker.engine.front.weights import Weights
 from vllm_voxtalker.serving.fingerprints import Fingerprints
-from vllm_voxtalker.serving.lexicons import load_lexicon
 from vllm_voxtalker.serving.speaker_prompt import LoadedVoice
 from vllm_voxtalker.settings import Settings
+from vllm_voxtalker.text.pronunciation.lexicon_files import load_lexicon
 
 
 def fingerprint(model=TINY, dtype="bfloat16", quantization=None, **given):

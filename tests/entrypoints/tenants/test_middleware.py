@@ -9,8 +9,8 @@ from fastapi import Request
 from fastapi.testclient import TestClient
 
 from tests.engine.front.test_app import build, own_environment  # noqa: F401
-from vllm_voxtalker.engine.front.app import ALLOWED
-from vllm_voxtalker.engine.front.middleware import (
+from vllm_voxtalker.engine.front.app import (
+    ALLOWED,
     GUARDED_PREFIX,
     OPERATOR_PATHS,
     api_keys,

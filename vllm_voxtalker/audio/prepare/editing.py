@@ -9,10 +9,10 @@ from vllm_voxtalker.audio.prepare.activity import (
     Flags,
     Floats,
     Run,
+    clipped_frames,
     find_speech,
     runs_of,
 )
-from vllm_voxtalker.audio.prepare.flaws import clipped_frames
 from vllm_voxtalker.audio.read.clip import without_offset
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.loudness import level, loudness_of

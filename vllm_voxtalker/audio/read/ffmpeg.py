@@ -9,7 +9,6 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from vllm_voxtalker.audio.read.mp4 import check_mp4_index, is_mp4
 from vllm_voxtalker.audio.waveform import Samples
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.threads import stop_if_abandoned
@@ -43,14 +42,20 @@ _TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startsw
 _MAX_BAD_PACKETS = 3
 _NOT_AUDIO = "The clip is not audio that can be read: send wav, flac, mp3, ogg, m4a or webm."
 
+_MAX_PACKETS = 500_000  # About three hours of AAC.
+_MAX_CHUNKED_SAMPLES = 100 * _MAX_PACKETS
+_MAX_BOXES = 10_000
+# FFmpeg honours these boxes at any depth, so they are found by name and not by their place.
+_TABLE = re.compile(b"stsz|stz2|trun|stco|co64|stsc|cmov")
+
 
 def read_blocks(data: bytes) -> Generator[tuple[Samples, int], None, None]:
     """Yield a file's first audio track as short blocks of [samples, channels], with their rate."""
     if data.startswith(b"RIFX"):  # FFmpeg would swap its bytes, and give noise
         raise InvalidRequestError("The clip is a big-endian wav (RIFX): save it as a plain wav.")
     options = _LOCKDOWN
-    if is_mp4(data):
-        check_mp4_index(data)
+    if data[4:8] in (b"ftyp", b"moov", b"mdat", b"free", b"wide"):
+        _check_mp4_index(data)
         options = _MP4_LOCKDOWN
     elif data[8:12] == b"WAVE":
         data, options = _with_all_bits_valid(data), _WAV_LOCKDOWN
@@ -102,3 +107,50 @@ def _to_floats(frames: Iterator[av.AudioFrame]) -> Iterator[tuple[Samples, int]]
         for floats in converters[kind].resample(frame):
             samples = floats.to_ndarray().astype(np.float32, copy=False)
             yield samples.reshape(-1, channels), frame.sample_rate
+
+
+def _check_mp4_index(data: bytes) -> None:
+    """FFmpeg builds an entry for every packet that the header declares before it decodes any. A few
+    bytes can declare enough to take gigabytes, and no FFmpeg option limits that."""
+    packets = chunks = largest_chunk = 0
+    for count, (name, body) in enumerate(_find_tables(data)):
+        if name == b"cmov" or count > _MAX_BOXES:
+            raise _unreadable()
+        # Each body starts with four bytes of version and flags.
+        entries = int.from_bytes(body[4:8])
+        if name in (b"stsz", b"stz2"):
+            packets += int.from_bytes(body[8:12])
+        elif name == b"trun":
+            packets += entries
+        elif name == b"stsc":
+            rows = min(entries, len(body[8:]) // 12)
+            packets += rows
+            table = np.frombuffer(body[8 : 8 + 12 * rows], ">u4")
+            largest_chunk = max(largest_chunk, int(table[1::3].max(initial=0)))
+        else:
+            chunks += entries
+        if packets + chunks > _MAX_PACKETS or chunks * largest_chunk > _MAX_CHUNKED_SAMPLES:
+            raise InvalidRequestError("The clip is too long: its header declares hours of media.")
+
+
+def _find_tables(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """Each table outside the media data, which could spell a name by chance, and what follows."""
+    start = 0
+    for _ in range(_MAX_BOXES):
+        if start + 8 > len(data):
+            return
+        size = int.from_bytes(data[start : start + 4])
+        if size == 1:
+            size = int.from_bytes(data[start + 8 : start + 16])
+        end = min(start + size, len(data)) if size >= 8 else len(data)
+        if data[start + 4 : start + 8] != b"mdat":
+            for table in _TABLE.finditer(data, start, end):
+                yield table[0], memoryview(data)[table.end() :]
+        start = end
+    raise _unreadable()
+
+
+def _unreadable() -> InvalidRequestError:
+    return InvalidRequestError(
+        "The clip is not audio that can be read: its mp4 header is compressed or too large."
+    )

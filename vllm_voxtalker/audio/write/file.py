@@ -5,8 +5,8 @@ from tempfile import SpooledTemporaryFile
 from typing import Self
 
 from vllm_voxtalker.audio.formats import Format
-from vllm_voxtalker.audio.wav import wav_header
 from vllm_voxtalker.audio.waveform import Samples
+from vllm_voxtalker.audio.write.pcm import wav_header
 from vllm_voxtalker.audio.write.stream import StreamEncoder
 
 _CHUNK_BYTES = 768 << 10  # a multiple of 3, so that chunks can be put in base64 one by one

@@ -1,15 +1,18 @@
-"""The uncompressed codecs: 16-bit and float PCM, and G.711."""
+"""The uncompressed codecs: 16-bit and float PCM, G.711, and the header of a wav file."""
 
 import io
+import struct
 from functools import cache
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from vllm_voxtalker.audio.formats import Format
-from vllm_voxtalker.audio.wav import wav_header
+from vllm_voxtalker.audio.formats import SAMPLE_BYTES, Format
 from vllm_voxtalker.audio.waveform import Samples
+
+_UNKNOWN_SIZE = 0xFFFFFFFF
+_TAGS = {"pcm": 1, "f32": 3, "alaw": 6, "mulaw": 7}
 
 _LOWEST = np.float32(-1)
 _HIGHEST = np.float32(32767 / 32768)
@@ -17,6 +20,24 @@ _HIGHEST = np.float32(32767 / 32768)
 # leaves the two's-complement sample in the low 16 bits.
 _ROUNDER = np.float32(384)
 _G711_SUBTYPES = {"mulaw": "ULAW", "alaw": "ALAW"}
+
+
+def wav_header(rate: int, length: int | None = None, samples: Format = "pcm") -> bytes:
+    """The 44 bytes before `length` mono samples.
+
+    Both sizes are 0xFFFFFFFF, which readers take as "to the end", if the length is unknown or
+    does not fit in 32 bits.
+    """
+    width = SAMPLE_BYTES[samples]
+    riff_size = data_size = _UNKNOWN_SIZE
+    if length is not None and 36 + width * length < _UNKNOWN_SIZE:
+        riff_size, data_size = 36 + width * length, width * length
+    layout = _TAGS[samples], 1, rate, width * rate, width, 8 * width
+    return (
+        struct.pack("<4sI4s", b"RIFF", riff_size, b"WAVE")
+        + struct.pack("<4sIHHIIHH", b"fmt ", 16, *layout)
+        + struct.pack("<4sI", b"data", data_size)
+    )
 
 
 def to_int16(samples: Samples) -> NDArray[np.int16]:

@@ -6,7 +6,9 @@ vLLM's own connector logs a failed URL whole, and checks only the first host of 
 import asyncio
 import os
 import socket
+from collections.abc import Sequence
 from functools import cached_property
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -14,7 +16,6 @@ import aiohttp
 from vllm import envs
 from vllm.config import ModelConfig
 
-from vllm_voxtalker.engine.front.addresses import may_reach
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.threads import Threads
@@ -24,6 +25,16 @@ _FILES = Threads("reading clips' files", 4)
 _PRIVATE = (
     "its URL leads to a private, loopback or link-local address, and the server's "
     "allowed_clip_networks setting does not include it."
+)
+
+Network = IPv4Network | IPv6Network
+
+_NAT64 = IPv6Network("64:ff9b::/96")
+# `is_global` is true of these in some versions of Python, or in all.
+_NOT_PUBLIC = (
+    ip_network("192.0.0.0/24"),  # protocol assignments, where some clouds keep their metadata
+    ip_network("168.63.129.16/32"),  # Azure's services for its virtual machines
+    ip_network("fec0::/10"),  # site-local
 )
 
 
@@ -152,3 +163,25 @@ def _reason_for(error: Exception) -> str:
 
 def _refusal(reason: str) -> InvalidRequestError:
     return InvalidRequestError(f"The clip can't be fetched: {reason}")
+
+
+def may_reach(host: str, allowed: Sequence[Network]) -> bool:
+    """Whether `host` is an IP address that is public, or in one of the `allowed` networks."""
+    try:
+        address = _unwrapped(ip_address(host))
+    except ValueError:  # a spelling such as 127.1, which a socket would take
+        return False
+    if any(address in network for network in allowed):
+        return True
+    if address.is_multicast or address.is_reserved:
+        return False
+    return address.is_global and not any(address in network for network in _NOT_PUBLIC)
+
+
+def _unwrapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """The IPv4 address that an IPv6 one stands for, if any."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncGenerator, Container, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from vllm import LLM
@@ -20,8 +21,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from vllm_voxtalker.allocator import tune_allocator
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.engine.front.adapters import watch_adapters
-from vllm_voxtalker.engine.front.weights import Weights
+from vllm_voxtalker.engine.front.weights import Weights, watch_adapters
 from vllm_voxtalker.engine.hf_config import is_speech_model, vox_config
 from vllm_voxtalker.engine.shared.channel import read_audio
 from vllm_voxtalker.engine.shared.listener import listener_device, server_listener
@@ -39,7 +39,6 @@ from vllm_voxtalker.errors import (
     SynthesisError,
 )
 from vllm_voxtalker.settings import Settings
-from vllm_voxtalker.workers.listener.access import load_recogniser
 
 if TYPE_CHECKING:
     from vllm_voxtalker.workers.listener.recogniser import Recogniser
@@ -185,7 +184,7 @@ class OfflineEngine(Engine):
         """The listener, in this process. The first call loads it."""
         if (name := self.settings.listener) is None:
             return None
-        return load_recogniser(name, listener_device(self._llm.llm_engine.vllm_config))
+        return _load_recogniser(name, listener_device(self._llm.llm_engine.vllm_config))
 
     def speak(
         self, prompts: Sequence[Mapping[str, Any]], args: SpeechArgs, seeds: Sequence[int]
@@ -199,3 +198,10 @@ class OfflineEngine(Engine):
             Chunk(read_audio(out), len(out.token_ids), out.finish_reason, text_tokens=count)
             for out, count in zip(outputs, tokens, strict=True)
         ]
+
+
+@lru_cache(maxsize=1)
+def _load_recogniser(name: str, device: str) -> "Recogniser":
+    from vllm_voxtalker.workers.listener.recogniser import Recogniser
+
+    return Recogniser(name, device)

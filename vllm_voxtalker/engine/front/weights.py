@@ -1,5 +1,10 @@
-"""Digests of the networks that an engine runs. They go by the files' content, never their place."""
+"""Digests of the networks that an engine runs, and of LoRAs that vLLM's route loads later.
 
+They go by the files' content, never their place.
+"""
+
+import asyncio
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,11 +13,15 @@ from typing import Any
 from blake3 import blake3
 from huggingface_hub import try_to_load_from_cache
 from vllm import envs
+from vllm.entrypoints.serve import create_error_response
 from vllm.lora.request import LoRARequest
 
 from vllm_voxtalker.model.checkpoint import VAE_FILES, WEIGHT_FILES
-from vllm_voxtalker.model.lora import CONFIG_FILE, WEIGHTS_FILE
+from vllm_voxtalker.model.lora import CONFIG_FILE, REFUSAL, WEIGHTS_FILE
 from vllm_voxtalker.settings import Settings
+
+# A worker's error arrives as text, between vLLM's own words.
+_REFUSED = re.compile(rf"({REFUSAL}.*?)(?:', please check the stack trace.*)?$", re.DOTALL)
 
 
 class Weights:
@@ -72,3 +81,21 @@ def _digest(files: Iterable[Path]) -> str:
     for file in files:
         hasher.update_mmap(file)
     return hasher.hexdigest()
+
+
+def watch_adapters(models: Any, weights: Weights) -> None:
+    """Hashes each off the event loop, and answers 400 for a bad one, where vLLM would say 500.
+
+    `models` is vLLM's `OpenAIServingModels`.
+    """
+    load = models.load_lora_adapter
+
+    async def load_or_refuse(*args: Any, **kwargs: Any) -> Any:
+        reply = await load(*args, **kwargs)
+        if not isinstance(reply, str) and (refused := _REFUSED.search(reply.error.message)):
+            return create_error_response(refused[1], param="lora_path")
+        for adapter in list(models.lora_requests.values()):
+            await asyncio.to_thread(weights.of_adapter, adapter)
+        return reply
+
+    models.load_lora_adapter = load_or_refuse

@@ -11,7 +11,7 @@ from cachetools import FIFOCache
 from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, ValidationError
 
-from vllm_voxtalker.engine.front.middleware import CARTESIA
+from vllm_voxtalker.engine.front.app import CARTESIA
 from vllm_voxtalker.entrypoints.cartesia import messages
 from vllm_voxtalker.entrypoints.cartesia.schemas import Envelope, Input, Manner
 from vllm_voxtalker.entrypoints.server.failures import FAILURES, report, schema_error

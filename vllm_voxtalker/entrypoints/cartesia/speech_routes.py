@@ -1,4 +1,4 @@
-"""POST /cartesia/tts/bytes and /cartesia/tts/sse."""
+"""POST /cartesia/tts/bytes and /cartesia/tts/sse, and the tokens with which browsers use them."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -7,12 +7,14 @@ from contextlib import aclosing
 import orjson
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi.responses import JSONResponse
+from pydantic import Field
 
 from vllm_voxtalker.audio.formats import MEDIA_TYPES, SAMPLE_BYTES
-from vllm_voxtalker.audio.wav import wav_header
-from vllm_voxtalker.engine.front.middleware import CARTESIA
+from vllm_voxtalker.audio.write.pcm import wav_header
+from vllm_voxtalker.engine.front.app import CARTESIA
 from vllm_voxtalker.entrypoints.cartesia import messages
-from vllm_voxtalker.entrypoints.cartesia.schemas import BytesRequest, EventsRequest
+from vllm_voxtalker.entrypoints.cartesia.schemas import BytesRequest, EventsRequest, Lenient
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
@@ -24,6 +26,8 @@ from vllm_voxtalker.entrypoints.server.streaming import (
     Streamed,
     with_times,
 )
+from vllm_voxtalker.entrypoints.server.tokens import MOST_SECONDS, make_token
+from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.hearing.timing import WordTimes
 from vllm_voxtalker.serving.request import Request, Sending
 
@@ -34,6 +38,8 @@ router = APIRouter(
 Parts = AsyncGenerator[bytes, None]
 
 _AUDIO: dict[str, object] = {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}
+
+_TOKEN_SECONDS = 300  # by default
 
 
 @router.post("/tts/bytes", response_class=Response, responses={200: _AUDIO})
@@ -103,3 +109,23 @@ async def _chunks(context: str | None, parts: Parts) -> Parts:
 
 def _event(message: messages.Message) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (message["type"].encode(), orjson.dumps(message))
+
+
+class TokenRequest(Lenient):
+    grants: dict[str, bool | None] | None = Field(None, description="Only `tts` can be granted.")
+    expires_in: int | None = Field(None, ge=1, le=MOST_SECONDS, description="In seconds.")
+
+
+@router.post("/access-token")
+async def create_token(body: TokenRequest, http: HttpRequest) -> Response:
+    """A short-lived token that can only speak, for a browser to use in place of this key."""
+    caller = caller_of(http.scope)
+    if caller.key_owner is None:
+        raise InvalidRequestError(
+            "This server has no keys, so it has no tokens. Start it with --api-key, or name the "
+            "page's origin in --allowed-origins."
+        )
+    if body.grants and [name for name, is_asked in body.grants.items() if is_asked] != ["tts"]:
+        raise InvalidRequestError('A token can only speak: ask for {"tts": true} alone.', "grants")
+    token = await make_token(caller.key_owner, caller.key, body.expires_in or _TOKEN_SECONDS)
+    return JSONResponse({"token": token}, headers={"cache-control": "no-store"})

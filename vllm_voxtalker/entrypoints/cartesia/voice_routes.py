@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, File, Form, Query, Request, UploadFile
 
-from vllm_voxtalker.engine.front.middleware import CARTESIA
+from vllm_voxtalker.engine.front.app import CARTESIA
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute

@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, File, Form, Request, Response, UploadFile
 
-from vllm_voxtalker.audio.wav import wav_header
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.audio.write.pcm import to_int16
+from vllm_voxtalker.audio.write.pcm import to_int16, wav_header
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.fields import MAX_SEED, MIN_SEED, Name

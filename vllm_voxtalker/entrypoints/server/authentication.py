@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vllm_voxtalker.engine.front.middleware import is_for_operators, is_speech, needs_key
+from vllm_voxtalker.engine.front.app import is_for_operators, is_speech, needs_key
 from vllm_voxtalker.entrypoints.server.failures import (
     FAILURES,
     ForbiddenError,

@@ -19,6 +19,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from vllm_voxtalker.entrypoints.server.bodies import check_fields, parse_json, read_form
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import (
     CLIENT_LEFT,
@@ -29,8 +30,6 @@ from vllm_voxtalker.entrypoints.server.failures import (
     report,
     schema_error,
 )
-from vllm_voxtalker.entrypoints.server.forms import check_fields, read_form
-from vllm_voxtalker.entrypoints.server.json_body import parse_json
 from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.errors import InvalidRequestError, StoppingError, TooLargeError
 from vllm_voxtalker.settings import Settings

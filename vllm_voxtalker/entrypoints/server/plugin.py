@@ -11,23 +11,20 @@ from starlette.datastructures import State
 from starlette.types import ASGIApp
 
 from vllm_voxtalker.engine.front.app import (
+    allowed_origins,
+    api_keys,
+    install_middleware,
     install_routes,
     keep_names_for_operator,
     report_open_requests,
     served_names,
-)
-from vllm_voxtalker.engine.front.connections import guard_connections
-from vllm_voxtalker.engine.front.middleware import (
-    allowed_origins,
-    api_keys,
-    install_middleware,
     workers_folder,
 )
+from vllm_voxtalker.engine.front.connections import guard_connections
 from vllm_voxtalker.engine.front.process import supervise
 from vllm_voxtalker.engine.front.service import SpeechEngine
 from vllm_voxtalker.entrypoints.cartesia import socket_routes as cartesia_socket
 from vllm_voxtalker.entrypoints.cartesia import speech_routes as cartesia_speech
-from vllm_voxtalker.entrypoints.cartesia import token_routes
 from vllm_voxtalker.entrypoints.cartesia import voice_routes as cartesia_voices
 from vllm_voxtalker.entrypoints.openai import (
     batch_routes,
@@ -54,7 +51,7 @@ logger = logging.getLogger("vllm.voxtalker")
 
 _MODULES = (
     *(speech_routes, batch_routes, voice_routes, socket_routes),
-    *(cartesia_socket, cartesia_speech, cartesia_voices, token_routes, playground_routes),
+    *(cartesia_socket, cartesia_speech, cartesia_voices, playground_routes),
 )
 ROUTES = [route for module in _MODULES for route in module.router.routes]
 

@@ -10,7 +10,7 @@ from secrets import token_hex
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vllm_voxtalker.engine.front.middleware import needs_key
+from vllm_voxtalker.engine.front.app import needs_key
 from vllm_voxtalker.entrypoints.server.failures import CLIENT_LEFT, outcome_of
 from vllm_voxtalker.serving.metrics import count_request
 from vllm_voxtalker.serving.request import Caller

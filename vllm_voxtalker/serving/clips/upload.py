@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from vllm_voxtalker.audio.prepare.activity import find_speech
+from vllm_voxtalker.audio.prepare.activity import clipped_samples, decibels_above_noise, find_speech
 from vllm_voxtalker.audio.prepare.editing import bring_to_level, cut_to, trim_silence
-from vllm_voxtalker.audio.prepare.flaws import clipped_samples, decibels_above_noise
 from vllm_voxtalker.audio.read.clip import decode_clip
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.engine.shared.prompts import as_model_clip

@@ -2,14 +2,17 @@
 
 import csv
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from io import StringIO
 from pathlib import Path
 
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.text.files import name_of, read_text
 from vllm_voxtalker.text.pronunciation.lexicon import MAX_FILE_ENTRIES, Lexicon
+
+LexiconSource = Mapping[str, str] | str | os.PathLike[str] | None
 
 _COMMENT = re.compile(r"\s*(?:#(?:[\s#].*)?|#[^=\t]*)?")
 _SEPARATORS = re.compile(r"\t+"), re.compile(" = "), re.compile("[=＝]")
@@ -38,6 +41,13 @@ _MAY_HEAD = "out|de?st|right|correct|good|long|full|how|then|with|as"
 _SURE_HEADING = re.compile(f"(?:{_PHRASES})s?")
 # What programs call columns that have no names: Column1 and Column2, Field A and Field B, 0 and 1.
 _NUMBERED = re.compile(r"(\D*)(?:0\t\1[1]|1\t\1[2])|(\w+[ _])a\t\2b", re.IGNORECASE)
+
+
+def load_lexicon(source: LexiconSource) -> Lexicon | None:
+    """From a map or a file, without the limit on a request's entries."""
+    if isinstance(source, str | os.PathLike):
+        return read_lexicon(Path(source).expanduser())
+    return None if source is None else Lexicon(source, MAX_FILE_ENTRIES)
 
 
 def read_lexicon(file: Path, encoding: str | None = None) -> Lexicon:

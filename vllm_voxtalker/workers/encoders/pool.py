@@ -8,8 +8,13 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from vllm_voxtalker.audio.write.stream import Output
-from vllm_voxtalker.workers.encoders.costs import Costs, Kind, kind_of
-from vllm_voxtalker.workers.encoders.process import EncoderProcess, RemoteEncoder
+from vllm_voxtalker.workers.encoders.process import (
+    Costs,
+    EncoderProcess,
+    Kind,
+    RemoteEncoder,
+    kind_of,
+)
 from vllm_voxtalker.workers.supervisor import Supervisor
 
 logger = logging.getLogger("vllm.voxtalker")

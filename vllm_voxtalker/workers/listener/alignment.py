@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_voxtalker.audio.prepare.activity import runs_of
-from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS
+from vllm_voxtalker.workers.listener.estimate import FRAME_SECONDS
 from vllm_voxtalker.workers.listener.forcing import Evidence
 from vllm_voxtalker.workers.listener.heard import Span
 from vllm_voxtalker.workers.listener.spelling import Spelling

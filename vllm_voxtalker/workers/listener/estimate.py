@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
+import numpy as np
 import regex
+from numpy.typing import NDArray
 
 from vllm_voxtalker.audio.prepare.activity import runs_of
 from vllm_voxtalker.audio.waveform import Audio
-from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS, sounding
 from vllm_voxtalker.workers.listener.heard import Span
+
+FRAME_SECONDS = 0.02  # as Whisper's
+
+_BELOW_PEAK = 10 ** (-30 / 10)  # in power
+_SILENCE = 10 ** (-70 / 10)
 
 LETTERS_A_SECOND = 16  # as `weigh` counts them, at an ordinary pace
 
@@ -25,6 +31,27 @@ _WEIGHTS = (
 _ANY_WORD = 1.5
 _ENDS_A_PHRASE = regex.compile(r"[\p{Terminal_Punctuation}—–…]\p{P}*$")
 _PULL_OF_PUNCTUATION = 12  # in letters
+
+
+def levels(audio: Audio) -> NDArray[np.float32]:
+    """The power of each whole frame."""
+    size = audio.sample_rate * FRAME_SECONDS
+    if size.is_integer():
+        frames = audio.samples[: len(audio.samples) // int(size) * int(size)].reshape(-1, int(size))
+    else:
+        starts = (np.arange(int(len(audio.samples) / size)) * size).astype(int)
+        frames = audio.samples[starts[:, None] + np.arange(int(size))]
+    return np.einsum("ij,ij->i", frames, frames) / frames.shape[1]
+
+
+def sounding(audio: Audio) -> NDArray[np.bool_]:
+    """For each frame, by its level alone. Steady noise under the speech counts as silence."""
+    power = levels(audio)
+    if not len(power):
+        return np.zeros(0, bool)
+    ranked = np.sort(power)
+    floor, peak = ranked[len(power) // 50], ranked[-1 - len(power) // 50]
+    return power > max(_SILENCE, peak * _BELOW_PEAK, min(4 * floor, peak / 30))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -1,14 +1,18 @@
-"""Finds a Whisper checkpoint and says what it will take, with no torch."""
+"""Finds a Whisper checkpoint and says what it will take, or refuses for want of one. No torch."""
 
 import json
 from pathlib import Path
 from typing import Any
+
+from vllm_voxtalker.errors import InvalidRequestError
 
 # The most audio, with its padding, that is heard in one batch.
 BATCH_SECONDS = 120
 
 _FRAMES_A_SECOND = 50
 _RUNTIME_BYTES = 1500 << 20  # a CUDA context, libraries, graphs and a batch's logits
+
+ADVISED_LISTENER = "openai/whisper-base"
 
 
 def resolve(name: str) -> str:
@@ -52,3 +56,11 @@ def _read(name: str, file: str) -> dict[str, Any]:
         where = "is a folder with no usable" if is_folder else "is no folder, and the Hub gave no"
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise bad_listener(name, f"{where} {file}: {cause}") from error
+
+
+def no_listener(param: str) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"{param} needs the `listener` setting, which is off. Start with --additional-config "
+        f"""'{json.dumps({"voxtalker": {"listener": ADVISED_LISTENER}})}'.""",
+        param,
+    )

@@ -11,9 +11,15 @@ from rapidfuzz.distance import Levenshtein
 from vllm_voxtalker.audio.resample import resample
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.text.words import SPOKEN, split_words
-from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS, levels, sounding
 from vllm_voxtalker.workers.listener.alignment import time_words
-from vllm_voxtalker.workers.listener.estimate import LETTERS_A_SECOND, estimate_times, weigh
+from vllm_voxtalker.workers.listener.estimate import (
+    FRAME_SECONDS,
+    LETTERS_A_SECOND,
+    estimate_times,
+    levels,
+    sounding,
+    weigh,
+)
 from vllm_voxtalker.workers.listener.forcing import Evidence, ForcedRow, Forcing, window_for
 from vllm_voxtalker.workers.listener.heard import FaultAt, Hearing, Span, Transcript
 from vllm_voxtalker.workers.listener.spelling import Spelling, is_legible, is_unspaced, spell

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vllm_voxtalker.workers.listener.activity import FRAME_SECONDS
-from vllm_voxtalker.workers.listener.estimate import weigh
+from vllm_voxtalker.workers.listener.estimate import FRAME_SECONDS, weigh
 from vllm_voxtalker.workers.listener.forcing import REACH, Evidence
 from vllm_voxtalker.workers.listener.heard import Fault, FaultAt, Span
 from vllm_voxtalker.workers.listener.spelling import Spelling, is_phonetic, is_tag

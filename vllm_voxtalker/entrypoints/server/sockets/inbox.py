@@ -10,9 +10,9 @@ from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
 from starlette.types import Message
 
+from vllm_voxtalker.entrypoints.server.bodies import check_json_size
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import schema_error
-from vllm_voxtalker.entrypoints.server.fields import check_json_size
 from vllm_voxtalker.errors import InvalidRequestError
 
 _MOST_BYTES_AHEAD = 8 << 20
