@@ -77,33 +77,21 @@ class Api:
 
     async def _say_with_times(self, body: dict[str, Any], file: IO[bytes]) -> SpeechReport:
         """A batch is the one reply with both a whole file and its words."""
-        async with self._ask("POST", _BATCH, json={"items": [body]}) as response:
-            await response.aread()
-        try:
-            (result,) = response.json()["results"]
+        async with self._reply("POST", _BATCH, json={"items": [body]}) as reply:
+            (result,) = reply["results"]
             if "error" in result:
                 raise CommandError(str(result["error"]))
             file.write(pybase64.b64decode(result["audio_data"]))
             return SpeechReport.model_validate(result)
-        except (ValueError, LookupError, TypeError):
-            raise self._no_speech_api() from None
 
     async def fingerprint(self, voice: str | None) -> str:
         query = {"model": self._model or "", "voice": voice or ""}
-        async with self._ask("GET", _FINGERPRINT, params=query) as response:
-            await response.aread()
-        try:
-            return str(response.json()["fingerprint"])
-        except (ValueError, LookupError, TypeError):
-            raise self._no_speech_api() from None
+        async with self._reply("GET", _FINGERPRINT, params=query) as reply:
+            return str(reply["fingerprint"])
 
     async def stored_voices(self) -> list[dict[str, Any]]:
-        async with self._ask("GET", _VOICES) as response:
-            await response.aread()
-        try:
-            return response.json()["uploaded_voices"]
-        except (ValueError, LookupError, TypeError):
-            raise self._no_speech_api() from None
+        async with self._reply("GET", _VOICES) as reply:
+            return reply["uploaded_voices"]
 
     async def store_voice(
         self, info: VoiceInfo, *, clip: tuple[str, bytes] | None = None, **options: Any
@@ -112,17 +100,23 @@ class Api:
         fields = {name: vars(info)[name] for name in _VOICE_FIELDS} | options
         data = {name: value for name, value in fields.items() if value is not None}
         files = {"audio_sample": clip} if clip else None
-        async with self._ask("POST", _VOICES, data=data, files=files) as response:
-            await response.aread()
-        try:
-            return dict(response.json()["voice"])
-        except (ValueError, LookupError, TypeError):
-            raise self._no_speech_api() from None
+        async with self._reply("POST", _VOICES, data=data, files=files) as reply:
+            return dict(reply["voice"])
 
     async def delete_voice(self, name: str) -> None:
         # A name of dots would be read as a step up the path.
         async with self._ask("DELETE", f"{_VOICES}/{quote(name, safe='').replace('.', '%2E')}"):
             pass
+
+    @asynccontextmanager
+    async def _reply(self, method: str, path: str, **content: Any) -> AsyncIterator[Any]:
+        """Its JSON. If the block can't read that, some other kind of server has answered."""
+        async with self._ask(method, path, **content) as response:
+            await response.aread()
+        try:
+            yield response.json()
+        except (ValueError, LookupError, TypeError):
+            raise self._no_speech_api() from None
 
     @asynccontextmanager
     async def _ask(self, method: str, path: str, **content: Any) -> AsyncIterator[httpx.Response]:

@@ -8,6 +8,7 @@ import regex
 
 from vllm_voxtalker.client.outcome import tell
 from vllm_voxtalker.text.omissions import Omission, Reason
+from vllm_voxtalker.text.words import ALONE
 
 LARGE_WORDS = 25
 _FEW_WORDS = 5  # from here on, an omission is also large if the text is short
@@ -15,8 +16,7 @@ _MOST_WARNINGS = 10
 _OPENING_LENGTH = 50
 _EXPECTED = Reason.DESCRIPTION, Reason.LINK, Reason.MARKUP  # in a short text too
 
-_ALONE = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_WORD = regex.compile(rf"[{_ALONE}]|[\p{{L}}\p{{N}}][^\s{_ALONE}]*")
+_WORD = regex.compile(rf"[{ALONE}]|[\p{{L}}\p{{N}}][^\s{ALONE}]*")
 
 
 class LeftOut(NamedTuple):

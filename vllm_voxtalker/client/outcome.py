@@ -1,6 +1,7 @@
 """How a command ends, and how it tells the user."""
 
 import sys
+from collections.abc import Sequence
 from enum import IntEnum
 
 from vllm_voxtalker.text.printable import printable
@@ -21,3 +22,10 @@ class CommandError(RuntimeError):
 def tell(message: str) -> None:
     """One line on standard error, because standard output may be carrying audio."""
     print("voxtalker:", printable(" ".join(message.split())), file=sys.stderr, flush=True)
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (str(cell).ljust(width) for cell, width in zip(row, widths, strict=True))
+        print("  ".join(cells).rstrip(), flush=True)

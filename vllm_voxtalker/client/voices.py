@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from vllm_voxtalker.client.api import Api, connect
-from vllm_voxtalker.client.outcome import CommandError, Status, tell
+from vllm_voxtalker.client.outcome import CommandError, Status, print_table, tell
 from vllm_voxtalker.client.voice_options import read_clip
 from vllm_voxtalker.model.config import VaeConfig
 from vllm_voxtalker.serving.clips.upload import Upload, longest_upload, recorded_voice
@@ -28,9 +28,7 @@ def show(args: Namespace) -> Status:
         note = voice.get("speaker_description") or voice.get("ref_text") or ""
         shown = printable(voice["name"]), "stored", printable(" ".join(note.split()))
         rows[fold_name(voice["name"])] = shown
-    width = max(len(name) for name, _, _ in rows.values())
-    for name, kind, note in rows.values():
-        print(f"{name:{width}}  {kind:8}  {note}".rstrip(), flush=True)
+    print_table(list(rows.values()))
     return Status.DONE
 
 
@@ -47,13 +45,11 @@ def add(args: Namespace) -> Status:
         upload = Upload(data, mimetypes.guess_type(args.clip)[0], args.prepare)
         voice = asyncio.run(_recorded_here(info, upload, args.listener))
         stored = asdict(_store(args).save(voice).info)
-    # A server of an earlier release reports neither a length nor warnings.
-    length = f", with a clip of {stored['duration']:.1f} s" if "duration" in stored else ""
-    tell(f"Stored the voice {info.name!r}{length}.")
+    tell(f"Stored the voice {info.name!r}, with a clip of {stored['duration']:.1f} s.")
     if (transcript := stored.get("ref_text")) and transcript != info.ref_text:
         whose = " (the listener's guess)" if stored.get("ref_text_guessed") else ""
         tell(f"Its transcript is: {transcript}{whose}")
-    for warning in stored.get("warnings", ()):
+    for warning in stored["warnings"]:
         tell(f"Warning: {warning['message']}")
     return Status.DONE
 

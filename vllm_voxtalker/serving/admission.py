@@ -8,25 +8,18 @@ import asyncio
 import math
 import time
 from collections import Counter, OrderedDict, deque
-from collections.abc import (
-    AsyncIterator,
-    Callable,
-    Container,
-    Coroutine,
-    Hashable,
-    Iterable,
-)
+from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from enum import Enum, auto
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from vllm_voxtalker.audio.write.stream import Output
 from vllm_voxtalker.engine.shared.scheduling import GPU_FULL
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.gpu_load import SPARE_LOAD, GpuLoad
 from vllm_voxtalker.serving.metrics import series
 from vllm_voxtalker.serving.request import Request, Sending
+from vllm_voxtalker.workers.encoders.pool import EncoderPool
 
 # Audio needs several passes of the event loop to get out. So only this many requests start in one
 # pass, and none after a pass this long: the loop's time goes to open streams first.
@@ -56,15 +49,6 @@ _REFUSALS = {
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class Encoders(Protocol):
-    @property
-    def load(self) -> float: ...
-    @property
-    def busy_seconds(self) -> float: ...
-    def expect(self, owner: Hashable, output: Output) -> None: ...
-    def stop_expecting(self, owner: Hashable) -> None: ...
 
 
 class _Needs(Enum):
@@ -98,7 +82,7 @@ class Admission:
     def __init__(
         self,
         gpu: GpuLoad,
-        encoders: Encoders,
+        encoders: EncoderPool,
         numbers: SharedNumbers,
         wait_seconds: float,
         is_real_time: bool = True,

@@ -6,7 +6,7 @@ import stat
 import tempfile
 import time
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -83,7 +83,7 @@ class VoiceStore:
     def list(self) -> VoiceListing:
         voices, problems = [], []
         try:
-            paths = self._upload_paths()
+            paths = upload_paths(self.folder)
         except OSError as error:
             return VoiceListing([], [f"{self._uploaded} can't be read: {error.strerror}."])
         for path in paths:
@@ -106,7 +106,7 @@ class VoiceStore:
         is_stored = self.stamp(name) is not None
         if not overwrite and (is_stored or fold_name(name) in RECIPES):
             raise NameTakenError(f"There is already a voice named {name.strip()!r}.", "name")
-        if not is_stored and len(self._upload_paths()) >= self._max_voices:
+        if not is_stored and len(upload_paths(self.folder)) >= self._max_voices:
             raise VoiceLimitError(
                 f"The limit of {self._max_voices} stored voices is reached; delete one first.",
                 "name",
@@ -159,11 +159,13 @@ class VoiceStore:
     def _path(self, name: str, is_builtin: bool = False) -> Path:
         return (self._builtin if is_builtin else self._uploaded) / _file_name(name)
 
-    def _upload_paths(self) -> Sequence[Path]:
-        try:  # a glob would take a folder that can't be read for an empty one
-            return [path for path in self._uploaded.iterdir() if path.suffix == _SUFFIX]
-        except FileNotFoundError:
-            return []
+
+def upload_paths(folder: Path) -> list[Path]:
+    """Damaged ones too."""
+    try:  # a glob would take a folder that can't be read for an empty one
+        return [path for path in (folder / "uploaded").iterdir() if path.suffix == _SUFFIX]
+    except FileNotFoundError:
+        return []
 
 
 def locked_out(seconds: float) -> OverloadedError:

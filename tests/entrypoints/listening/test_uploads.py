@@ -130,7 +130,7 @@ def test_no_transcript_is_invented_for_noise(store):
 
 def test_the_listener_gets_silence_before_a_clips_first_word():
     async def transcribe(audio):
-        return SimpleNamespace(text="ferry" if audio.samples[: RATE // 4].any() else "The ferry")
+        return "ferry" if audio.samples[: RATE // 4].any() else "The ferry"
 
     listener = SimpleNamespace(transcribe=transcribe)
     settled = asyncio.run(settle_transcript(None, Audio(noise(1, 0.1), RATE), False, listener))

@@ -68,7 +68,7 @@ def test_a_dense_text_is_heard_in_parts_or_else_unchecked(recogniser, monkeypatc
     (hearing,) = recogniser.hear([(audio, words)])
     assert hearing.is_checked and hearing.score > -100
     assert hearing.times[len(words) // 2].start == pytest.approx(8, abs=0.1)
-    assert recogniser.transcribe(audio).text.split() == words
+    assert [*recogniser.in_steps(audio, None)][-1].split() == words
 
     monkeypatch.setattr(recogniser._whisper, "transcribe", lambda part: "in another script")
     assert recogniser.hear([(audio, words)])[0].doubts == [FaultAt("unchecked", 0)]

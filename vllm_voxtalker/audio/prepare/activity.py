@@ -36,7 +36,7 @@ _VOWEL_FRAMES = 6
 _CREAK_FRAMES = 8
 _CONSONANT_FRAMES = 35
 
-_BINS = 16
+_LEVEL_BINS = 16
 _PILE = 1.5  # times as many samples as at a lower level
 _LEAST_CLIPPED = 0.004
 _RESTING_SECONDS = 0.25
@@ -150,9 +150,9 @@ def clipped_samples(audio: Audio) -> Flags:
     """
     sizes = np.abs(audio.samples - _resting_level(audio))
     top = max(float(np.percentile(sizes, 99.9)), 1e-9)
-    counts, edges = np.histogram(sizes, _BINS, (0, top * 1.001))
+    counts, edges = np.histogram(sizes, _LEVEL_BINS, (0, top * 1.001))
     excess = counts - _PILE * np.minimum.accumulate(counts)
-    excess[: _BINS // 2] = 0
+    excess[: _LEVEL_BINS // 2] = 0
     if excess.clip(0).sum() < _LEAST_CLIPPED * len(sizes):
         return np.zeros(len(sizes), bool)
     return sizes >= edges[np.argmax(excess > 0)]

@@ -42,7 +42,8 @@ _TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startsw
 _MAX_BAD_PACKETS = 3
 _NOT_AUDIO = "The clip is not audio that can be read: send wav, flac, mp3, ogg, m4a or webm."
 
-_MAX_PACKETS = 500_000  # About three hours of AAC.
+# Bounds on an mp4's index.
+_MAX_PACKETS = 500_000  # about three hours of AAC
 _MAX_CHUNKED_SAMPLES = 100 * _MAX_PACKETS
 _MAX_BOXES = 10_000
 # FFmpeg honours these boxes at any depth, so they are found by name and not by their place.

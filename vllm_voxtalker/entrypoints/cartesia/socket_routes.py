@@ -46,8 +46,8 @@ class CartesiaSession(Session):
 
     def __init__(self, socket: WebSocket) -> None:
         super().__init__(socket)
-        self.messages = _Messages(self.outbox)
         self._needs_done = _is_livekit(socket.headers)
+        self.messages = _Messages(self.outbox, self._needs_done)
         self._latest: tuple[Manner, Setup] | None = None
         # The fields of a context's first message, and those of its latest.
         self._fields: WeakKeyDictionary[Turn, tuple[Fields, Fields]] = WeakKeyDictionary()
@@ -67,9 +67,7 @@ class CartesiaSession(Session):
         except FAILURES as error:
             await self.contexts.cancel(name)
             self._refused[name] = None
-            await self.outbox.send_json(
-                messages.error(name, report(error, self.caller), self.caller)
-            )
+            await self.outbox.send_json(self.describe(error) | {"context_id": name})
         if name in self._refused and fields.get("continue") is not True:
             del self._refused[name]
             if self._needs_done:
@@ -85,10 +83,6 @@ class CartesiaSession(Session):
         names = dict.fromkeys(turn.context for turn in self.contexts if not turn.has_failed)
         failure = report(error, self.caller)
         return [messages.error(name, failure, self.caller) for name in names or [None]]
-
-    async def send_done(self, turn: Turn) -> None:
-        if not turn.is_continued and (self._needs_done or not turn.has_failed):
-            await self.outbox.send_json(messages.done(turn.context))
 
     async def _write(self, name: str, message: Input) -> None:
         fields = message.model_extra or {}
@@ -125,10 +119,8 @@ class CartesiaSession(Session):
             setup = self._latest[1]
             if not setup.conversation.speaker_prompt.clips:
                 return setup
-        output, options = (
-            manner.output(self.pipeline.engine),
-            manner.say_options(self.context, self.caller),
-        )
+        output = manner.output(self.pipeline.engine)
+        options = manner.say_options(self.context, self.caller)
         conversation = await self.set_up(Conversation.open(self.pipeline, self.caller, options))
         setup = Setup(conversation, output, Buffering(max_delay_ms=manner.max_buffer_delay_ms))
         self._latest = manner, setup
@@ -136,8 +128,8 @@ class CartesiaSession(Session):
 
 
 class _Messages:
-    def __init__(self, outbox: Outbox) -> None:
-        self._send = outbox.send_json
+    def __init__(self, outbox: Outbox, needs_done: bool) -> None:
+        self._send, self._needs_done = outbox.send_json, needs_done
         self._since = time.monotonic()
 
     async def open_sentence(self, turn: Turn, text: str) -> None:
@@ -156,6 +148,10 @@ class _Messages:
 
     async def send_times(self, turn: Turn, timestamps: Timestamps) -> None:
         await self._send(messages.timestamps(turn.context, timestamps, turn.seconds_before))
+
+    async def send_done(self, turn: Turn) -> None:
+        if not turn.is_continued and (self._needs_done or not turn.has_failed):
+            await self._send(messages.done(turn.context))
 
 
 def _is_livekit(headers: Mapping[str, str]) -> bool:

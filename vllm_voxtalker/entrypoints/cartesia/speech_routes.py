@@ -4,9 +4,8 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-import orjson
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
@@ -16,24 +15,21 @@ from vllm_voxtalker.engine.front.app import CARTESIA
 from vllm_voxtalker.entrypoints.cartesia import messages
 from vllm_voxtalker.entrypoints.cartesia.schemas import BytesRequest, EventsRequest, Lenient
 from vllm_voxtalker.entrypoints.server.context import Context
-from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
-from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.guarded_route import guarded_router
 from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.streaming import (
     EVENT_HEADERS,
     EVENTS,
     UNBUFFERED,
     Streamed,
-    with_times,
+    event,
+    events,
 )
 from vllm_voxtalker.entrypoints.server.tokens import MOST_SECONDS, make_token
 from vllm_voxtalker.errors import InvalidRequestError
-from vllm_voxtalker.serving.hearing.timing import WordTimes
 from vllm_voxtalker.serving.request import Request, Sending
 
-router = APIRouter(
-    prefix=CARTESIA, route_class=GuardedRoute, responses=DOCUMENTED, tags=["cartesia"]
-)
+router = guarded_router("cartesia", CARTESIA)
 
 Parts = AsyncGenerator[bytes, None]
 
@@ -61,11 +57,37 @@ async def say_as_bytes(body: BytesRequest, http: HttpRequest) -> Response:
 @router.post("/tts/sse", response_class=Response, responses={200: {"content": {EVENTS: {}}}})
 async def say_as_events(body: EventsRequest, http: HttpRequest) -> Response:
     request, parts = _speak(body, http, Sending.STREAM)
+    context = body.context_id
     return Streamed(
-        _events(body.context_id, parts, request.word_times),
+        events(
+            _chunks(context, parts),
+            request.word_times,
+            lambda times: event(messages.timestamps(context, times)),
+            lambda: event(messages.done(context)),
+        ),
         lambda: EVENT_HEADERS,
-        lambda failure: _event(messages.error(body.context_id, failure, request.caller)),
+        lambda failure: event(messages.error(context, failure, request.caller)),
     )
+
+
+class TokenRequest(Lenient):
+    grants: dict[str, bool | None] | None = Field(None, description="Only `tts` can be granted.")
+    expires_in: int | None = Field(None, ge=1, le=MOST_SECONDS, description="In seconds.")
+
+
+@router.post("/access-token")
+async def create_token(body: TokenRequest, http: HttpRequest) -> Response:
+    """A short-lived token that can only speak, for a browser to use in place of this key."""
+    caller = caller_of(http.scope)
+    if caller.key_owner is None:
+        raise InvalidRequestError(
+            "This server has no keys, so it has no tokens. Start it with --api-key, or name the "
+            "page's origin in --allowed-origins."
+        )
+    if body.grants and [name for name, is_asked in body.grants.items() if is_asked] != ["tts"]:
+        raise InvalidRequestError('A token can only speak: ask for {"tts": true} alone.', "grants")
+    token = await make_token(caller.key_owner, caller.key, body.expires_in or _TOKEN_SECONDS)
+    return JSONResponse({"token": token}, headers={"cache-control": "no-store"})
 
 
 def _speak(
@@ -88,44 +110,10 @@ async def _as_wav(request: Request, parts: Parts) -> Parts:
             yield part or _wav_header(request)  # only a file's first part is empty
 
 
-async def _events(context: str | None, parts: Parts, times: WordTimes | None) -> Parts:
-    events = _chunks(context, parts)
-    if times is not None:
-        events = with_times(events, times, lambda each: _event(messages.timestamps(context, each)))
-    async with aclosing(events):
-        async for event in events:
-            yield event
-    yield _event(messages.done(context))
-
-
 async def _chunks(context: str | None, parts: Parts) -> Parts:
     since = time.monotonic()
     async with aclosing(parts):
         async for part in parts:
             if part:
-                yield _event(messages.chunk(context, part, since))
+                yield event(messages.chunk(context, part, since))
                 since = time.monotonic()
-
-
-def _event(message: messages.Message) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (message["type"].encode(), orjson.dumps(message))
-
-
-class TokenRequest(Lenient):
-    grants: dict[str, bool | None] | None = Field(None, description="Only `tts` can be granted.")
-    expires_in: int | None = Field(None, ge=1, le=MOST_SECONDS, description="In seconds.")
-
-
-@router.post("/access-token")
-async def create_token(body: TokenRequest, http: HttpRequest) -> Response:
-    """A short-lived token that can only speak, for a browser to use in place of this key."""
-    caller = caller_of(http.scope)
-    if caller.key_owner is None:
-        raise InvalidRequestError(
-            "This server has no keys, so it has no tokens. Start it with --api-key, or name the "
-            "page's origin in --allowed-origins."
-        )
-    if body.grants and [name for name, is_asked in body.grants.items() if is_asked] != ["tts"]:
-        raise InvalidRequestError('A token can only speak: ask for {"tts": true} alone.', "grants")
-    token = await make_token(caller.key_owner, caller.key, body.expires_in or _TOKEN_SECONDS)
-    return JSONResponse({"token": token}, headers={"cache-control": "no-store"})

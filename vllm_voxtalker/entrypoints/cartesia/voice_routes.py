@@ -4,14 +4,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, File, Form, Query, Request, UploadFile
+from fastapi import File, Form, Query, Request, UploadFile
 
 from vllm_voxtalker.engine.front.app import CARTESIA
 from vllm_voxtalker.entrypoints.server.context import Context
-from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
-from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.guarded_route import guarded_router
 from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.errors import InvalidRequestError, NotFoundError
+from vllm_voxtalker.serving.clips.upload import Upload
 from vllm_voxtalker.serving.clips.voice_library import names_of
 from vllm_voxtalker.serving.request import Caller
 from vllm_voxtalker.tenants.tenant import OPERATOR
@@ -19,9 +19,7 @@ from vllm_voxtalker.voices.builtin import RECIPES
 from vllm_voxtalker.voices.file import VoiceInfo, fold_name
 from vllm_voxtalker.voices.store import MAX_NOTE_LENGTH
 
-router = APIRouter(
-    prefix=f"{CARTESIA}/voices", route_class=GuardedRoute, responses=DOCUMENTED, tags=["cartesia"]
-)
+router = guarded_router("cartesia", f"{CARTESIA}/voices")
 
 Voice = dict[str, Any]
 Note = Annotated[str, Form(max_length=MAX_NOTE_LENGTH)]
@@ -76,10 +74,9 @@ async def clone_voice(
         speaker_description=description,
         model=context.check_model(caller, model),
     )
-    voices = context.pipeline.voices
+    upload = Upload(await clip.read(), clip.content_type)
     try:
-        data = await clip.read()
-        stored = await voices.record(caller, info, data, clip.content_type, overwrite=False)
+        stored = await context.pipeline.voices.record(caller, info, upload, overwrite=False)
     except InvalidRequestError as error:
         error.param = _CLONE_FIELDS.get(error.param, error.param)
         raise

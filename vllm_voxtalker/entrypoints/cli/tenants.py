@@ -3,17 +3,16 @@
 import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from vllm_voxtalker.client.outcome import CommandError, Status, tell
+from vllm_voxtalker.client.outcome import CommandError, Status, print_table, tell
 from vllm_voxtalker.settings import Settings
 from vllm_voxtalker.tenants.file import TenantsFileError, parse_tenants
 from vllm_voxtalker.tenants.register import Records, Register, RegisterError
 from vllm_voxtalker.tenants.tenant import OPERATOR
 from vllm_voxtalker.text.printable import printable
-from vllm_voxtalker.voices.store import LOCK_SECONDS, VoiceStore, locked
+from vllm_voxtalker.voices.store import LOCK_SECONDS, VoiceStore, locked, upload_paths
 
 
 class _Tenants:
@@ -46,7 +45,7 @@ class _Tenants:
         return _numbered(folder) if len(self.records.named(name)) > 1 else name
 
     def files(self, folder: str) -> list[Path]:
-        return _voice_files(self.register.folder / folder)
+        return upload_paths(self.register.folder / folder)
 
     def find(self, label: str) -> str:
         for folder in self.records.folders:
@@ -86,7 +85,7 @@ def show(args: Namespace) -> Status:
         adapters = printable(",".join(sorted(tenant.adapters))) or "-"
         state = "listed" if keys else "suspended"
         if name == OPERATOR:
-            rows.append((name, "operator", keys, len(_voice_files(tenants.root)), ".", "(all)"))
+            rows.append((name, "operator", keys, len(upload_paths(tenants.root)), ".", "(all)"))
         elif folder := tenants.in_use[name]:
             voices = len(tenants.files(folder))
             rows.append((tenants.label(folder), state, keys, voices, f"tenants/{folder}", adapters))
@@ -97,13 +96,6 @@ def show(args: Namespace) -> Status:
         rows.append((tenants.label(folder), "removed", 0, voices, f"tenants/{folder}", "-"))
     print_table(rows)
     return Status.DONE
-
-
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (str(cell).ljust(width) for cell, width in zip(row, widths, strict=True))
-        print("  ".join(cells).rstrip(), flush=True)
 
 
 def restore(args: Namespace) -> Status:
@@ -175,7 +167,7 @@ def _source(tenants: _Tenants, name: str, label: str | None) -> str:
 def _move_voices(source: Path, destination: Path) -> None:
     uploaded = destination / "uploaded"
     with locked(destination, uploaded, LOCK_SECONDS):
-        files = _voice_files(source)
+        files = upload_paths(source)
         if both := [file.name for file in files if (uploaded / file.name).exists()]:
             old = VoiceStore(source, 0)
             names = [v.name for v in old.list().voices if VoiceStore(destination, 0).stamp(v.name)]
@@ -190,11 +182,3 @@ def _move_voices(source: Path, destination: Path) -> None:
             (source / leftover).unlink(missing_ok=True)
         (source / "uploaded").rmdir()
         source.rmdir()
-
-
-def _voice_files(folder: Path) -> list[Path]:
-    """Damaged ones too."""
-    try:
-        return [path for path in (folder / "uploaded").iterdir() if path.suffix == ".voice"]
-    except FileNotFoundError:
-        return []

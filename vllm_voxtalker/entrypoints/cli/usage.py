@@ -11,8 +11,7 @@ from pathlib import Path
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
 
-from vllm_voxtalker.client.outcome import CommandError, Status, tell
-from vllm_voxtalker.entrypoints.cli.tenants import print_table
+from vllm_voxtalker.client.outcome import CommandError, Status, print_table, tell
 from vllm_voxtalker.text.printable import printable
 
 _COUNTS = "requests", "failed", "characters"

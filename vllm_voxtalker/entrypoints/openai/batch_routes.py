@@ -9,22 +9,22 @@ from uuid import uuid4
 
 import orjson
 import pybase64
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.entrypoints.openai.replies import summary_of
 from vllm_voxtalker.entrypoints.openai.schemas import BatchItem, BatchRequest
 from vllm_voxtalker.entrypoints.server.context import Context
-from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED, FAILURES, report
-from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.failures import FAILURES, report
+from vllm_voxtalker.entrypoints.server.guarded_route import guarded_router
 from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.streaming import Streamed
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.hearing.timing import Timestamps, sending_times
 from vllm_voxtalker.serving.request import Caller, Sending
 
-router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
+router = guarded_router("speech")
 
 Result = tuple[dict[str, Any], AsyncGenerator[bytes, None] | None]  # the fields, and the file
 

@@ -6,29 +6,24 @@ from contextlib import aclosing
 from dataclasses import asdict
 from typing import Any
 
-import orjson
 import pybase64
 
 from vllm_voxtalker.audio.formats import Format
 from vllm_voxtalker.entrypoints.server.failures import Failure
-from vllm_voxtalker.entrypoints.server.streaming import with_times
+from vllm_voxtalker.entrypoints.server.streaming import event, events
 from vllm_voxtalker.serving.hearing.checking import Verification
-from vllm_voxtalker.serving.hearing.timing import Timestamps
 from vllm_voxtalker.serving.request import Request, Usage
 
 _MOST_HEADER_BYTES = 2048  # nginx takes 4 KiB of headers in all
 
 
-async def as_events(
-    parts: AsyncGenerator[bytes, None], request: Request
-) -> AsyncGenerator[bytes, None]:
-    events = _deltas(parts, request.output.format)
-    if request.word_times is not None:
-        events = with_times(events, request.word_times, _times_event)
-    async with aclosing(events):
-        async for event in events:
-            yield event
-    yield _event("done", **summary_of(request))
+def as_events(parts: AsyncGenerator[bytes, None], request: Request) -> AsyncGenerator[bytes, None]:
+    return events(
+        _deltas(parts, request.output.format),
+        request.word_times,
+        lambda times: _event("timestamps", words=times.words, estimated=times.estimated),
+        lambda: _event("done", **summary_of(request)),
+    )
 
 
 async def _deltas(
@@ -40,10 +35,6 @@ async def _deltas(
         async for part in parts:
             if part:
                 yield b"".join((head, pybase64.b64encode(part), tail))
-
-
-def _times_event(timestamps: Timestamps) -> bytes:
-    return _event("timestamps", words=timestamps.words, estimated=timestamps.estimated)
 
 
 def error_event(failure: Failure) -> bytes:
@@ -81,5 +72,4 @@ def usage_of(usage: Usage) -> dict[str, Any]:
 
 
 def _event(kind: str, **fields: Any) -> bytes:
-    name = f"speech.audio.{kind}"
-    return b"event: %s\ndata: %s\n\n" % (name.encode(), orjson.dumps({"type": name, **fields}))
+    return event({"type": f"speech.audio.{kind}", **fields})

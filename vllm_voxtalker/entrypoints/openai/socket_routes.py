@@ -138,9 +138,6 @@ class SpeechSession(Session):
         context = turn.context if turn else None
         return {"type": "error", "message": report(error, self.caller).message, **about(context)}
 
-    async def send_done(self, turn: Turn) -> None:
-        await self.messages.send_done(turn)
-
     async def _receive(self) -> ClientMessage:
         return await self.inbox.receive(_MESSAGES.validate_json)
 

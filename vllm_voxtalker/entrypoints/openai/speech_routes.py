@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 
 from vllm_voxtalker.audio.formats import MEDIA_TYPES
 from vllm_voxtalker.entrypoints.openai.replies import (
@@ -13,14 +13,13 @@ from vllm_voxtalker.entrypoints.openai.replies import (
 )
 from vllm_voxtalker.entrypoints.openai.schemas import SpeechRequest
 from vllm_voxtalker.entrypoints.server.context import Context
-from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
-from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.guarded_route import guarded_router
 from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.streaming import EVENT_HEADERS, EVENTS, UNBUFFERED, Streamed
 from vllm_voxtalker.errors import InvalidRequestError
 from vllm_voxtalker.serving.request import Request
 
-router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["speech"])
+router = guarded_router("speech")
 
 _AUDIO = {
     "description": "The audio. X-Sample-Rate and X-Seed describe it, as do X-Finish-Reason, "

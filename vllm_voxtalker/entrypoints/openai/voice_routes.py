@@ -3,22 +3,22 @@
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, File, Form, Request, Response, UploadFile
+from fastapi import File, Form, Request, Response, UploadFile
 
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.audio.write.pcm import to_int16, wav_header
 from vllm_voxtalker.entrypoints.server.context import Context
-from vllm_voxtalker.entrypoints.server.failures import DOCUMENTED
 from vllm_voxtalker.entrypoints.server.fields import MAX_SEED, MIN_SEED, Name
-from vllm_voxtalker.entrypoints.server.guarded_route import GuardedRoute
+from vllm_voxtalker.entrypoints.server.guarded_route import guarded_router
 from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.serving.clips.upload import Upload
 from vllm_voxtalker.serving.clips.voice_library import names_of
 from vllm_voxtalker.threads import Threads
 from vllm_voxtalker.voices.file import VoiceInfo
 from vllm_voxtalker.voices.store import check_info
 
-router = APIRouter(route_class=GuardedRoute, responses=DOCUMENTED, tags=["voices"])
+router = guarded_router("voices")
 
 Note = Annotated[str, Form()]
 Switch = Annotated[bool, Form()]
@@ -81,10 +81,8 @@ async def create_voice(
             raise InvalidRequestError("seed is only for designing a voice.", "seed")
         if type == "prompt":
             raise InvalidRequestError("A voice of the type 'prompt' takes no audio_sample.", "type")
-        type, data, mime_type = "audio_sample", await audio_sample.read(), audio_sample.content_type
-        stored = await voices.record(
-            caller, info, data, mime_type, prepare=prepare, overwrite=overwrite
-        )
+        upload = Upload(await audio_sample.read(), audio_sample.content_type, prepare)
+        type, stored = "audio_sample", await voices.record(caller, info, upload, overwrite)
     elif description.strip() and type != "audio_sample":
         await voices.folder.check_storable(caller, name, overwrite)
         designed = await context.pipeline.design(caller, check_info(info), seed)

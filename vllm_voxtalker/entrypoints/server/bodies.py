@@ -17,7 +17,7 @@ from starlette.requests import Request
 
 from vllm_voxtalker.errors import InvalidRequestError
 
-# Parsing and validating happen on the event loop, and take time for each value.
+# Parsing and validating take the event loop's time for each value.
 MAX_JSON_VALUES = 150_000  # more than the largest batch has
 MAX_JSON_MARKS = 500_000  # with those in strings
 WHOLE_BYTES = 2 << 20

@@ -75,12 +75,6 @@ class FailureReply(BaseModel):
     error: Failure
 
 
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": FailureReply, "description": "The request can't be used."},
-    "5XX": {"model": FailureReply, "description": "The server is full (503), or failed."},
-}
-
-
 def report(error: Exception, caller: Caller | None = None) -> Failure:
     """Describe one of `FAILURES` for the client, and log it if it is the server's fault.
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from json import JSONDecodeError
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
@@ -24,6 +24,7 @@ from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import (
     CLIENT_LEFT,
     FAILURES,
+    FailureReply,
     SlowRequestError,
     failure_response,
     not_json,
@@ -43,6 +44,14 @@ class _AnyName(PathConvertor):
 
 
 register_url_convertor("voice_name", _AnyName())
+
+
+def guarded_router(tag: str, prefix: str = "") -> APIRouter:
+    failures: dict[int | str, dict[str, Any]] = {
+        "4XX": {"model": FailureReply, "description": "The request can't be used."},
+        "5XX": {"model": FailureReply, "description": "The server is full (503), or failed."},
+    }
+    return APIRouter(prefix=prefix, route_class=GuardedRoute, responses=failures, tags=[tag])
 
 
 class GuardedRoute(APIRoute):

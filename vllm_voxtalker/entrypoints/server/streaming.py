@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from typing import Any
 
+import orjson
 from fastapi import Response
 from starlette.types import Message, Receive, Scope, Send
 
@@ -70,7 +72,24 @@ def _more(body: bytes) -> Message:
     return {"type": "http.response.body", "body": body, "more_body": True}
 
 
-async def with_times(
+def event(message: dict[str, Any]) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (message["type"].encode(), orjson.dumps(message))
+
+
+async def events(
+    deltas: AsyncGenerator[bytes, None],
+    times: WordTimes | None,
+    event_of: Callable[[Timestamps], bytes],
+    done: Callable[[], bytes],
+) -> AsyncGenerator[bytes, None]:
+    """The audio's events, those of any word times among them, and a last one."""
+    async with aclosing(deltas if times is None else _with_times(deltas, times, event_of)) as made:
+        async for each in made:
+            yield each
+    yield done()
+
+
+async def _with_times(
     deltas: AsyncGenerator[bytes, None], times: WordTimes, event_of: Callable[[Timestamps], bytes]
 ) -> AsyncGenerator[bytes, None]:
     """Each kind of event goes out as it is ready, and neither waits for the other."""
@@ -91,10 +110,10 @@ async def with_times(
 
     task = asyncio.create_task(put_all())
     try:
-        while (event := await ready.get()) is not None:
-            if isinstance(event, Exception):
-                raise event
-            yield event
+        while (each := await ready.get()) is not None:
+            if isinstance(each, Exception):
+                raise each
+            yield each
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)

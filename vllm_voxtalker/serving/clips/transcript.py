@@ -74,7 +74,7 @@ async def settle_transcript(
 async def _words_in(audio: Audio, listener: Listener) -> str:
     samples = np.pad(audio.samples, (round(_LEAD_SECONDS * audio.sample_rate), 0))
     transcript = await listener.transcribe(Audio(samples, audio.sample_rate))
-    return " ".join(_SOUND.sub(" ", transcript.text).split())
+    return " ".join(_SOUND.sub(" ", transcript).split())
 
 
 def is_alike(text: str, heard: str) -> bool:

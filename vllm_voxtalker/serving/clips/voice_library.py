@@ -84,18 +84,10 @@ class VoiceLibrary:
         return loaded
 
     async def record(
-        self,
-        caller: Caller,
-        info: VoiceInfo,
-        data: bytes,
-        mime_type: str | None,
-        *,
-        prepare: bool = True,
-        overwrite: bool = True,
+        self, caller: Caller, info: VoiceInfo, upload: Upload, overwrite: bool
     ) -> VoiceInfo:
         """Store the speaker of a recording."""
         await self.folder.check_storable(caller, info.name, overwrite)
-        upload = Upload(data, mime_type, prepare)
         limits = self._engine.settings.max_clip_bytes, self._engine.clip_rate
         voice = await recorded_voice(info, upload, self._engine.listener, *limits)
         return await self.folder.save(caller, voice, overwrite)

@@ -42,6 +42,7 @@ class Messages(Protocol):
     async def close_sentence(self, turn: "Turn", size: int, finish_reason: str | None) -> None: ...
     async def send_flushed(self, turn: "Turn") -> None: ...
     async def send_times(self, turn: "Turn", timestamps: Timestamps) -> None: ...
+    async def send_done(self, turn: "Turn") -> None: ...
 
 
 class Turn:
@@ -103,10 +104,11 @@ class Turn:
             self._leave_slot()
 
     async def finish(self) -> None:
-        """Returns when the client has ended the utterance. No flush goes without its answer."""
+        """Answers each flush until the client ends the utterance, and then says that it is done."""
         async for _ in self.utterance.drop_the_rest():
             while self.flushes < self.utterance.flushes:
                 await self._answer_flush()
+        await self._messages.send_done(self)
 
     async def _notice(self, cue: Cue | None) -> None:
         if cue is None:

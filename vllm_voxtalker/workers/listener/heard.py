@@ -34,14 +34,3 @@ class Hearing(NamedTuple):
     def is_checked(self) -> bool:
         """If not, Whisper couldn't take this text, and the times are estimates."""
         return all(fault != "unchecked" for fault, _ in self.doubts)
-
-
-class Transcript(NamedTuple):
-    """Each word keeps its punctuation, and the space before it if it has one."""
-
-    words: list[str]
-    times: list[Span]
-
-    @property
-    def text(self) -> str:
-        return "".join(self.words).strip()

@@ -13,7 +13,7 @@ from typing import Any
 from vllm_voxtalker.audio.waveform import Audio
 from vllm_voxtalker.errors import OverloadedError, SynthesisError
 from vllm_voxtalker.workers.listener.files import bad_listener
-from vllm_voxtalker.workers.listener.heard import Hearing, Transcript
+from vllm_voxtalker.workers.listener.heard import Hearing
 from vllm_voxtalker.workers.supervisor import Supervisor, WorkerProcess
 from vllm_voxtalker.workers.wire import Message, Type
 
@@ -57,7 +57,7 @@ class Listener:
         """`words` keep their case and punctuation. The language is found from the audio."""
         return await self._ask(audio, list(words))
 
-    async def transcribe(self, audio: Audio) -> Transcript:
+    async def transcribe(self, audio: Audio) -> str:
         return await self._ask(audio, None)
 
     async def _ask(self, audio: Audio, words: list[str] | None) -> Any:

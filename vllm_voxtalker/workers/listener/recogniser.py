@@ -20,8 +20,8 @@ from vllm_voxtalker.workers.listener.estimate import (
     sounding,
     weigh,
 )
-from vllm_voxtalker.workers.listener.forcing import Evidence, ForcedRow, Forcing, window_for
-from vllm_voxtalker.workers.listener.heard import FaultAt, Hearing, Span, Transcript
+from vllm_voxtalker.workers.listener.forcing import ForcedRow, Forcing, window_for
+from vllm_voxtalker.workers.listener.heard import FaultAt, Hearing, Span
 from vllm_voxtalker.workers.listener.spelling import Spelling, is_legible, is_unspaced, spell
 from vllm_voxtalker.workers.listener.verdict import NOTHING_HEARD, judge
 from vllm_voxtalker.workers.listener.whisper import RATE, Whisper
@@ -55,9 +55,6 @@ class Recogniser:
             for take, piece in zip(takes, pieces, strict=True)
         ]
 
-    def transcribe(self, audio: Audio) -> Transcript:
-        return cast(Transcript, [*self.in_steps(audio, None)][-1])
-
     def prepare(self, audio: Audio, words: Sequence[str]) -> Prepared | None:
         """None if it is too long for a window, or in a script that Whisper can't check."""
         spelling = spell(words, self._tokenizer)
@@ -67,24 +64,27 @@ class Recogniser:
         audio = resample(audio, RATE)
         return Prepared(ForcedRow(audio.samples, spelling.ids, window), spelling, sounding(audio))
 
-    def examine(self, pieces: Sequence[Prepared]) -> list[Evidence]:
-        return self._forcing([piece.row for piece in pieces])
-
     def hear_batch(self, pieces: Sequence[Prepared]) -> list[Hearing]:
-        return list(map(conclude, pieces, self.examine(pieces)))
+        hearings = []
+        found = self._forcing([piece.row for piece in pieces])
+        for (_, spelling, sound), evidence in zip(pieces, found, strict=True):
+            times = time_words(spelling, sound, evidence)
+            hearings.append(Hearing(times, *judge(spelling, sound, evidence, times)))
+        return hearings
 
-    def in_steps(
-        self, audio: Audio, words: Sequence[str] | None
-    ) -> Iterator[Hearing | Transcript | None]:
-        """For audio of any length. Gives None after each window's work, and then the result."""
+    def in_steps(self, audio: Audio, words: Sequence[str] | None) -> Iterator[Hearing | str | None]:
+        """For audio of any length. Gives None after each window's work, and then the result.
+
+        With no `words`, that is a transcript.
+        """
         if words is not None and not is_legible("".join(words)):
             yield _unheard(audio, words)
             return
         parts, texts = yield from self._transcribe_parts(resample(audio, RATE))
         if words is None:
-            shares: list[Sequence[str]] = [split_words(text) for text in texts]
-            hearing = yield from self._hear_parts(parts, shares)
-            yield Transcript(_spaced(shares), hearing.times)
+            yield "".join(
+                text if is_unspaced(text) else f" {text}" for text in texts if text
+            ).strip()
         else:
             parts = parts or [(0.0, Audio(np.zeros(0, np.float32), RATE))]
             firsts = _share_out(words, texts)
@@ -129,25 +129,12 @@ class Recogniser:
         return Hearing(times, doubts, score)
 
 
-def conclude(piece: Prepared, evidence: Evidence) -> Hearing:
-    times = time_words(piece.spelling, piece.sounding, evidence)
-    return Hearing(times, *judge(piece.spelling, piece.sounding, evidence, times))
-
-
 def _unheard(audio: Audio, words: Sequence[str]) -> Hearing:
     """Without Whisper, the one fault that shows is far too little sound for the words."""
     times, seconds = estimate_times(audio, words), sounding(audio).sum() * FRAME_SECONDS
     if sum(map(weigh, words)) > _MOST_LETTERS_A_SECOND * seconds:
         return Hearing(times, [FaultAt("missing", at) for at in range(len(words))], NOTHING_HEARD)
     return Hearing(times, [FaultAt("unchecked", 0)], _UNCHECKED)
-
-
-def _spaced(shares: list[Sequence[str]]) -> list[str]:
-    """The words of several transcripts, as those of one."""
-    words: list[str] = []
-    for first, *rest in filter(None, shares):
-        words += [first if not words or is_unspaced(first) else " " + first.lstrip(), *rest]
-    return words
 
 
 def _stretches(audio: Audio, seconds: float) -> Iterator[tuple[float, Audio]]:

@@ -101,9 +101,6 @@ class Session(ABC):
         """The messages for a failure that ends the session."""
         return [self.describe(error)]
 
-    @abstractmethod
-    async def send_done(self, turn: Turn) -> None: ...
-
     async def serve(self) -> None:
         with suppress(WebSocketDisconnect):
             try:
@@ -183,7 +180,6 @@ class Session(ABC):
             turn.has_failed = True
             await self.outbox.send_json(self.describe(error, turn))
         await turn.finish()
-        await self.send_done(turn)
 
     async def _keep_time(self) -> None:
         """Ends a session that is idle or doesn't read, and contexts that were abandoned."""
