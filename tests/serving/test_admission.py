@@ -21,7 +21,7 @@ from tests.support.simulation import Simulation
 from vllm_voxtalker.engine.shared.scheduling import EngineCapacity, Urgency
 from vllm_voxtalker.entrypoints.server.request_log import RequestLog
 from vllm_voxtalker.entrypoints.server.shedding import Shedding
-from vllm_voxtalker.errors import OverloadedError
+from vllm_voxtalker.errors import OverloadedError, StorageError
 from vllm_voxtalker.serving.admission import Admission
 from vllm_voxtalker.serving.counters import SharedNumbers
 from vllm_voxtalker.serving.gpu_load import GpuLoad
@@ -218,6 +218,20 @@ def test_a_refused_request_is_freed_with_no_collection(simulation, no_collector)
         return weakref.ref(request)
 
     assert run(simulation, server.ask(2000), refused())[1]() is None
+
+
+def test_a_tenant_that_cannot_be_counted_holds_up_no_other(simulation, tmp_path):
+    (folder := tmp_path / "counts").mkdir()
+    server = Server(simulation, slots=1, folder=folder)
+
+    async def uncounted():
+        await asyncio.sleep(0.01)
+        folder.rename(tmp_path / "gone")  # like a full disk, it takes no new file
+        with pytest.raises(StorageError):
+            await asyncio.wait_for(server.ask(20, "new"), 10)
+
+    *served, _ = run(simulation, server.ask(100), server.ask(20), uncounted())
+    assert [each.refusal for each in served] == [None, None] and served[1].wait < 1
 
 
 def test_a_long_pass_makes_the_loop_unsteady_for_some_seconds(simulation):

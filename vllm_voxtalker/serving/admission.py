@@ -198,7 +198,8 @@ class Admission:
     async def _wait(self, key: _QueueKey) -> float:
         """Returns the seconds that it took."""
         self._dispatch_soon()
-        if not any(map(_is_live, self._queues)) and key not in self._queues and not self._bar(key):
+        # `_bar` goes first: if a new tenant's counts can't be made, that fails only this request.
+        if not self._bar(key) and key not in self._queues and not any(map(_is_live, self._queues)):
             self._started += 1
             return 0
         queued, is_live = self._numbers["queued"], _is_live(key)
