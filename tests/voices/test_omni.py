@@ -3,6 +3,7 @@ from safetensors.numpy import save_file
 
 from tests.audio.clips import tone
 from vllm_voxtalker.engine.shared.prompts import as_clip
+from vllm_voxtalker.voices.file import Voice, VoiceInfo
 from vllm_voxtalker.voices.omni import import_omni_voices
 from vllm_voxtalker.voices.store import VoiceStore
 
@@ -34,3 +35,15 @@ def test_vllm_omni_folder(tmp_path):
     assert import_omni_voices(tmp_path, store, as_clip) == ([], problems)
     store.delete("Ann")
     assert import_omni_voices(tmp_path, store, as_clip) == ([], problems), "it stays deleted"
+
+
+def test_a_voice_that_another_worker_stores_meanwhile_is_kept(tmp_path):
+    for name in ("Ann", "Bob"):
+        save_file({"audio": tone()}, tmp_path / f"{name}.safetensors", {"sample_rate": "48000"})
+    store = VoiceStore(tmp_path / "ours", 10)
+
+    def upload(audio):
+        store.save(Voice(VoiceInfo(name="Bob", consent="an upload"), audio))
+
+    assert import_omni_voices(tmp_path, store, upload) == (["Ann"], [])
+    assert store.load("Bob").info.consent == "an upload"

@@ -13,7 +13,6 @@ from vllm_voxtalker.voices.file import (
     VoiceFileError,
     VoiceInfo,
     damaged,
-    fold_name,
     parse_sample_rate,
     read_safetensors,
 )
@@ -29,18 +28,16 @@ def import_omni_voices(
     if not folder.is_dir():
         raise InvalidRequestError(f"{folder} is not a folder.")
     imported, problems = [], []
-    taken = {fold_name(info.name) for info in store.list().voices}
     for path in sorted(folder.glob("*.safetensors")):
         try:
-            voice = read_omni_voice(path)
             # Or a voice that was deleted would be back after the next start.
             source = hashlib.sha256(path.read_bytes()).hexdigest()
             if (seen := store.folder / "imported" / source).exists():
                 continue
-            if fold_name(voice.info.name) not in taken:
+            voice = read_omni_voice(path)
+            if store.stamp(voice.info.name) is None:  # other workers may be serving by now
                 check_audio(voice.audio)
                 imported.append(store.save(voice).info.name)
-                taken.add(fold_name(voice.info.name))
             make_folder(seen.parent)
             seen.touch(0o660)
         except (VoiceFileError, InvalidRequestError, OSError) as error:
