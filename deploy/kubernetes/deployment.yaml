@@ -49,6 +49,8 @@ spec:
           ports:
             - name: http
               containerPort: 8000
+          # With no CPU limit, the server starts workers for up to 13 of the node's cores. On a busy
+          # node it gets only its request, so request 13 to keep a fast card full.
           resources:
             requests:
               cpu: "8"
