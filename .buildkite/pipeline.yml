@@ -31,7 +31,7 @@ steps:
   - label: "Full size: {{matrix}}"
     depends_on: lint
     command: [make install, ".buildkite/full-size.sh {{matrix}}"]
-    matrix: [default, large-activations, fp8, int8, other-cards]
+    matrix: [default, large-activations, fp8, int8, ab2, other-cards]
     timeout_in_minutes: 30
 
   - label: Unruly clients
