@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from tests.support.tiny import TINY
 from vllm_voxtalker import Audio
@@ -9,6 +10,7 @@ from vllm_voxtalker.bench.client import Call
 from vllm_voxtalker.bench.findings import Findings
 from vllm_voxtalker.bench.weights import comparison, listening
 from vllm_voxtalker.bench.weights.command import lossy_options
+from vllm_voxtalker.bench.weights.oracle import Oracle
 from vllm_voxtalker.entrypoints.cli.parser import parse
 
 pytestmark = pytest.mark.slow
@@ -47,6 +49,18 @@ def test_the_comparison_fails_on_what_differs_in_one_case(takes, change, failed)
     findings = Findings()
     comparison.report([*others, (case, change(take))], exact, rounded, findings)
     assert findings.failed == failed
+
+
+def test_a_reference_that_does_not_fit_the_gpu_runs_on_the_cpu(takes, monkeypatch):
+    def load(checkpoint, dtype, device):
+        if device == "cuda":
+            raise torch.OutOfMemoryError
+        return Oracle(checkpoint, dtype, device)
+
+    monkeypatch.setattr(comparison, "Oracle", load)
+    said, exact, _ = takes
+    (take,) = comparison.follow_cases(TINY, "float32", "cuda", said[:1])
+    np.testing.assert_allclose(take.latents, exact[0].latents, atol=1e-4)
 
 
 class CountingListener:

@@ -101,13 +101,21 @@ def say_cases(
 def follow_cases(
     checkpoint: str, dtype: str, device: str, said: list[tuple[Case, OracleSpeech]]
 ) -> list[OracleSpeech]:
-    oracle = Oracle(checkpoint, dtype, device)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        takes = [case.follow(oracle, ours) for case, ours in said]
-    del oracle
-    gc.collect()
-    torch.cuda.empty_cache()
-    return takes
+    """In fp32 the reference's weights take 9 GiB, which is more than this engine needs."""
+
+    def follow_on(device: str) -> list[OracleSpeech]:
+        oracle = Oracle(checkpoint, dtype, device)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return [case.follow(oracle, ours) for case, ours in said]
+
+    try:
+        return follow_on(device)
+    except torch.OutOfMemoryError:
+        print(f"In {dtype}, voxcpm doesn't fit the GPU, so it runs on the CPU.", flush=True)
+    finally:
+        gc.collect()
+        torch.cuda.empty_cache()
+    return follow_on("cpu")
 
 
 def report(
