@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-import torch
 from vllm.device_allocator import get_mem_allocator_instance
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.model_executor.warmup.jit_warmup import JitWarmupRegistry
+from vllm.utils.mem_utils import MemorySnapshot
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.gpu_worker import Worker
 
@@ -102,9 +102,10 @@ class SpeechWorker(Worker):
                 raise
 
     def has_memory_to_wake(self) -> bool:
-        """For `collective_rpc`."""
+        """For `collective_rpc`. On a GPU that shares the host's memory, CUDA's own figure counts
+        the page cache as taken."""
         needed = self._bytes_to_wake
-        return not needed or torch.accelerator.get_memory_info()[0] >= needed
+        return not needed or MemorySnapshot(device=self.device).free_memory >= needed
 
     def reload_weights(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError("VoxCPM2's weights can't be reloaded. Sleep keeps them, at any level.")
