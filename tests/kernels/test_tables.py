@@ -14,7 +14,8 @@ CARD = torch.device("cuda", 0)
 def table_on(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
-    def table_on(architecture, version, card="NVIDIA H200"):
+    def table_on(architecture, version, card="NVIDIA H200", sms=132):
+        monkeypatch.setattr(tables, "sm_count", lambda device: sms)
         monkeypatch.setattr(tables, "architecture", lambda device: architecture)
         monkeypatch.setattr(triton, "__version__", version)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: card)
@@ -42,6 +43,19 @@ def test_a_users_table_comes_first_on_that_card_alone(table_on):
     path.write_text("{")
     with pytest.raises(ValueError, match=f"{path.name} is damaged"):
         table_on(90, "3.8.0")
+
+
+def test_a_hopper_with_fewer_sms_gets_no_tiles_that_were_fitted_to_132(table_on):
+    def kernels(table):
+        return {plan[0] for choices in table.values() for _, plan in choices}
+
+    shipped, smaller = (table_on(90, "3.8.0", "NVIDIA H20", sms) for sms in (132, 78))
+    assert kernels(shipped) - kernels(smaller) == {"many_rows"}
+
+    path = tables.own_path(CARD)
+    path.parent.mkdir(parents=True)
+    tables.write_table(shipped, path)
+    assert table_on(90, "3.8.0", "NVIDIA H20", 78) == shipped
 
 
 def test_tuning_with_no_gpu_says_so(monkeypatch, capsys):

@@ -10,9 +10,10 @@ import torch
 import triton
 from platformdirs import user_cache_path
 
-from vllm_voxtalker.kernels.launch import architecture
+from vllm_voxtalker.kernels.launch import architecture, sm_count
 
 SHIPPED = Path(__file__).with_name("tuned")
+SHIPPED_SMS = 132  # of the card that those were tuned on
 # Raise this when a change to the kernels makes users' own tables wrong or slow.
 KERNELS_VERSION = 4
 
@@ -42,9 +43,20 @@ def find_table(device: torch.device) -> Path | None:
 def table_for(device: torch.device) -> Table:
     path = find_table(device)
     try:
-        return json.loads(path.read_bytes()) if path else {}
+        table: Table = json.loads(path.read_bytes()) if path else {}
     except ValueError as error:
         raise ValueError(f"{path} is damaged. Delete it, and run `voxtalker tune`.") from error
+    is_for_other_card = path and path.parent == SHIPPED and sm_count(device) != SHIPPED_SMS
+    return _without_many_rows(table) if is_for_other_card else table
+
+
+def _without_many_rows(table: Table) -> Table:
+    """Those plans cut a matmul into one or a few tiles for each SM. With an H100 PCIe's 114 SMs,
+    132 tiles would take twice as long, so cuBLAS gets such matmuls."""
+    return {
+        key: [[rows, ["library"] if plan[0] == "many_rows" else plan] for rows, plan in choices]
+        for key, choices in table.items()
+    }
 
 
 def write_table(table: Table, path: Path) -> None:
