@@ -128,6 +128,7 @@ def test_the_same_command_resumes_after_a_dead_engine_ctrl_c_and_kill_9(start, t
 @pytest.mark.slow
 def test_an_engine_that_can_not_start_says_why(start, tmp_path):
     file = write_rows(tmp_path / "rows.jsonl", distinct_rows(1))
-    assert start(file, "--vllm-flags=--no-such-flag").wait() == 1
+    folder = tmp_path / "ready? #1"  # Ray reads its rows from there, and takes a path for a URL
+    assert start(file, "-o", folder, "--vllm-flags=--no-such-flag").wait() == 1
     last = (tmp_path / "log").read_text().splitlines()[-1]
     assert last.startswith("voxtalker: The engine did not start") and "--no-such-flag" in last

@@ -141,6 +141,34 @@ def test_a_full_disk_stops_the_run_and_the_next_finishes_it(make):
     assert_each_said_once(OUT, rows)
 
 
+def test_ctrl_c_after_a_change_of_checkpoint_lists_no_speech_of_the_old_one(make, monkeypatch):
+    def one_batch(*given):
+        yield next(on_ray(*given))
+        raise KeyboardInterrupt
+
+    rows, on_ray = distinct_rows(3), command._on_ray
+    make(rows, "--model", "not-downloaded/first")
+    old = audio_files(OUT)
+    monkeypatch.setattr(RowEngine, "fingerprint", lambda *_: "another")
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "_on_ray", one_batch)
+        assert make(rows, "--model", "not-downloaded/second")[0].status == 130
+    listed = [row["file_name"] for row in lines_of(OUT / "metadata.jsonl")]
+    assert len(listed) == 2 and not old.keys() & listed
+    assert make(rows, "--model", "not-downloaded/second")[1] == [rows[2]["text"]]
+    assert_each_said_once(OUT, rows)
+
+
+def test_rows_that_the_driver_does_not_see_yet_are_an_error_and_are_kept(make, monkeypatch):
+    rows = distinct_rows(2)
+    with monkeypatch.context() as patch:
+        patch.setattr(folder.DatasetFolder, "collect", lambda _: 0)
+        result, _ = make(rows)
+    assert result.status == 1 and "Rows that are missing" in result.err
+    assert make(rows)[1] == []
+    assert_each_said_once(OUT, rows)
+
+
 def test_a_batch_that_ray_runs_again_skips_what_it_had_finished(make, monkeypatch):
     call = folder.WritingStep.__call__
     monkeypatch.setattr(

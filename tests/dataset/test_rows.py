@@ -22,6 +22,7 @@ SAVED = {
         FRAME.set_index("ID").astype(object).replace(1.5, "1,5").to_csv(path, sep=";")
     ),
     "r.csv": lambda path: FRAME.to_csv(path, na_rep="NA", quoting=csv.QUOTE_NONNUMERIC),
+    "typed.csv": lambda path: FRAME.to_csv(path, na_rep="n/a"),
     "titled.csv": lambda path: path.write_text(f"sep=,\nOur rows,,\n\n{FRAME.to_csv()},,,,\n"),
     "a.tsv": lambda path: FRAME.to_csv(path, sep="\t", index=False),
     "unicode.txt": lambda path: FRAME.to_csv(path, sep="\t", encoding="utf-16"),

@@ -1,4 +1,4 @@
-"""The KubeRay job, against its schemas and the command. No cluster runs it."""
+"""The KubeRay job, against Kubernetes' schemas and the command. No cluster runs it."""
 
 import re
 import shlex
@@ -19,7 +19,7 @@ JOB, POLICY = yaml.safe_load_all((ROOT / "deploy/kubernetes/dataset-job.yaml").r
 
 
 class Closed(BaseModel):
-    """No package has KubeRay's own schema. These are the fields of ray.io/v1 that the job uses."""
+    """Not KubeRay's own schema: only the fields of ray.io/v1 that the job uses."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
 

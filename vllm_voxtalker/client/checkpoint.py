@@ -45,5 +45,6 @@ def own_engine_stamp(args: Namespace) -> str:
                 folder = Path(config).parent
     files = {str(file.resolve()): file.stat() for file in folder.glob("*") if file.is_file()}
     changes = {name: (status.st_size, status.st_ctime_ns) for name, status in files.items()}
-    inputs = json.dumps([changes, args.vllm_flags, str(args.voices_folder)], sort_keys=True)
+    weights = changes or checkpoint  # one that is yet to be downloaded has only its name
+    inputs = json.dumps([weights, args.vllm_flags, str(args.voices_folder)], sort_keys=True)
     return hashlib.sha256(inputs.encode()).hexdigest()[:32]

@@ -51,6 +51,8 @@ _BAR: dict[str, Any] = {
 
 
 def run(args: Namespace) -> Status:
+    if "://" in args.output:
+        raise CommandError(f"--output must be a folder, not {args.output}. Mount it as one.")
     output = Path(args.output).resolve()
     if identity(args.file) in (identity(output / METADATA), identity(output / FAILED)):
         raise CommandError(f"{args.file} is read, and would be overwritten. Copy it elsewhere.")
@@ -74,6 +76,8 @@ def run(args: Namespace) -> Status:
                 raise
             folder.collect()
         folder.write_manifest()
+        if lost := folder.count_to_say():  # a shared disk may show another node's files late
+            raise CommandError(f"Rows that are missing from {output}: {lost}. Run this again.")
         return _report(args, folder, folder.tidy())
 
 
@@ -157,18 +161,23 @@ def _on_ray(
     args: Namespace, work: Path, count: int, arguments: tuple[Any, ...]
 ) -> Generator[pa.Table, None, None]:
     """The outcomes of each batch. `arguments` are `WritingStep`'s."""
-    with cluster.connected(args.ray_address, args.verbose):
+    # To Ray, "local" means a new one, which it would open to the network.
+    address = None if args.ray_address == "local" else args.ray_address
+    with cluster.connected(address, args.verbose):
         import ray.data
 
         found = cluster.count_gpus()
-        if (args.gpus or 0) > found and not args.ray_address:
+        if (args.gpus or 0) > found and not address:
             raise CommandError(f"--gpus is {args.gpus}, and this machine has {found}.")
         gpus = min(count, args.gpus or found)
         place = f"GPUs: {gpus}" if gpus else "Ray has no GPU, so one engine runs on a CPU"
         tell(f"Rows to say: {count}. {place}. An engine takes a minute or so to start.")
+        if gpus > found:
+            tell(f"GPUs that the cluster has now: {found}. The other engines wait for one.")
         try:
             # A reader that waits for room would keep its core from the step that makes room.
-            rows = ray.data.read_parquet(str(work), num_cpus=0)
+            # Ray's filter of extensions drops any path that has a question mark.
+            rows = ray.data.read_parquet(str(work), num_cpus=0, file_extensions=None)
             size = cluster.batch_rows(count, gpus)
             outcomes = cluster.spread(rows, WritingStep, arguments, gpus, size)
             yield from outcomes.iter_batches(batch_size=None, batch_format="pyarrow")

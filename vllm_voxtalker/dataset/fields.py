@@ -18,7 +18,7 @@ from vllm_voxtalker.text.cleaning import check_has_speech
 Request = dict[str, Any]
 
 # What R, pandas, spreadsheets and databases write for a missing value.
-_MISSING = {"", "NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", r"\N"}
+_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", r"\N"}
 _ID_LENGTH = 16
 _SEED_BITS = 53  # what a JSON reader's double holds
 

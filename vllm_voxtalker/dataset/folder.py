@@ -47,11 +47,11 @@ _TABLES = """
     pragma journal_mode = off;
     create table rows (line integer primary key, id, key, request, columns, error);
     create table ids (id primary key, line, repeats) without rowid;
-    create table takes (key primary key, id, file, stamp, take);
+    create table takes (key primary key, id, file, is_current, take);
     create table files (file primary key) without rowid;
 """
-_LISTED = "from rows cross join takes using (key) where error is null"
-_TO_DO = "from rows left join takes using (key) where error is null and stamp is not ?"
+_LISTED = "from rows cross join takes using (key) where error is null and is_current"
+_TO_DO = "from rows left join takes using (key) where error is null and is_current is not 1"
 
 
 class Totals(NamedTuple):
@@ -86,7 +86,8 @@ def open_folder(path: Path, stamp: str) -> Iterator["DatasetFolder"]:
 class DatasetFolder:
     """A row's `key` stands for its id and request, and the `stamp` for the engine and its voices.
 
-    A take with the right key and another stamp is checked against the engine's fingerprint.
+    A take with the right key and another stamp is not listed until an engine has checked it against
+    its fingerprint.
     """
 
     def __init__(self, path: Path, stamp: str, tables: sqlite3.Connection) -> None:
@@ -94,12 +95,12 @@ class DatasetFolder:
         self._run = tables.execute
         tables.executescript(_TABLES)
         try:
-            self._next = int((self._state / _NEXT).read_text())
+            self._first = int((self._state / _NEXT).read_text())
         except FileNotFoundError:
+            self._first = 0
             self._take_serials(0)
         except ValueError:
             raise CommandError(f"{self._state / _NEXT} is damaged: it must be a number.") from None
-        self._first = self._next
         for folder in (path, self._state):
             remove_abandoned(folder)
         self._read_takes([self._state / _TAKES, *self._journals()])
@@ -133,7 +134,7 @@ class DatasetFolder:
             self._run("insert into rows (line, id, error) values (?, ?, ?)", (line, id_, error))
 
     def count_to_say(self) -> int:
-        return self._run(f"select count(*) {_TO_DO}", (self._stamp,)).fetchone()[0]
+        return self._run(f"select count(*) {_TO_DO}").fetchone()[0]
 
     def failures(self) -> tuple[int, int, str]:
         """How many rows have failed, and the first one's line and error."""
@@ -153,7 +154,7 @@ class DatasetFolder:
         """The rows to say, for Ray to read."""
         self._take_serials(self._first + -(-self.count_to_say() // FOLDER_FILES) * FOLDER_FILES)
         serial, path = self._first, self._state / _TO_SAY
-        rows = self._run(f"select line, rows.id, key, request, take {_TO_DO}", (self._stamp,))
+        rows = self._run(f"select line, rows.id, key, request, take {_TO_DO}")
         with replacing(path) as file, pq.ParquetWriter(file, _WORK) as writer:
             while group := rows.fetchmany(_GROUP_ROWS):
                 serials = range(serial, serial := serial + len(group))
@@ -203,7 +204,6 @@ class DatasetFolder:
     def _take_serials(self, end: int) -> None:
         with replacing(self._state / _NEXT) as file:
             file.write(b"%d\n" % end)
-        self._next = end
 
     def _journals(self) -> list[Path]:
         return sorted(self._state.glob("[0-9]*.jsonl"))
@@ -220,9 +220,10 @@ class DatasetFolder:
         count = 0
         for journal in journals:
             for line, take in _takes_in(journal):
+                is_current = take["stamp"] == self._stamp
                 count += self._run(
                     "replace into takes select ?, ?, file, ?, ? from files where file = ?",
-                    (take["key"], take["id"], take["stamp"], line.decode(), take["file_name"]),
+                    (take["key"], take["id"], is_current, line.decode(), take["file_name"]),
                 ).rowcount
         return count
 
