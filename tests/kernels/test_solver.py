@@ -13,8 +13,7 @@ from vllm_voxtalker.kernels.euler import euler_step_torch, euler_step_triton
 
 
 @pytest.mark.parametrize("branches", [1, 2])
-@pytest.mark.parametrize("multistep", [False, True])
-def test_euler_step_matches_the_definition_and_holds_finished_rows(draw, branches, multistep):
+def test_euler_step_matches_the_definition_and_holds_finished_rows(draw, branches):
     width, dtype = (1024, torch.bfloat16) if HAS_GPU else (160, torch.float32)
     x, guidance = draw(3, 4, 64), draw(3).abs()
     hidden = draw(3, branches, 4, width, dtype=dtype, scale=3)
@@ -26,7 +25,7 @@ def test_euler_step_matches_the_definition_and_holds_finished_rows(draw, branche
     for euler_step, kind in ((euler_step_triton, dtype), (euler_step_torch, torch.float32)):
         moved, step = x.clone(), torch.tensor([0, 2, 1], device=DEVICE)
         out = 0.5, weight.to(kind), bias.to(kind)
-        velocity = previous.clone() if multistep else None
+        velocity = previous.clone()
         euler_step(moved, hidden.to(kind), *out, guidance, step, sizes, factors, velocity)
         assert step.tolist() == [1, 2, 2]
         assert torch.equal(moved[1], x[1])

@@ -102,7 +102,7 @@ def test_dit_and_solver(pair, steps, guidance, monkeypatch):
     context, step = ours.dit.new_context(1), torch.tensor([flow.first_step(steps)])
     ours.dit.condition(context, lm_outputs, previous)
     for _ in range(flow.dit_calls(steps) + 1):  # a call too many must change nothing
-        ours.dit.advance(context, x, torch.tensor([guidance]), step)
+        ours.dit.advance(context, x, torch.tensor([guidance]), step, torch.empty_like(x))
 
     assert relative_error(x, wanted) < TOLERANCE
 

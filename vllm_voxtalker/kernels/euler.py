@@ -27,7 +27,7 @@ def euler_step_torch(
     step: Tensor,
     step_sizes: Tensor,
     extrapolations: Tensor,
-    previous: Tensor | None,
+    previous: Tensor,
 ) -> None:
     """Move `x` [rows, frames, latent] by `step_sizes[step]`, and advance `step`, both in place.
 
@@ -38,7 +38,7 @@ def euler_step_torch(
 
     `previous`, like `x`, carries the velocity from step to step. This one is extrapolated by
     `extrapolations[step]` times its change since then. Where that is 0, `previous` may hold
-    anything, and if it is 0 in every step, `previous` may be None.
+    anything.
     """
     velocities = F.linear(rms_norm_torch(hidden, eps), weight, bias).flatten(2)
     guided, size = velocities[:, 0].float(), step_sizes[step]
@@ -48,10 +48,9 @@ def euler_step_torch(
             plain.square().sum(1, keepdim=True) + EPSILON.value
         )
         guided = fit * plain + guidance[:, None] * (guided - fit * plain)
-    if previous is not None:
-        change, factor = guided - previous.flatten(1), extrapolations[step, None]
-        previous.copy_(guided.view_as(x))
-        guided = torch.where(factor != 0, guided + factor * change, guided)
+    change, factor = guided - previous.flatten(1), extrapolations[step, None]
+    previous.copy_(guided.view_as(x))
+    guided = torch.where(factor != 0, guided + factor * change, guided)
     x -= (size[:, None] * guided).view_as(x)
     step += size != 0
 
@@ -87,9 +86,9 @@ def _euler_step_kernel(
     await_inputs(OVERLAP)
     step, guidance = tl.load(step_ptr + row), tl.load(guidance_ptr + row)
     x, size = tl.load(x_ptr + offsets, is_frame), tl.load(step_sizes_ptr + step)
-    if previous_ptr is not None:  # read by every row: a mask would have to wait for `step`
-        previous = tl.load(previous_ptr + offsets, is_frame)
-        factor = tl.load(extrapolations_ptr + step)
+    # Every row reads this: a mask would have to wait for `step`.
+    previous = tl.load(previous_ptr + offsets, is_frame)
+    factor = tl.load(extrapolations_ptr + step)
     sums, squares = tl.zeros((LATENT, 16), tl.float32), tl.zeros((16,), tl.float32)
     for first in tl.range(0, WIDTH, BLOCK, num_stages=1):
         if WIDTH > BLOCK:
@@ -104,9 +103,8 @@ def _euler_step_kernel(
         plain *= tl.sum(guided * plain) / (tl.sum(plain * plain) + EPSILON)
         guided = plain + guidance * (guided - plain)
     tl.debug_barrier()  # every warp has read `step`, `x` and `previous`
-    if previous_ptr is not None:
-        tl.store(previous_ptr + offsets, guided, is_frame)
-        guided = tl.where(factor != 0, guided + factor * (guided - previous), guided)
+    tl.store(previous_ptr + offsets, guided, is_frame)
+    guided = tl.where(factor != 0, guided + factor * (guided - previous), guided)
     tl.store(x_ptr + offsets, x - size * guided, is_frame)
     tl.store(step_ptr + row, step + (size != 0))
 
@@ -121,7 +119,7 @@ def euler_step_triton(
     step: Tensor,
     step_sizes: Tensor,
     extrapolations: Tensor,
-    previous: Tensor | None,
+    previous: Tensor,
 ) -> None:
     rows, *sizes, width = hidden.shape
     # Hopper can hold all 16-bit weights, and so reads them while the kernel before still runs.

@@ -94,12 +94,7 @@ class Dit:
         )
 
     def advance(
-        self,
-        context: DitContext,
-        x: Tensor,
-        guidance: Tensor,
-        step: Tensor,
-        velocity: Tensor | None = None,
+        self, context: DitContext, x: Tensor, guidance: Tensor, step: Tensor, velocity: Tensor
     ) -> None:
         """Take one solver step on `x` [rows, frames, latent] fp32, in place.
 
