@@ -7,8 +7,7 @@ import orjson
 import pytest
 
 from vllm_voxtalker.entrypoints.server import bodies
-from vllm_voxtalker.entrypoints.server.bodies import parse_json
-from vllm_voxtalker.entrypoints.server.fields import check_json_size
+from vllm_voxtalker.entrypoints.server.bodies import check_json_size, parse_json
 from vllm_voxtalker.errors import InvalidRequestError
 
 
