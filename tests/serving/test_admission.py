@@ -83,12 +83,16 @@ class Server:
     def now(self):
         return self._simulation.now - self._began
 
-    async def ask(self, patches, tenant=None, at=None, worker=0, **fields):
+    async def ask(self, patches, tenant=None, at=None, worker=0, writing=0, **fields):
+        """On a socket, the first sentence takes `writing` seconds to come."""
         request, gate = request_for(tenant=tenant, **fields), self.gates[worker]
         self.outcomes.append(outcome := Outcome(self.now if at is None else at, tenant, patches))
         self._simulation.work(self._costs[0])
         try:
-            if gate.is_crowded:
+            if writing:
+                await gate.before_utterance(request.caller.tenant_id)
+                await asyncio.sleep(outcome.at + writing - self.now)
+            elif gate.is_crowded:
                 await gate.before_reading(request.caller.tenant_id)
             self._simulation.work(self._costs[1])
             async with gate.admit(request):
@@ -205,6 +209,22 @@ def test_a_loop_that_falls_behind_sheds_before_its_queue_is_as_long_as_the_deadl
     server = Server(simulation, SLOW_LOOP)
     (outcomes,) = run(simulation, server.arrivals(500, 0, 4, 8))
     assert 1 < min(each.ended for each in outcomes if each.refusal) < 2.5
+
+
+def test_a_full_loop_reads_only_the_utterances_that_it_can_say(simulation):
+    server = Server(simulation, SLOW_LOOP)
+    over, after = run(
+        simulation,
+        server.arrivals(500, 0, 14, 8, writing=0.4),
+        server.arrivals(100, 14, 20, 8, writing=0.4),
+    )
+    rates = [server.audio_rate(at / 2, at / 2 + 0.5) for at in range(14, 28)]
+    assert min(rates) > 0.85 * max(rates)
+    settled = [each for each in over if each.at > 7]
+    assert max(each.wait for each in settled) < 1
+    assert min(each.ended - each.at for each in settled if each.refusal) >= 2
+    assert not any(each.underruns for each in server.outcomes)
+    assert all(0 < each.wait < 0.45 for each in after if each.at > 14 + 5)
 
 
 def test_a_refused_request_is_freed_with_no_collection(simulation, no_collector):

@@ -36,6 +36,9 @@ TENANTS_RESERVE = 1 / 8
 # While the loop is full, a tenant with this many waiting has its further requests shed.
 ENOUGH_WAITING = 16
 _FULL_SECONDS = 1  # after the last such refusal
+SHED_SECONDS = 0.1  # or a client that ignores Retry-After would fill the loop with refusals
+# While the loop is full, an LLM's fragments wait this long: together they cost far less to read.
+GATHER_SECONDS = 0.5
 # A wait this long means a full server, whatever the other measures say.
 FULL_WAIT_SECONDS = 0.1
 
@@ -112,15 +115,31 @@ class Admission:
     def is_crowded(self) -> bool:
         return bool(self._queues) or self.is_loop_full
 
-    async def before_reading(self, tenant: str | None, may_shed: bool = True) -> None:
-        """In a crowd, for an HTTP request. Reading one costs half as much as serving it, so only a
-        few are read in a pass, and none if the loop is full and has enough to choose from."""
+    async def before_reading(
+        self, tenant: str | None, may_shed: bool = True, delay: float = SHED_SECONDS
+    ) -> None:
+        """In a crowd. Reading a request costs half as much as serving it, so only a few are read
+        in a pass. If the loop is full and has enough to choose from, this refuses after `delay`."""
         if not (may_shed and self._has_enough(tenant)):
             async with self._readers:
                 await asyncio.sleep(0)
         if may_shed and self._has_enough(tenant):
-            self._loop_full_until = time.monotonic() + _FULL_SECONDS
+            self._stay_full(delay + _FULL_SECONDS)
+            await asyncio.sleep(delay)
             raise OverloadedError(_REFUSALS["event_loop"], "event_loop")
+
+    async def before_utterance(self, tenant: str | None) -> None:
+        """The same for a socket, once its first sentence has had time to come. Asked any sooner,
+        the gate would let hundreds by before one of them joined the queue.
+
+        Each try costs the loop all of its fragments, so a refusal waits for the usual deadline.
+        """
+        if self.is_loop_full:
+            await asyncio.sleep(GATHER_SECONDS)
+            await self.before_reading(tenant, delay=max(0, self._wait_seconds - GATHER_SECONDS))
+
+    def _stay_full(self, seconds: float) -> None:
+        self._loop_full_until = max(self._loop_full_until, time.monotonic() + seconds)
 
     def _has_enough(self, tenant: str | None) -> bool:
         queues = (self._queues.get((tenant, needs)) for needs in _LIVE)
@@ -273,7 +292,7 @@ class Admission:
             return
         # Requests are read twice as fast as they start, so a new one would wait twice as long.
         if cause == "event_loop" and 2 * (now - queue.oldest) > self._wait_seconds:
-            self._loop_full_until = now + _FULL_SECONDS
+            self._stay_full(_FULL_SECONDS)
         while queue.waiting and now - queue.oldest > self._wait_seconds:
             queue.newest_first_until = now + self._wait_seconds / 2
             if turn := self._pop(key):

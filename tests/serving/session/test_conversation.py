@@ -3,16 +3,19 @@
 import asyncio
 import weakref
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from tests.audio.clips import tone
-from tests.serving.requests import request_for, synthesizer_of
+from tests.serving.requests import PCM, request_for, synthesizer_of
 from vllm_voxtalker import Audio
 from vllm_voxtalker.engine.front.service import Chunk
+from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.admission import Admission
 from vllm_voxtalker.serving.request import Sending
 from vllm_voxtalker.serving.session.conversation import Conversation
+from vllm_voxtalker.serving.session.turn import Setup, Turn
 from vllm_voxtalker.serving.session.utterance import Buffering
 from vllm_voxtalker.serving.speaker_prompt import SpeakerPrompt
 from vllm_voxtalker.settings import Settings
@@ -115,3 +118,13 @@ def test_a_cancelled_opening_sets_the_voice_only_if_it_was_heard(sending, clips)
         return narration.plan.speakers[None].speaker_prompt
 
     assert len(asyncio.run(converse()).clips) == clips
+
+
+def test_a_turn_that_the_gate_sheds_is_not_read():
+    conversation = mock.Mock()
+    conversation.pipeline.admission.before_utterance = mock.AsyncMock(
+        side_effect=OverloadedError("Full.", "event_loop")
+    )
+    with pytest.raises(OverloadedError):
+        asyncio.run(Turn(None, 0, Setup(conversation, PCM, Buffering()), None, None).say())
+    conversation.narrate.assert_not_called()

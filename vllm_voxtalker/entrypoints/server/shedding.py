@@ -1,6 +1,5 @@
 """Asks the gate before a speech request is read, while others are waiting there."""
 
-import asyncio
 from collections.abc import Awaitable
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -11,7 +10,6 @@ from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.admission import Admission
 
 _SPEECH_PATHS = "/audio/speech", "/tts/bytes", "/tts/sse"
-_DELAY_SECONDS = 0.1  # or a client that ignores Retry-After would fill the loop with refusals
 
 
 class Shedding:
@@ -34,5 +32,4 @@ class Shedding:
             await self._admission.before_reading(caller_of(scope).tenant_id, may_shed)
         except OverloadedError as refusal:
             app = failure_response(refusal)
-            await asyncio.sleep(_DELAY_SECONDS)
         await app(scope, receive, send)

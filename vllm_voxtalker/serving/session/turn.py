@@ -92,6 +92,8 @@ class Turn:
         if self.has_failed:
             return
         setup, conversation = self.setup, self.setup.conversation
+        if not earlier:
+            await conversation.pipeline.admission.before_utterance(conversation.caller.tenant_id)
         request = conversation.pipeline.request(
             conversation.caller, conversation.options, setup.output, setup.sending
         )

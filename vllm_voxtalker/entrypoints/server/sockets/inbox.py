@@ -14,12 +14,12 @@ from vllm_voxtalker.entrypoints.server.bodies import check_json_size
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import schema_error
 from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.serving.admission import GATHER_SECONDS
 
 _MOST_BYTES_AHEAD = 8 << 20
 _BYTES_OF_A_MESSAGE = 256  # beside its text
 # Obeying a message for longer than this was waiting, not work.
 _LONGEST_WORK_SECONDS = 0.002
-_GATHER_SECONDS = 0.5
 
 T = TypeVar("T")
 # One client may take this share for good, which is hundreds of messages a second.
@@ -85,10 +85,9 @@ class Inbox:
             self._parsing_seconds = self.heard_at - began
 
     async def let_gather(self) -> None:
-        """Waits for more messages, unless it has just done so. An LLM's fragments cost far less
-        together than one by one, and on a full server most are of turns that it will refuse."""
-        if time.monotonic() > self._gathered_at + _GATHER_SECONDS / 2:
-            await asyncio.sleep(_GATHER_SECONDS)
+        """Waits for more messages, unless it has just done so."""
+        if time.monotonic() > self._gathered_at + GATHER_SECONDS / 2:
+            await asyncio.sleep(GATHER_SECONDS)
             self._gathered_at = self.heard_at = time.monotonic()
 
     async def read_ahead(self) -> None:
