@@ -58,6 +58,10 @@ class StoppingError(OverloadedError):
         super().__init__(message, "stopping")
 
 
+class DisconnectedError(Exception):
+    """The client has left, or its socket is closed. The server is not at fault."""
+
+
 class StorageError(RuntimeError):
     """A disk can't take what the request needs to keep."""
 

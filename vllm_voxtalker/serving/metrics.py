@@ -8,7 +8,7 @@ from functools import cache
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from vllm_voxtalker.errors import InvalidRequestError, OverloadedError
+from vllm_voxtalker.errors import DisconnectedError, InvalidRequestError, OverloadedError
 from vllm_voxtalker.serving.request import Caller, Request, Sending, Usage
 
 _FIRST_AUDIO_BUCKETS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -98,7 +98,7 @@ def accounted(request: Request) -> Iterator[None]:
     try:
         yield
         outcome = request.finish_reason
-    except (GeneratorExit, asyncio.CancelledError):
+    except (GeneratorExit, asyncio.CancelledError, DisconnectedError):
         outcome = "abort"
         raise
     except (InvalidRequestError, OverloadedError) as error:

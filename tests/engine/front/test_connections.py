@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 import uvicorn
 import uvloop
-from fastapi import FastAPI, Response, WebSocket
+from fastapi import FastAPI, Response, WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import connect
 from websockets.frames import Frame, Opcode
 
@@ -84,6 +84,26 @@ def test_a_pong_behind_unread_messages_is_waited_for(monkeypatch):
             return await client.recv()
 
     assert uvloop.run(run()) == "still here"
+
+
+def test_to_a_route_that_still_sends_a_socket_closed_for_a_bad_frame_is_a_disconnect():
+    app, errors = FastAPI(), asyncio.Queue()
+
+    @app.websocket("/")
+    async def speak(socket: WebSocket):
+        await socket.accept()
+        await socket.receive()
+        errors.put_nowait(*await asyncio.gather(socket.send_bytes(b"a"), return_exceptions=True))
+
+    async def run():
+        async with (
+            serving(app, ws_max_size=10) as (port, _),
+            connect(f"ws://127.0.0.1:{port}/") as client,
+        ):
+            await client.send("more than ten bytes")
+            return await errors.get()
+
+    assert isinstance(uvloop.run(run()), WebSocketDisconnect)
 
 
 def test_only_connections_that_wait_for_their_client_are_dropped():

@@ -49,6 +49,11 @@ class PacedSocket(WebSocketsSansIOProtocol):
             self._parse_some()
         return message
 
+    def send(self, message: Any) -> Any:
+        """Once it has closed the socket itself, uvicorn would take more audio for our mistake."""
+        self.disconnected |= self.close_sent
+        return super().send(message)
+
     def handle_parser_exception(self) -> None:
         """Closing with bytes unread would reset the connection, and lose the closing code."""
         if self.close_timer is None:

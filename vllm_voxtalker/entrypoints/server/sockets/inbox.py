@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
-from fastapi import WebSocket, WebSocketDisconnect
+from fastapi import WebSocket
 from pydantic import ValidationError
 from starlette.types import Message
 
 from vllm_voxtalker.entrypoints.server.bodies import check_json_size
 from vllm_voxtalker.entrypoints.server.context import Context
 from vllm_voxtalker.entrypoints.server.failures import schema_error
-from vllm_voxtalker.errors import InvalidRequestError
+from vllm_voxtalker.errors import DisconnectedError, InvalidRequestError
 from vllm_voxtalker.serving.admission import GATHER_SECONDS
 
 _MOST_BYTES_AHEAD = 8 << 20
@@ -100,7 +100,7 @@ class Inbox:
     async def _take(self) -> Message:
         message = await self._socket.receive()
         if message["type"] == "websocket.disconnect":
-            raise WebSocketDisconnect
+            raise DisconnectedError
         return message
 
     def _parse(self, text: str | None, validate: Callable[[str], T], depth: int) -> T:

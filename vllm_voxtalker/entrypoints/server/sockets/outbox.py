@@ -10,6 +10,8 @@ import orjson
 from fastapi import WebSocket, WebSocketDisconnect
 from starlette.websockets import WebSocketState
 
+from vllm_voxtalker.errors import DisconnectedError
+
 
 class Closing(IntEnum):
     DONE = 1000
@@ -53,12 +55,14 @@ class Outbox:
 
     async def send(self, message: dict[str, Any]) -> None:
         if self._socket.application_state is not WebSocketState.CONNECTED:
-            raise WebSocketDisconnect
+            raise DisconnectedError
         if not self._waiting:
             self.moved_at = time.monotonic()
         self._waiting += 1
         try:
             await self._socket.send(message)
+        except WebSocketDisconnect:
+            raise DisconnectedError from None
         finally:
             self._waiting -= 1
         self.moved_at = time.monotonic()

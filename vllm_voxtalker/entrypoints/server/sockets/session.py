@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
-from fastapi import WebSocket, WebSocketDisconnect
+from fastapi import WebSocket
 from starlette.websockets import WebSocketState
 
 from vllm_voxtalker.entrypoints.server.context import Context
@@ -19,6 +19,7 @@ from vllm_voxtalker.entrypoints.server.request_log import caller_of
 from vllm_voxtalker.entrypoints.server.sockets.inbox import Inbox
 from vllm_voxtalker.entrypoints.server.sockets.outbox import Closing, Outbox
 from vllm_voxtalker.errors import (
+    DisconnectedError,
     InvalidRequestError,
     LimitError,
     OverloadedError,
@@ -102,7 +103,7 @@ class Session(ABC):
         return [self.describe(error)]
 
     async def serve(self) -> None:
-        with suppress(WebSocketDisconnect):
+        with suppress(DisconnectedError):
             try:
                 async with self.context.open_requests.hold(self.caller):
                     await self._socket.accept()
@@ -159,7 +160,7 @@ class Session(ABC):
                     await self.open()
                 except FAILURES as error:
                     await self._close_with(error)
-                    raise WebSocketDisconnect from None
+                    raise DisconnectedError from None
                 while True:
                     if self.pipeline.admission.is_loop_full and not self._is_speaking():
                         await self.inbox.let_gather()
@@ -167,7 +168,7 @@ class Session(ABC):
                         await self.obey_next()
                     except FAILURES as error:
                         await self.outbox.send_json(self.describe(error))
-        except* WebSocketDisconnect as ending:
+        except* DisconnectedError as ending:
             traceback.clear_frames(ending.__traceback__)  # a task group's frame holds it in a cycle
 
     def _is_speaking(self) -> bool:
@@ -193,7 +194,7 @@ class Session(ABC):
                 break
             until_abandoned = self.contexts.end_abandoned(most_stalled)
             await asyncio.sleep(min(most_idle - idle, most_stalled - stalled, until_abandoned))
-        raise WebSocketDisconnect
+        raise DisconnectedError
 
     def _idle_seconds(self) -> float:
         if self._is_setting_up or any(turn.utterance.is_ended for turn in self.contexts):
@@ -215,7 +216,7 @@ class Session(ABC):
         await self.contexts.is_empty.wait()
         await self.outbox.close(Closing.DONE if self.is_closing else Closing.STOPPING)
         await asyncio.sleep(CLOSING_SECONDS)
-        raise WebSocketDisconnect
+        raise DisconnectedError
 
     async def _close_with(self, error: Exception) -> None:
         if isinstance(error, StoppingError):
