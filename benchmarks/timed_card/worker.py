@@ -18,7 +18,7 @@ from vllm_voxtalker.engine.shared.channel import AudioRows, RecordBuffer
 from vllm_voxtalker.engine.shared.tokens import LAST_PATCH, patch_ids
 
 # The seconds of a step of so many rows, and of a prompt's token, fitted to docs/performance.md.
-ROWS, SECONDS = (1, 32, 64, 128, 512), (0.0037, 0.0103, 0.0157, 0.0245, 0.0936)
+ROWS, SECONDS = (1, 32, 128, 512), (0.0031, 0.0091, 0.0222, 0.0936)
 TOKEN_SECONDS = 7e-6
 LAUNCH_SECONDS = 0.002  # a guess at the host's share
 
