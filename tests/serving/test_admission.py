@@ -227,6 +227,15 @@ def test_a_full_loop_reads_only_the_utterances_that_it_can_say(simulation):
     assert all(0 < each.wait < 0.45 for each in after if each.at > 14 + 5)
 
 
+def test_a_full_gpu_does_not_keep_the_loop_full(simulation):
+    server = Server(simulation, SLOW_LOOP, slots=64)
+    first, later = run(
+        simulation, server.arrivals(900, 0, 4, 2), server.arrivals(100, 3, 14, 400, writing=0.1)
+    )
+    assert "event_loop" in {each.refusal for each in first}
+    assert {each.refusal for each in later if each.at > 10} - {None} == {"gpu"}
+
+
 def test_a_refused_request_is_freed_with_no_collection(simulation, no_collector):
     server = Server(simulation, slots=1)
 

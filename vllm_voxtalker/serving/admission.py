@@ -124,7 +124,10 @@ class Admission:
             async with self._readers:
                 await asyncio.sleep(0)
         if may_shed and self._has_enough(tenant):
-            self._stay_full(delay + _FULL_SECONDS)
+            # A queue that now waits for the GPU or the encoders says nothing about the loop.
+            bars = [self._bar(key) for needs in _LIVE if (key := (tenant, needs)) in self._queues]
+            if {None, "event_loop"}.intersection(bars):
+                self._stay_full(delay + _FULL_SECONDS)
             await asyncio.sleep(delay)
             raise OverloadedError(_REFUSALS["event_loop"], "event_loop")
 
