@@ -141,7 +141,10 @@ def test_a_full_disk_stops_the_run_and_the_next_finishes_it(make):
     assert_each_said_once(OUT, rows)
 
 
-def test_ctrl_c_after_a_change_of_checkpoint_lists_no_speech_of_the_old_one(make, monkeypatch):
+@pytest.mark.parametrize("is_changed", [True, False])
+def test_ctrl_c_lists_earlier_speech_only_if_its_weights_are_the_same(
+    make, monkeypatch, is_changed
+):
     def one_batch(*given):
         yield next(on_ray(*given))
         raise KeyboardInterrupt
@@ -149,13 +152,15 @@ def test_ctrl_c_after_a_change_of_checkpoint_lists_no_speech_of_the_old_one(make
     rows, on_ray = distinct_rows(3), command._on_ray
     make(rows, "--model", "not-downloaded/first")
     old = audio_files(OUT)
-    monkeypatch.setattr(RowEngine, "fingerprint", lambda *_: "another")
+    if is_changed:
+        takes = OUT / ".voxtalker/takes.jsonl"
+        takes.write_text(takes.read_text().replace('"fingerprint":"', '"fingerprint":"old'))
     with monkeypatch.context() as patch:
         patch.setattr(command, "_on_ray", one_batch)
         assert make(rows, "--model", "not-downloaded/second")[0].status == 130
     listed = [row["file_name"] for row in lines_of(OUT / "metadata.jsonl")]
-    assert len(listed) == 2 and not old.keys() & listed
-    assert make(rows, "--model", "not-downloaded/second")[1] == [rows[2]["text"]]
+    assert (len(listed), len(old.keys() & listed)) == ((2, 0) if is_changed else (3, 3))
+    assert make(rows, "--model", "not-downloaded/second")[1] == [rows[2]["text"]] * is_changed
     assert_each_said_once(OUT, rows)
 
 

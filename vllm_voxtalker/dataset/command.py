@@ -71,6 +71,7 @@ def run(args: Namespace) -> Status:
             except BaseException:
                 with suppress(OSError):  # the first error says more
                     if folder.collect():
+                        folder.vouch_for_the_rest()
                         folder.write_manifest()
                         tell(f"{METADATA} lists what is finished. The same command resumes.")
                 raise

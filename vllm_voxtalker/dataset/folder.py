@@ -165,6 +165,12 @@ class DatasetFolder:
         """Reads what the engines have added in this run, and gives the count."""
         return self._read_takes(each for each in self._journals() if int(each.stem) >= self._first)
 
+    def vouch_for_the_rest(self) -> None:
+        """For a run that is cut short: a fingerprint that it has seen holds for unchecked takes."""
+        fingerprint = "json_extract(take, '$.fingerprint')"
+        seen = f"select {fingerprint} from takes where is_current"
+        self._run(f"update takes set is_current = 1 where {fingerprint} in ({seen})")
+
     def write_manifest(self) -> None:
         with replacing(self._path / METADATA) as file:
             for columns, line in self._run(f"select columns, take {_LISTED} order by line"):
