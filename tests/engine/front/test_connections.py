@@ -4,13 +4,14 @@ import asyncio
 import random
 import socket
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 import uvicorn
 import uvloop
 from fastapi import FastAPI, Response, WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 
 from vllm_voxtalker.engine.front import connections
@@ -86,21 +87,35 @@ def test_a_pong_behind_unread_messages_is_waited_for(monkeypatch):
     assert uvloop.run(run()) == "still here"
 
 
-def test_to_a_route_that_still_sends_a_socket_closed_for_a_bad_frame_is_a_disconnect():
+@pytest.mark.parametrize(
+    "limits", [{"ws_max_size": 10}, {"ws_ping_interval": 0.1, "ws_ping_timeout": 0.1}]
+)
+def test_a_socket_that_uvicorn_closes_is_a_disconnect_to_a_route_that_waits_to_send(limits):
     app, errors = FastAPI(), asyncio.Queue()
 
     @app.websocket("/")
     async def speak(socket: WebSocket):
         await socket.accept()
-        await socket.receive()
-        errors.put_nowait(*await asyncio.gather(socket.send_bytes(b"a"), return_exceptions=True))
+        try:
+            while True:
+                await socket.send_bytes(bytes(1 << 20))
+        except Exception as error:
+            errors.put_nowait(error)
 
     async def run():
         async with (
-            serving(app, ws_max_size=10) as (port, _),
+            serving(app, **limits) as (port, open_),
             connect(f"ws://127.0.0.1:{port}/") as client,
         ):
+            (connection,) = open_
+            client.transport.pause_reading()
             await client.send("more than ten bytes")
+            while not connection.close_sent:
+                await asyncio.sleep(0.01)
+            client.transport.resume_reading()
+            with suppress(ConnectionClosed):
+                async for _ in client:
+                    pass
             return await errors.get()
 
     assert isinstance(uvloop.run(run()), WebSocketDisconnect)

@@ -49,11 +49,6 @@ class PacedSocket(WebSocketsSansIOProtocol):
             self._parse_some()
         return message
 
-    def send(self, message: Any) -> Any:
-        """Once it has closed the socket itself, uvicorn would take more audio for our mistake."""
-        self.disconnected |= self.close_sent
-        return super().send(message)
-
     def handle_parser_exception(self) -> None:
         """Closing with bytes unread would reset the connection, and lose the closing code."""
         if self.close_timer is None:
@@ -61,7 +56,7 @@ class PacedSocket(WebSocketsSansIOProtocol):
             self.transport.write(b"".join(self.conn.data_to_send()))
             if self.transport.can_write_eof():
                 self.transport.write_eof()
-            self.close_sent = True
+            self.close_sent = self.disconnected = True
             self.close_timer = self.loop.call_later(self.close_timeout, self.transport.close)
 
     def keepalive_timeout(self) -> None:
@@ -69,6 +64,7 @@ class PacedSocket(WebSocketsSansIOProtocol):
             self.pong_timer = self.loop.call_later(self.ping_timeout or 0, self.keepalive_timeout)
         else:
             super().keepalive_timeout()
+            self.disconnected = True  # or uvicorn would raise for more audio as for a bug of ours
 
     def _parse_some(self) -> None:
         until = time.monotonic() + _PASS_SECONDS
