@@ -39,7 +39,8 @@ def test_vllm_omni_folder(tmp_path):
 
 def test_a_voice_that_another_worker_stores_meanwhile_is_kept(tmp_path):
     for name in ("Ann", "Bob"):
-        save_file({"audio": tone()}, tmp_path / f"{name}.safetensors", {"sample_rate": "48000"})
+        metadata = {"sample_rate": "48000", "name": name}
+        save_file({"audio": tone()}, tmp_path / f"{name}.safetensors", metadata)
     store = VoiceStore(tmp_path / "ours", 10)
 
     def upload(audio):
