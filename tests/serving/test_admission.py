@@ -227,13 +227,27 @@ def test_a_full_loop_reads_only_the_utterances_that_it_can_say(simulation):
     assert all(0 < each.wait < 0.45 for each in after if each.at > 14 + 5)
 
 
-def test_a_full_gpu_does_not_keep_the_loop_full(simulation):
+def test_a_loop_that_sheds_names_the_gpu_once_that_is_what_its_queue_waits_for(simulation):
     server = Server(simulation, SLOW_LOOP, slots=64)
     first, later = run(
         simulation, server.arrivals(900, 0, 4, 2), server.arrivals(100, 3, 14, 400, writing=0.1)
     )
     assert "event_loop" in {each.refusal for each in first}
     assert {each.refusal for each in later if each.at > 10} - {None} == {"gpu"}
+
+
+def test_a_long_wait_for_the_gpu_does_not_hide_a_loop_that_then_falls_behind(simulation):
+    server = Server(simulation, slots=1)
+
+    async def falls_behind():
+        await asyncio.sleep(6)
+        server.gates[0].gpu.live = lambda started=0: 0
+        while server.now < 8 and not server.gates[0].is_loop_full:
+            simulation.work(0.1)
+            await asyncio.sleep(0)
+        return server.gates[0].is_loop_full
+
+    assert run(simulation, server.arrivals(50, 0, 8, 400), falls_behind())[1]
 
 
 def test_a_refused_request_is_freed_with_no_collection(simulation, no_collector):
@@ -326,7 +340,8 @@ def test_shedding_answers_a_speech_request_unread_and_lets_all_else_pass():
         await Response()(scope, receive, send)
 
     (gate,) = Server(SimpleNamespace(now=0)).gates
-    gate._loop_full_until, gate._has_enough = math.inf, lambda tenant: True
+    crowd = SimpleNamespace(waiting=range(100), cause="event_loop")
+    gate._loop_full_until, gate._live_queues = math.inf, lambda tenant: [crowd]
     client = TestClient(RequestLog(Shedding(inner, gate)))
     for path in ("/v1/audio/speech", "/cartesia/tts/bytes", "/cartesia/tts/sse"):
         assert client.post(path).headers["retry-after"] == "1"

@@ -7,7 +7,7 @@ a load of 1. Otherwise it waits here, where it costs next to nothing, until its 
 import asyncio
 import math
 import time
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from enum import Enum, auto
@@ -74,11 +74,23 @@ class _Queue:
     def __init__(self) -> None:
         self.waiting: OrderedDict[_Answer, float] = OrderedDict()  # each since when
         self.newest_first_until = -math.inf
-        self.bars: Counter[str] = Counter()  # how often each resource has held it up
+        self._bars: dict[str, float] = {}  # each resource's share of about the last second
+        self._barred_at = time.monotonic()
 
     @property
     def oldest(self) -> float:
         return next(iter(self.waiting.values()))
+
+    @property
+    def cause(self) -> str:
+        """What has held it up longest of late. If nothing has, the loop has yet to look at it."""
+        return max(self._bars, key=self._bars.__getitem__, default="event_loop")
+
+    def note(self, bar: str, now: float) -> None:
+        """By time, as a count would favour the GPU: a loop that is late looks far less often."""
+        kept, self._barred_at = math.exp(self._barred_at - now), now
+        self._bars = {each: kept * share for each, share in self._bars.items()}
+        self._bars[bar] = self._bars.get(bar, 0) + 1 - kept
 
 
 class Admission:
@@ -124,12 +136,11 @@ class Admission:
             async with self._readers:
                 await asyncio.sleep(0)
         if may_shed and self._has_enough(tenant):
-            # A queue that now waits for the GPU or the encoders says nothing about the loop.
-            bars = [self._bar(key) for needs in _LIVE if (key := (tenant, needs)) in self._queues]
-            if {None, "event_loop"}.intersection(bars):
-                self._stay_full(delay + _FULL_SECONDS)
+            # Even if the queue now waits for the GPU: reading all again would stall open streams.
+            self._stay_full(delay + _FULL_SECONDS)
+            cause = max(self._live_queues(tenant), key=lambda queue: len(queue.waiting)).cause
             await asyncio.sleep(delay)
-            raise OverloadedError(_REFUSALS["event_loop"], "event_loop")
+            raise OverloadedError(_REFUSALS[cause], cause)
 
     async def before_utterance(self, tenant: str | None) -> None:
         """The same for a socket, once its first sentence has had time to come. Asked any sooner,
@@ -145,8 +156,11 @@ class Admission:
         self._loop_full_until = max(self._loop_full_until, time.monotonic() + seconds)
 
     def _has_enough(self, tenant: str | None) -> bool:
-        queues = (self._queues.get((tenant, needs)) for needs in _LIVE)
-        return self.is_loop_full and sum(len(q.waiting) for q in queues if q) >= ENOUGH_WAITING
+        waiting = (len(queue.waiting) for queue in self._live_queues(tenant))
+        return self.is_loop_full and sum(waiting) >= ENOUGH_WAITING
+
+    def _live_queues(self, tenant: str | None) -> list[_Queue]:
+        return [queue for needs in _LIVE if (queue := self._queues.get((tenant, needs)))]
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[None]:
@@ -289,8 +303,8 @@ class Admission:
 
     def _refuse_overdue(self, key: _QueueKey, bar: str, now: float) -> None:
         queue = self._queues[key]
-        queue.bars[bar] += 1
-        ((cause, _),) = queue.bars.most_common(1)
+        queue.note(bar, now)
+        cause = queue.cause
         if not (_is_live(key) and (self._is_real_time or cause == "encoders")):
             return
         # Requests are read twice as fast as they start, so a new one would wait twice as long.
