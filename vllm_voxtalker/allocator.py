@@ -9,8 +9,9 @@ from contextlib import contextmanager
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 64 << 20
 LARGEST_KEPT_BUFFER = 8 << 20
-# More than the count of live objects swings by, as streams start and end.
-OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# More than the count of live objects swings by, as streams start and end. In overload, so do
+# hundreds of refused requests.
+OBJECTS_BETWEEN_COLLECTIONS, OBJECTS_IN_OVERLOAD = 20_000, 120_000
 # Every second collection takes in the middle generation, so that it never grows long. By default it
 # would gather eleven collections' survivors, and walk them all in one pause.
 OLDER_THRESHOLDS = 0, 100
@@ -34,6 +35,12 @@ class RefusalCollector:
 def tune_allocator() -> None:
     _keep_freed_buffers()
     _collect_less_often()
+
+
+def pace_collections(is_overloaded: bool) -> None:
+    """Rarer collections save time, but each is a longer pause. A user's own threshold stays."""
+    if gc.get_threshold()[0] in (OBJECTS_BETWEEN_COLLECTIONS, OBJECTS_IN_OVERLOAD):
+        gc.set_threshold(OBJECTS_IN_OVERLOAD if is_overloaded else OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def collect_while_idle() -> None:

@@ -1,6 +1,7 @@
 """Recovery and fairness: the real gate before a simulated GPU and event loop."""
 
 import asyncio
+import gc
 import itertools
 import math
 import random
@@ -9,6 +10,7 @@ import time
 import weakref
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +20,7 @@ from prometheus_client import REGISTRY
 
 from tests.serving.requests import MP3, PCM, request_for
 from tests.support.simulation import Simulation
+from vllm_voxtalker.allocator import OBJECTS_BETWEEN_COLLECTIONS, OBJECTS_IN_OVERLOAD
 from vllm_voxtalker.engine.shared.scheduling import EngineCapacity, Urgency
 from vllm_voxtalker.entrypoints.server.request_log import RequestLog
 from vllm_voxtalker.entrypoints.server.shedding import Shedding
@@ -291,6 +294,31 @@ def test_a_long_pass_makes_the_loop_unsteady_for_some_seconds(simulation):
         return [await after_a_pass(seconds) for seconds in (0.03, 0.1, *[0] * 5)]
 
     assert simulation.run(main()) == [False, *[True] * 4, False, False]
+
+
+@pytest.mark.parametrize(
+    ("usual", "in_overload"), [(OBJECTS_BETWEEN_COLLECTIONS, OBJECTS_IN_OVERLOAD), (0, 0)]
+)
+def test_a_full_loop_puts_off_collections_and_is_unsteady_until_it_has_made_them(
+    simulation, request, usual, in_overload
+):
+    server = Server(simulation, SLOW_LOOP)
+    (gate,) = server.gates
+    request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(usual, 1, 100)
+
+    async def look():
+        watcher, seen = asyncio.create_task(gate.watch(server.takes)), []
+        while server.now < 20:
+            seen.append((gc.get_threshold(), gate.is_loop_unsteady))
+            await asyncio.sleep(0.05)
+        watcher.cancel()
+        return seen
+
+    seen = run(simulation, look(), server.arrivals(600, 1, 12, 2))[0]
+    assert seen[0] == seen[-1] == ((usual, 1, 100), False)
+    assert ((in_overload, 1, 100), True) in seen
+    assert all(is_unsteady for (young, *_), is_unsteady in seen if young != usual)
 
 
 def test_a_queue_that_can_be_served_in_time_is_served_in_order(simulation):

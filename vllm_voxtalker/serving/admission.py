@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 from enum import Enum, auto
 from typing import Any, TypeVar
 
+from vllm_voxtalker.allocator import pace_collections
 from vllm_voxtalker.engine.shared.scheduling import GPU_FULL
 from vllm_voxtalker.errors import OverloadedError
 from vllm_voxtalker.serving.counters import SharedNumbers
@@ -121,7 +122,8 @@ class Admission:
 
     @property
     def is_loop_unsteady(self) -> bool:
-        return time.monotonic() < self._loop_unsteady_until
+        """A full loop counts too, until `watch` has had the garbage collected that it put off."""
+        return time.monotonic() < max(self._loop_unsteady_until, self._loop_full_until + 1)
 
     @property
     def is_crowded(self) -> bool:
@@ -220,6 +222,7 @@ class Admission:
         while True:
             await asyncio.sleep(1)
             self.gpu.keep_only(unfinished)
+            pace_collections(self.is_loop_full)
             totals = self._totals()
             elapsed, work, *busy = (new - old for new, old in zip(totals, before, strict=True))
             before, live = totals, (q for key, q in self._queues.items() if _is_live(key))
