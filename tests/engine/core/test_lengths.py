@@ -47,6 +47,11 @@ def test_without_a_seed_each_take_is_new(llm):
     assert (audio_of(first).samples != audio_of(second).samples).any()
 
 
+def test_even_one_patch_is_the_callers_to_change(llm):
+    (output,) = llm.generate("red", make_params(max_new_tokens=1))
+    assert audio_of(output).samples.flags.writeable
+
+
 def test_a_minimum_above_the_cap_leaves_parameters_that_a_worker_process_accepts(llm, core):
     llm.llm_engine.add_request("a", "red", SamplingParams(min_tokens=40, max_tokens=100))
     (request,) = core.scheduler.requests.values()

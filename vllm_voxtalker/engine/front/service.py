@@ -159,7 +159,8 @@ class SpeechEngine(Engine):
                         raise OverloadedError(GPU_FULL, "gpu")
                     if reason == "abort":
                         raise SynthesisError("The engine ended the request before its speech.")
-                    audio, patches = read_audio(completion), len(completion.token_ids)
+                    audio = read_audio(completion, may_share=True)
+                    patches = len(completion.token_ids)
                     elapsed, capacity = time.monotonic() - started, news and EngineCapacity(**news)
                     yield Chunk(audio, patches, reason, *sizes, elapsed, ids.text_tokens, capacity)
         except VLLMValidationError as error:

@@ -53,14 +53,16 @@ class AudioRows:
         return SamplingMaskLists(strings, np.concatenate(([0], np.cumsum(num_sampled))))
 
 
-def read_audio(completion: CompletionOutput) -> Audio:
+def read_audio(completion: CompletionOutput, *, may_share: bool = False) -> Audio:
+    """With `may_share`, a lone patch is not copied, and so is read-only."""
     records = _read_records(completion)
     if not all(math.isfinite(record[CHECKSUM]) for record in records):
         raise SynthesisError(
             "The decoder's audio is not finite. If this recurs, turn on the float32_vae setting."
         )
     first_latent = CHECKSUM - int(records[0][LATENT_COUNT])
-    samples = np.concatenate([record[:first_latent] for record in records])
+    patches = [record[:first_latent] for record in records]
+    samples = patches[0] if may_share and len(patches) == 1 else np.concatenate(patches)
     return Audio(samples, int(records[0][RATE]))
 
 

@@ -28,8 +28,8 @@ _CAUTION = 2
 ROUND_SECONDS = 5.0
 # A process that says nothing for so many rounds is killed.
 SILENT_ROUNDS = 12
-# The event loop resamples for this many streams. In a crowd, that would be a fifth of its work.
-FEW_RESAMPLERS = 32
+# The event loop resamples for this many streams. Handing a patch over costs it a third as much.
+FEW_RESAMPLERS = 8
 
 
 class EncoderPool:
