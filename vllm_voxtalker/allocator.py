@@ -9,8 +9,8 @@ from contextlib import contextmanager
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 64 << 20
 LARGEST_KEPT_BUFFER = 8 << 20
-# More than the count of live objects swings by, as streams start and end. In overload, so do
-# hundreds of refused requests.
+# More than the count of live objects swings by, as streams start and end. In overload it
+# swings further, as hundreds of requests wait and are refused.
 OBJECTS_BETWEEN_COLLECTIONS, OBJECTS_IN_OVERLOAD = 20_000, 120_000
 # Every second collection takes in the middle generation, so that it never grows long. By default it
 # would gather eleven collections' survivors, and walk them all in one pause.
